@@ -7,8 +7,8 @@ from fuzz.harness import fuzz
 
 with atheris.instrument_imports(include=["tonnage"]):
     from tonnage.errors import InputError
+    from tonnage.sources.documents.splitting import parse_documents
     from tonnage.sources.manifests import ClusterReader
-    from tonnage.sources.parsing import parse_documents
 
 CONTAINER = {"name": "a", "resources": {"requests": {"cpu": "1", "memory": 5}}}
 POD = {"kind": "Pod", "apiVersion": "v1", "metadata": {"name": "a"}}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from tests.support.shared import shared
 from tonnage.model.quantity import QuantityError, format_amount, parse_amount, parse_quantity
 from tonnage.model.resources import UNLIMITED
-from tonnage.sources.yaml_tree import parse_yaml
+from tonnage.sources.documents.yaml_tree import parse_yaml
 
 UNITS = {"n": "1e-9", "u": "1e-6", "m": "1e-3", "": 1, "k": 1000, "M": 10**6, "e3": 1000}
 UNITS |= {"E-2": "0.01", "Ki": 1024, "Gi": 2**30}

@@ -16,9 +16,9 @@ from tonnage.planning.options import PlanOptions
 from tonnage.planning.result import PlanResult
 from tonnage.sample import export as files
 from tonnage.sources.catalog import read_catalog
+from tonnage.sources.documents.splitting import parse_documents
 from tonnage.sources.files import PathLike
 from tonnage.sources.manifests import ClusterReader
-from tonnage.sources.parsing import parse_documents
 from tonnage.sources.usage.table import UsageTable
 
 

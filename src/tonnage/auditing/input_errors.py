@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from tonnage.errors import InputError
 from tonnage.model.finding import Finding
-from tonnage.sources.parsing import TemplateError
+from tonnage.sources.documents.splitting import TemplateError
 
 _RENDER = "Render it first: helm template CHART | tonnage audit -"
 _BAD_UNIT = re.compile(r"([\w./-]+): unknown unit '[^']*' in '([0-9.]+) *([a-zA-Z]+)'")

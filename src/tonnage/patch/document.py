@@ -11,7 +11,7 @@ from tonnage.model.origin import Steps
 from tonnage.patch.edits import CHANGED, TEMPLATED, CannotEditError
 from tonnage.patch.splices import Splice, Splicer, Values, spliced
 from tonnage.patch.syntax import Node, json_tree, yaml_tree
-from tonnage.sources.yaml_tree import parse_yaml
+from tonnage.sources.documents.yaml_tree import parse_yaml
 
 #: Helm, Compose and envsubst variables, and CloudFormation's dynamic references.
 _TEMPLATE = re.compile(r"\{\{|\$")

@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from tonnage.patch.document import EditableDocument
 from tonnage.patch.edits import CHANGED, CannotEditError, NoSourceError
 from tonnage.patch.splices import Splice, spliced
+from tonnage.sources.documents.splitting import split_yaml
 from tonnage.sources.files import GZIP_MAGIC
-from tonnage.sources.parsing import split_yaml
 
 _ENCODINGS = {
     codecs.BOM_UTF8: "utf-8",

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from tonnage.patch.syntax import Node
-from tonnage.sources.yaml_tree import plain_scalar
+from tonnage.sources.documents.yaml_tree import plain_scalar
 
 #: New values by key or index, nested as the document is.
 Values = Mapping[Any, Any]

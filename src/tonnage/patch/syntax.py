@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import yaml
 
-from tonnage.sources.yaml_tree import YamlParser
+from tonnage.sources.documents.yaml_tree import YamlParser
 
 _JSON_TOKEN = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"|[\[\]{}]|[^\s,:"\[\]{}]+')
 _NULLS = ("", "~", "null", "Null", "NULL")

@@ -9,7 +9,7 @@ from tonnage.sample.machines import ZONES, node_objects
 from tonnage.sample.manifests import VOLUME_NAME, Json, api_object, manifest_objects, pod_spec
 from tonnage.sample.services import SERVICES, Service
 from tonnage.scheduling.scheduler import Scheduler
-from tonnage.sources.documents import ParsedDocument
+from tonnage.sources.documents.document import ParsedDocument
 from tonnage.sources.manifests import ClusterReader
 
 _STARTED = "2025-02-01T09:00:00Z"

@@ -9,8 +9,8 @@ from tonnage.model.config import Config, StatedCeiling, Waiver
 from tonnage.model.finding import RULES
 from tonnage.model.origin import Origin
 from tonnage.model.runtimes.inference import RUNTIMES
+from tonnage.sources.documents.toml_document import toml_document
 from tonnage.sources.files import PathLike, input_file
-from tonnage.sources.toml import toml_document
 
 DEFAULT_CONFIG = Path("tonnage.toml")
 FORMAT_VERSION = 1

@@ -1,12 +1,11 @@
-"""Finds and opens input: files, folders, standard input, gzip and text encodings."""
+"""Finds and opens input: files, folders, standard input and gzip."""
 
-import codecs
 import contextlib
 import gzip
 import io
-import itertools
 import mmap
 import os
+import re
 import sys
 import tempfile
 import weakref
@@ -18,6 +17,7 @@ from typing import BinaryIO
 
 from tonnage.errors import InputError
 from tonnage.model.result import Skipped
+from tonnage.sources.documents.decoding import as_utf8
 
 PathLike = str | os.PathLike[str]
 Content = bytes | mmap.mmap
@@ -35,6 +35,7 @@ MAX_PIPED_TABLE_BYTES = 64 * 2**30
 
 _DOCUMENT_SUFFIXES = (".json", ".yaml", ".yml", ".template")
 _CHUNK_BYTES = 2**22
+_PLAIN_JSON = re.compile(rb'\{\s*"')
 
 
 @dataclass(frozen=True)
@@ -61,8 +62,7 @@ class InputFile:
             size = self.path.stat().st_size if self.path else 0
             if self.path and MIN_MAPPED_BYTES <= size <= MAX_DOCUMENT_FILE_BYTES:
                 with self.path.open("rb") as stream:
-                    start = stream.read(8)
-                    if start.startswith(b"{") and _wide_encoding(start) is None:
+                    if _PLAIN_JSON.match(stream.read(64)):
                         return _mapped(stream.fileno())
         return self.read_utf8()
 
@@ -151,33 +151,6 @@ def read_chunks(path: Path | None, name: str, size: int = _CHUNK_BYTES) -> Itera
         raise InputError(f"the gzip data is damaged or cut off ({error})", name) from error
     except OSError as error:
         raise unreadable(name, error) from error
-
-
-def as_utf8(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
-    """Turn UTF-16 and UTF-32 into UTF-8, and drop a byte-order mark."""
-    first = next(chunks, b"")
-    encoding = _wide_encoding(first)
-    if encoding is None:
-        yield first.removeprefix(codecs.BOM_UTF8)
-        yield from chunks
-        return
-    try:
-        for text in codecs.iterdecode(itertools.chain([first], chunks), encoding):
-            yield text.encode()
-    except UnicodeError as error:
-        raise InputError(f"the {encoding[:6].upper()} text is damaged or cut off", name) from error
-
-
-def _wide_encoding(start: bytes) -> str | None:
-    if start.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return "utf-32"
-    if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return "utf-16"
-    # Without a mark, every other byte of Latin text is zero.
-    zeros = [byte == 0 for byte in start[:8]]
-    if zeros == [False, True] * 4:
-        return "utf-16-le"
-    return "utf-16-be" if zeros == [True, False] * 4 else None
 
 
 def _standard_input(name: str) -> contextlib.nullcontext[BinaryIO]:

@@ -9,11 +9,11 @@ from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.result import Skipped
 from tonnage.sources.compose.reader import ComposeReader
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
+from tonnage.sources.documents.splitting import parse_documents
 from tonnage.sources.ecs.reader import EcsReader
 from tonnage.sources.files import InputFile, PathLike, find_documents
 from tonnage.sources.kubernetes.reader import KubernetesReader
-from tonnage.sources.parsing import parse_documents
 
 EMPTY_FILE = "the file is empty"
 _UNKNOWN_FORMAT = "not a Kubernetes object (it has no 'kind'), an ECS document or a Compose file"

@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from tonnage.errors import InputError
 from tonnage.model.result import Skipped
+from tonnage.sources.documents.decoding import decode_chunks
 from tonnage.sources.files import (
     PARQUET_MAGIC,
     PathLike,
     TemporaryCopy,
-    as_utf8,
     input_file,
     read_chunks,
     unreadable,
@@ -67,9 +68,12 @@ def is_table(path: PathLike) -> bool:
 
 def start_of(path: Path) -> str:
     """A file's first lines, decompressed and decoded. Of a Parquet file, only its mark."""
-    chunks = as_utf8(read_chunks(path, str(path), _START_BYTES), str(path))
-    start = next(chunks, b"").decode(errors="replace")
-    return _PARQUET if start.startswith(_PARQUET) else "\n".join(start.splitlines())
+    chunks = read_chunks(path, str(path), _START_BYTES)
+    first = next(chunks, b"")
+    if first.startswith(PARQUET_MAGIC):
+        return _PARQUET
+    start = next(decode_chunks(chain([first], chunks), str(path)), None)
+    return "\n".join(start.text.splitlines()) if start else ""
 
 
 def starts_documents(start: str) -> bool:

@@ -114,10 +114,10 @@ def test_pipes_in_cells_are_not_taken_for_the_separator(save):
         ("", None, "the file is empty"),
         ("job,cpu\n", None, "the table has no rows"),
         (b"PK\x03\x04\x14\x00", None, "a workbook or a zip archive"),
-        (b"\x7fELF\x02\x01\x01\x00\x00", None, "not a CSV or Parquet file"),
+        (b"\x7fELF\x02\x01\x01\x00\x00", None, "not text"),
         (b"PAR1 and no more", None, "the Parquet data is damaged or cut off"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-9], None, "the gzip data is damaged or cut off"),
-        (CLEAN.encode("utf-16")[:-1], None, "the UTF-16 text is damaged or cut off"),
+        (CLEAN.encode("utf-16")[:-1], None, "text that is damaged or cut off"),
     ],
 )
 def test_a_fault_is_reported_with_its_line(save, content, line, cause):

@@ -9,7 +9,7 @@ from tonnage.model.origin import GENERATED
 from tonnage.model.pod import PodSpec
 from tonnage.model.resources import CPU, MEMORY, MIB
 from tonnage.model.workload import Workload
-from tonnage.sources.cursor import Cursor
+from tonnage.sources.documents.cursor import Cursor
 from tonnage.sources.ecs.definitions import read_definition
 
 _MOST_REVISIONS = 100

@@ -8,8 +8,8 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.result import Skipped
 from tonnage.sources.compose.services import service_workload
 from tonnage.sources.compose.variables import interpolate
-from tonnage.sources.cursor import Cursor
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.cursor import Cursor
+from tonnage.sources.documents.document import Document
 from tonnage.sources.workload_notes import latest_definitions, unresolved
 
 _TOP_LEVEL_KEYS = [

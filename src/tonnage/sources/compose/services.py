@@ -12,7 +12,7 @@ from tonnage.model.resources import CPU, MEMORY, NVIDIA_GPU
 from tonnage.model.runtimes.commands import HIDDEN
 from tonnage.model.workload import MAX_REPLICAS, Workload
 from tonnage.sources.compose.variables import UNSET, with_defaults
-from tonnage.sources.cursor import Cursor
+from tonnage.sources.documents.cursor import Cursor
 
 _SIZE = re.compile(r"([0-9]{1,16}(?:\.[0-9]+)?) ?(?:([kmgtp])i?)?b?", re.IGNORECASE)
 _DEFAULT_PERIOD_MICROSECONDS = 100_000

@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from tonnage.model.origin import Origin
-from tonnage.sources.cursor import UNKNOWN
+from tonnage.sources.documents.cursor import UNKNOWN
 
 #: Stands in the text for a variable that has no default.
 UNSET = "\0"

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Mapping
 from tonnage.errors import InputError
 from tonnage.model.result import Skipped
 from tonnage.model.workload import Workload
-from tonnage.sources.cursor import Cursor
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.cursor import Cursor
+from tonnage.sources.documents.document import Document
 from tonnage.sources.ecs.definitions import TaskDefinition, UnresolvedError, read_definition
 from tonnage.sources.ecs.intrinsics import Intrinsics, mentioned_names
 from tonnage.sources.ecs.services import (

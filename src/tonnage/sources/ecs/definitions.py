@@ -17,7 +17,7 @@ from tonnage.model.ecs import (
 from tonnage.model.pod import PodSpec
 from tonnage.model.resources import CPU, MEMORY, MIB, NVIDIA_GPU
 from tonnage.model.runtimes.commands import HIDDEN
-from tonnage.sources.cursor import Cursor
+from tonnage.sources.documents.cursor import Cursor
 
 _WITH_UNIT = re.compile(r"([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+) *([a-zA-Z]+)")
 

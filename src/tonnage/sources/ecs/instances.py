@@ -10,7 +10,7 @@ from tonnage.model.ecs import (
 from tonnage.model.node import Node
 from tonnage.model.resources import CPU, MEMORY, MIB, NVIDIA_GPU, PODS, UNLIMITED
 from tonnage.model.selectors import HOSTNAME, INSTANCE_TYPE, ZONE
-from tonnage.sources.cursor import Cursor
+from tonnage.sources.documents.cursor import Cursor
 from tonnage.sources.ecs.services import arn_name
 from tonnage.sources.node_spec import describe_size
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tonnage.model.origin import Origin
-from tonnage.sources.cursor import UNKNOWN
+from tonnage.sources.documents.cursor import UNKNOWN
 
 _SUBSTITUTED = re.compile(r"\$\{([^!}][^}]*)\}")
 _MAX_TEXT_LENGTH = 100_000

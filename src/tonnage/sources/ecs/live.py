@@ -8,7 +8,7 @@ from tonnage import progress
 from tonnage.model.origin import Origin
 from tonnage.model.result import Skipped
 from tonnage.sources.aws import aws_client, aws_errors, is_access_denied
-from tonnage.sources.documents import ParsedDocument
+from tonnage.sources.documents.document import ParsedDocument
 from tonnage.sources.manifests import ClusterReader
 
 _PAGE_SIZE = 100

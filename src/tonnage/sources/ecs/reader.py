@@ -23,8 +23,8 @@ from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, Pod
 from tonnage.model.result import Skipped
 from tonnage.model.workload import Workload, workload_key
-from tonnage.sources.cursor import UNKNOWN, Cursor
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.cursor import UNKNOWN, Cursor
+from tonnage.sources.documents.document import Document
 from tonnage.sources.ecs import definitions, services
 from tonnage.sources.ecs.cloudformation import Template
 from tonnage.sources.ecs.definitions import TaskDefinition, UnresolvedError

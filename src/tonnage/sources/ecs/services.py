@@ -9,7 +9,7 @@ from tonnage.model.ecs import SERVICE, TASK_DEFINITION, UNNAMED_CLUSTER, LaunchT
 from tonnage.model.origin import Origin
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.workload import MAX_REPLICAS, Autoscaler, ScalingTarget, Workload
-from tonnage.sources.cursor import Cursor
+from tonnage.sources.documents.cursor import Cursor
 from tonnage.sources.ecs.definitions import TaskDefinition, placement_rules, tags
 
 _METRICS = {"ECSServiceAverageCPUUtilization": CPU, "ECSServiceAverageMemoryUtilization": MEMORY}

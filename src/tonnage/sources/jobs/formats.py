@@ -9,17 +9,17 @@ from tonnage.model.job import JobLog
 from tonnage.model.scenario import Scenario
 from tonnage.model.tier_mapping import DEFAULT_MAPPING, TierMapping
 from tonnage.sources import openb
+from tonnage.sources.documents.splitting import parse_documents
+from tonnage.sources.documents.toml_document import toml_document
 from tonnage.sources.files import PathLike, input_file
 from tonnage.sources.jobs import alibaba, sacct, scenario_file, swf, traces
 from tonnage.sources.jobs.borg import is_borg_trace
 from tonnage.sources.jobs.borg_jobs import read_borg_jobs
 from tonnage.sources.jobs.job_table import read_job_table
 from tonnage.sources.jobs.kubernetes_jobs import read_kubernetes_jobs
-from tonnage.sources.parsing import parse_documents
 from tonnage.sources.sniffing import sorted_inputs, start_of, starts_documents
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.tables.table import Table
-from tonnage.sources.toml import toml_document
 
 _SCENARIO_KEY = re.compile(r"^(version *=|\[arrivals\]|\[\[classes\]\])", re.MULTILINE)
 _SACCT_COLUMNS = re.compile(r"\s*JobID(Raw)? +\w+.*\n-+ -+")

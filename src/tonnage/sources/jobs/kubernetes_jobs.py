@@ -14,7 +14,7 @@ from tonnage.model.origin import Origin
 from tonnage.model.resources import CPU, MEMORY, gpu_count
 from tonnage.model.selectors import ApiStruct
 from tonnage.model.tier_mapping import TierMapping
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 from tonnage.sources.jobs.builder import JobLogBuilder
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import name_of, namespace_of

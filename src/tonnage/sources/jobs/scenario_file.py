@@ -22,7 +22,7 @@ from tonnage.model.scenario import (
 )
 from tonnage.model.tier import DEFAULT_TIER, TIER_NAMES, find_tier
 from tonnage.model.units import parse_duration_seconds
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 
 VERSION = 1
 

@@ -7,7 +7,7 @@ from tonnage.model.quantity import Written
 from tonnage.model.resources import CPU
 from tonnage.model.selectors import ApiStruct
 from tonnage.model.workload import Autoscaler, ScalingTarget, workload_key
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import amounts, name_of, namespace_of
 

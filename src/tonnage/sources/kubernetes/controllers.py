@@ -10,7 +10,7 @@ from tonnage.model.pod import Owner
 from tonnage.model.policies import scaled
 from tonnage.model.selectors import LabelSelector, Selector, equal_to
 from tonnage.model.workload import Workload
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import controller_of, kept_annotations, name_of, namespace_of
 from tonnage.sources.kubernetes.pods import claim_names, template_spec

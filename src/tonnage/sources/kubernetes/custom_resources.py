@@ -9,7 +9,7 @@ from tonnage.model.origin import Steps
 from tonnage.model.pod import Owner, PodSpec
 from tonnage.model.result import Skipped
 from tonnage.model.workload import MAX_REPLICAS, Workload
-from tonnage.sources.documents import Document, ParsedDocument
+from tonnage.sources.documents.document import Document, ParsedDocument
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import kept_annotations, name_of, namespace_of
 from tonnage.sources.kubernetes.operator_pods import lone_container, spark_pod

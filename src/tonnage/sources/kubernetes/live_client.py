@@ -13,8 +13,8 @@ from kubernetes.client.rest import RESTClientObject
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin
+from tonnage.sources.documents.json_document import JsonDocument
 from tonnage.sources.files import PathLike
-from tonnage.sources.json_document import JsonDocument
 from tonnage.sources.kubernetes.live_credentials import Credentials
 
 PAGE_SIZE = 500

@@ -3,7 +3,7 @@
 from tonnage.model.quantity import Written
 from tonnage.model.resources import Amounts
 from tonnage.model.selectors import ApiStruct
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import amounts, name_of, namespace_of
 

@@ -2,7 +2,7 @@
 
 from tonnage.model.node import Node
 from tonnage.model.selectors import INSTANCE_TYPE
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import amounts, kept_annotations, name_of
 from tonnage.sources.node_spec import describe_size

@@ -7,7 +7,7 @@ from tonnage.model.container import Container, Unresolved, WrittenResources
 from tonnage.model.origin import Origin
 from tonnage.model.pod import PodSpec
 from tonnage.model.resources import CPU, MEMORY, MIB, UNLIMITED
-from tonnage.sources.documents import ParsedDocument
+from tonnage.sources.documents.document import ParsedDocument
 from tonnage.sources.kubernetes.fields import amounts, text
 
 _RESOURCE_KEYS = ("resources", "resourcesPerNode", "computeResources")

@@ -8,7 +8,7 @@ from tonnage.model.container import Container, HostPort, Role, Unresolved
 from tonnage.model.origin import Origin
 from tonnage.model.pod import DEFAULT_SCHEDULER, Pod, PodSpec
 from tonnage.model.selectors import Requirement
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import (
     amounts,

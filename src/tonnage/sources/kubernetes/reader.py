@@ -16,7 +16,7 @@ from tonnage.model.pod import Owner, Pod
 from tonnage.model.result import Skipped
 from tonnage.model.wording import tallied
 from tonnage.model.workload import Autoscaler, Workload
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes.autoscalers import read_autoscaler
 from tonnage.sources.kubernetes.controllers import CONTROLLER_KINDS, Controller, read_controller
 from tonnage.sources.kubernetes.custom_resources import read_custom_resource

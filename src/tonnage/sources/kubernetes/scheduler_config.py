@@ -10,7 +10,7 @@ from tonnage.model.constraints import SpreadConstraint
 from tonnage.model.pod import DEFAULT_SCHEDULER
 from tonnage.model.scheduler_profile import DEFAULT_SCORE_WEIGHTS, SchedulerProfile, ScoringStrategy
 from tonnage.model.selectors import ApiStruct
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 
 _Percent = Annotated[int, msgspec.Meta(ge=0, le=100)]
 _PREEMPTION = "DefaultPreemption"

@@ -7,7 +7,7 @@ import msgspec
 
 from tonnage.model.result import Skipped
 from tonnage.model.selectors import ApiStruct
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 
 SNAPSHOT_KIND = "TonnageSnapshot"
 #: Raise it when an older tonnage would misread a new file. Every older format must stay readable.

@@ -9,7 +9,7 @@ from tonnage.model.container import Container, Unresolved
 from tonnage.model.origin import Origin
 from tonnage.model.runtimes.launch import without_secrets
 from tonnage.model.scheduler_profile import DEFAULT_SCORE_WEIGHTS
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.autoscalers import HorizontalPodAutoscaler
 from tonnage.sources.kubernetes.controllers import CONTROLLER_KINDS

@@ -10,7 +10,7 @@ import msgspec
 from tonnage.model.result import Skipped
 from tonnage.model.wording import tallied
 from tonnage.output_files import replacing
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes.snapshot import SNAPSHOT_KIND, snapshot_text
 from tonnage.sources.kubernetes.snapshot_fields import SHAPES, Reducer
 from tonnage.sources.manifests import ClusterReader

@@ -12,7 +12,8 @@ from pathlib import Path
 import polars as pl
 
 from tonnage.errors import InputError
-from tonnage.sources.files import as_utf8, read_chunks
+from tonnage.sources.documents.decoding import decode_chunks
+from tonnage.sources.files import read_chunks
 from tonnage.sources.tables.columns import LINE
 from tonnage.sources.tables.csv_layout import find_layout, is_blank, split_cells
 
@@ -35,6 +36,8 @@ class CsvFile:
     def __init__(self, path: Path, name: str) -> None:
         self._path = path
         self._name = name
+        self._is_windows_1252 = False
+        self._refuse_other_formats()
         self._layout = find_layout(self._first_lines(), name)
         self.titles = self._layout.titles
         self.header_line: int | None = self._layout.header_line
@@ -57,30 +60,35 @@ class CsvFile:
                 frame, unfinished, open_line = self._read_by_row(block, line, positions, notes)
             if len(frame):
                 yield frame
+        notes["files that are not UTF-8, read as Windows-1252"] += self._is_windows_1252
         if unfinished:
             cause = "a quote opens here and never closes; the file may be cut off"
             raise InputError(cause, self._name, open_line)
+
+    def _refuse_other_formats(self) -> None:
+        start = next(read_chunks(self._path, self._name, 8), b"")
+        for magic, what in _OTHER_FORMATS.items():
+            if start.startswith(magic):
+                raise InputError(f"this is {what}", self._name)
 
     def _first_lines(self) -> list[str]:
         lines: list[bytes] = []
         size = 0
         for _, block in self._blocks():
-            for magic, what in _OTHER_FORMATS.items():
-                if not lines and block.startswith(magic):
-                    raise InputError(f"this is {what}", self._name)
             lines += block.split(b"\n", _LINES_FOR_LAYOUT)[:-1]
             size += len(block)
             if len(lines) >= _LINES_FOR_LAYOUT or size > MAX_LINE_BYTES:
                 break
         if lines and b"\0" in lines[0]:
             raise InputError("not a CSV or Parquet file", self._name)
-        return [_decode(line + b"\n", Counter()) for line in lines]
+        return [line.decode() + "\n" for line in lines]
 
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
         """Whole lines that end in a line feed, with the number of the first."""
         line, rest = 1, b""
-        for chunk in as_utf8(read_chunks(self._path, self._name, BLOCK_BYTES), self._name):
-            data = rest + chunk
+        for chunk in decode_chunks(read_chunks(self._path, self._name, BLOCK_BYTES), self._name):
+            self._is_windows_1252 |= chunk.encoding == "cp1252"
+            data = rest + chunk.text.encode()
             # A carriage return at the very end may yet be followed by its line feed.
             end = (data.rfind(b"\n") + 1) or (data.rfind(b"\r", 0, -1) + 1)
             block, rest = _with_line_feeds(data[:end]), data[end:]
@@ -186,7 +194,7 @@ class _Lines:
                 self.end_row()
             else:
                 # Files that were joined have a byte-order mark at each joint.
-                yield _decode(line, self._notes).removeprefix("\ufeff")
+                yield line.decode().removeprefix("\ufeff")
         self.exhausted = True
 
     def end_row(self) -> None:
@@ -210,14 +218,6 @@ def _is_regular(block: bytes, separator: bytes, width: int) -> bool:
 
 def _with_line_feeds(data: bytes) -> bytes:
     return data.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in data else data
-
-
-def _decode(line: bytes, notes: Counter[str]) -> str:
-    try:
-        return line.decode()
-    except UnicodeDecodeError:
-        notes["lines that are not UTF-8, read as Windows-1252"] += 1
-        return line.decode("cp1252", "replace")
 
 
 def _explain(error: csv.Error) -> str:

@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tonnage.errors import InputError
-from tonnage.sources import parsing
+from tonnage.sources.documents import splitting
+from tonnage.sources.documents.splitting import TemplateError, parse_documents
 from tonnage.sources.files import find_documents, input_file
-from tonnage.sources.parsing import TemplateError, parse_documents
 
 FIRST, SECOND = {"kind": "Pod", "name": "基盤"}, {"kind": "Node"}
 YAML = "kind: Pod\nname: 基盤\n---\nkind: Node\n"
@@ -90,7 +90,7 @@ def test_aliases_have_one_limit_for_the_whole_file():
 
 
 def test_yaml_has_a_size_limit(monkeypatch):
-    monkeypatch.setattr(parsing, "MAX_YAML_BYTES", 10)
+    monkeypatch.setattr(splitting, "MAX_YAML_BYTES", 10)
     assert "save it as JSON" in parsed(YAML)[0].cause
 
 

@@ -8,10 +8,10 @@ import msgspec
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin
-from tonnage.sources.documents import Document, ParsedDocument
+from tonnage.sources.documents.document import Document, ParsedDocument
+from tonnage.sources.documents.json_document import JsonDocument
+from tonnage.sources.documents.yaml_tree import parse_yaml
 from tonnage.sources.files import Content
-from tonnage.sources.json_document import JsonDocument
-from tonnage.sources.yaml_tree import parse_yaml
 
 #: Parsed YAML takes about twenty times its size in memory.
 MAX_YAML_BYTES = 2**30

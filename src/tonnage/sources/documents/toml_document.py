@@ -5,7 +5,7 @@ import tomllib
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin, Steps
-from tonnage.sources.documents import Document, ParsedDocument
+from tonnage.sources.documents.document import Document, ParsedDocument
 
 
 def toml_document(text: str, source: str) -> Document:

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 from tests.support.shared import shared
 from tonnage.errors import InputError
-from tonnage.sources.parsing import split_yaml
-from tonnage.sources.yaml_tree import MAX_DEPTH, parse_yaml, plain_scalar
+from tonnage.sources.documents.splitting import split_yaml
+from tonnage.sources.documents.yaml_tree import MAX_DEPTH, parse_yaml, plain_scalar
 
 # PyYAML writes y, n and 1e3 without quotes as text, and kubectl reads them otherwise.
 TEXT = st.text(max_size=8).filter(lambda text: plain_scalar(text) == text or not text)

@@ -9,9 +9,9 @@ import msgspec
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin, Steps
-from tonnage.sources.documents import Document
+from tonnage.sources.documents.document import Document
+from tonnage.sources.documents.yaml_tree import parse_yaml
 from tonnage.sources.files import Content
-from tonnage.sources.yaml_tree import parse_yaml
 
 T = TypeVar("T")
 

@@ -1,0 +1,1 @@
+"""JSON, YAML and TOML: from bytes to text, from text to documents that can cite their lines."""
