@@ -1,6 +1,6 @@
 """A cluster's pods as rows to pack, with what `pack` does not honour in them."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
@@ -9,19 +9,17 @@ import polars as pl
 
 from tonnage.engine.ledger import NO_NODE
 from tonnage.model.cluster import Cluster
+from tonnage.model.gpus import gpu_request
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
-from tonnage.model.replicas import missing_replicas
 from tonnage.model.resources import CPU, MEMORY, PODS, is_gpu
 from tonnage.model.result import Skipped
-from tonnage.model.wording import counted, some
-from tonnage.model.workload import MAX_REPLICAS
-from tonnage.packing.gpu_requests import gpu_request
+from tonnage.model.wording import some
 from tonnage.scheduling.caveats import Unmodelled
-from tonnage.scheduling.daemons import missing_daemons, node_agents
 from tonnage.scheduling.interning import Numbering, RowTable
 from tonnage.scheduling.node_classes import NodeClasses
 from tonnage.scheduling.node_index import NodeIndex
+from tonnage.scheduling.pods import PodOptions, pods_of
 from tonnage.scheduling.resource_arrays import demand_of, resource_rows
 from tonnage.scheduling.shapes import bound_volumes
 
@@ -41,32 +39,17 @@ class Selection:
 
 
 def select_pods(cluster: Cluster, nodes: Sequence[Node], *, repack: bool) -> Selection:
-    chosen, names = Selection(), {node.name for node in nodes}
-    left_out: Counter[tuple[str, str]] = Counter()
-    for pod in cluster.pods:
-        if pod.finished or (pod.terminating and (repack or pod.node not in names)):
-            left_out[pod.origin.file, "finished or being deleted"] += 1
-        elif pod.per_node and (pod.node or pod.pinned_to) in names:
+    found = pods_of(cluster, nodes, PodOptions(terminating=not repack))
+    chosen = Selection(skipped=found.skipped)
+    for pod in found.pods:
+        if pod.per_node:
             chosen.daemons.append(pod)
-        elif pod.per_node:
-            left_out[pod.origin.file, "tied to nodes that are not in the input"] += 1
         else:
-            (chosen.running if pod.node in names and not repack else chosen.waiting).append(pod)
-    if homeless := [pod.key for pod in chosen.waiting if pod.node and pod.node not in names]:
+            (chosen.running if pod.node and not repack else chosen.waiting).append(pod)
+    if homeless := found.on_unknown_nodes:
         chosen.notes.append(
             f"Pods on nodes that are not in the input are packed: {some(homeless)}."
         )
-    chosen.daemons += missing_daemons(node_agents(cluster.workloads, len(cluster.nodes)), nodes)
-    taken = {pod.key for pod in cluster.pods}
-    for workload in cluster.workloads:
-        idle_cron_job = workload.kind == "CronJob" and cluster.pods
-        if not (workload.per_node or idle_cron_job):
-            chosen.waiting += missing_replicas(workload, taken)
-            if len(chosen.waiting) > MAX_REPLICAS:
-                raise workload.origin.error(f"more than {MAX_REPLICAS:,} pods in all")
-    chosen.skipped += [
-        Skipped(file, f"{counted(count, 'pod')} {why}") for (file, why), count in left_out.items()
-    ]
     return chosen
 
 
@@ -101,7 +84,7 @@ class _Describer:
     def row(self, pod: Pod) -> dict[str, float | str]:
         stated, _, (floored_cpu, floored_memory) = demand_of(pod.spec)
         requests = dict(stated)
-        gpu = gpu_request(pod, requests)
+        gpu = gpu_request(pod)
         # One count serves every vendor, unless a node has GPUs of two.
         own_rows = self._mixes_vendors and not (gpu.gpu_share or gpu.gpu_memory)
         amounts = {

@@ -13,11 +13,11 @@ from tonnage.engine.devices import GPU_ROW
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.engine.ledger import PODS_ROW
 from tonnage.errors import InputError
+from tonnage.model import gpus
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.selectors import GPU_MODEL, Requirement
 from tonnage.model.wording import counted, some
-from tonnage.packing import gpu_requests
 from tonnage.packing.cluster_pods import EXTENDED, Selection, pod_rows
 from tonnage.packing.pool import Demands, Pool, build_pool
 from tonnage.scheduling.interning import RowTable, int32s
@@ -60,7 +60,7 @@ def build_problem(
     nodes: Sequence[Node], cluster: Cluster, chosen: Selection, lists: Sequence[pl.DataFrame]
 ) -> Problem:
     """The cluster's waiting pods come first, then each of the `pod_frame` lists."""
-    nodes = [gpu_requests.with_standard_gpus(node) for node in nodes]
+    nodes = [gpus.with_standard_gpus(node) for node in nodes]
     index = NodeIndex(nodes)
     refusals = RowTable(np.zeros(len(nodes), np.uint8))
     pods = [*chosen.daemons, *chosen.running, *chosen.waiting]
@@ -70,7 +70,7 @@ def build_problem(
     if sum(map(len, parts)) == first_waiting:
         raise InputError("there are no pods to pack; name a file of them, or use --generate")
     rows = pl.concat(parts, how="diagonal_relaxed").fill_null(0)
-    memory = np.array([gpu_requests.device_memory(node) for node in nodes])
+    memory = np.array([gpus.device_memory(node) for node in nodes])
     demands = _demands(rows, index, refusals)
     everything = build_pool(nodes, demands, memory if rows["gpu_memory"].max() else None)
 
@@ -154,7 +154,7 @@ def _lead_row(pool: Pool) -> int:
 
 def _notes(nodes: Sequence[Node], pool: Pool, running: Residents, *, has_lists: bool) -> list[str]:
     notes = []
-    if sliced := [node.name for node in nodes if gpu_requests.is_time_sliced(node)]:
+    if sliced := [node.name for node in nodes if gpus.is_time_sliced(node)]:
         notes.append(f"Each time-sliced replica counts as a GPU of its own: {some(sliced)}.")
     if has_lists and any(node.taints for node in nodes):
         notes.append("Pods from tables and --generate are taken to tolerate every taint.")

@@ -4,16 +4,13 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from tonnage.model.cluster import Cluster
 from tonnage.model.pod import Pod
 from tonnage.model.policies import Volume
-from tonnage.model.replicas import new_replicas
 from tonnage.model.selectors import ZONE
-from tonnage.model.workload import MAX_REPLICAS, Workload
+from tonnage.model.workload import Workload
 from tonnage.planning.options import PlanOptions
-from tonnage.scheduling.daemons import missing_daemons, node_agents
+from tonnage.scheduling.pods import PodOptions, pods_of
 from tonnage.scheduling.scheduler import Scheduler
 
 
@@ -33,44 +30,24 @@ class Demand:
 
 def demand_of(cluster: Cluster, options: PlanOptions, peaks: Mapping[str, int]) -> Demand:
     """`peaks` has the most replicas that the history calls for, where that is known."""
-    names = {node.name for node in cluster.nodes}
-    demand = Demand(_with_assumed_volumes(cluster), scheduler=options.scheduler)
-    demand.agents = node_agents(cluster.workloads, len(cluster.nodes))
-    # A dump that has pods shows where each DaemonSet runs. Manifests do not.
-    demand.pods += missing_daemons([each for each in demand.agents if not each.pods], cluster.nodes)
-    taken = {pod.key for pod in cluster.pods}
-    for workload in cluster.workloads:
-        live = workload.live_pods
-        if workload.per_node:
-            demand.pods += [pod for pod in live if (pod.node or pod.pinned_to) in names]
-            continue
-        demand.pods += [p if p.node in names else replace(p, node=None) for p in live]
-        _add_replicas(demand, workload, taken, options, peaks)
-        if len(demand.pods) > MAX_REPLICAS:
-            raise workload.origin.error(f"more than {MAX_REPLICAS:,} pods in all")
-    return demand
-
-
-def _add_replicas(
-    demand: Demand,
-    workload: Workload,
-    taken: set[str],
-    options: PlanOptions,
-    peaks: Mapping[str, int],
-) -> None:
-    live = len(workload.live_pods)
-    steady = max(workload.replicas, live)
-    peak = steady
-    if scaler := workload.autoscaler:
-        steady = max(steady, scaler.min_replicas)
-        by_choice = {"current": steady, "peak": peaks.get(workload.key, scaler.max_replicas)}
-        peak = max(steady, by_choice.get(options.replicas, scaler.max_replicas))
-    surge = workload.surge if options.surge else 0
-    added = new_replicas(workload, peak - live + surge, taken)
-    demand.pods += added[: peak - live]
-    demand.at_peak_only.update(pod.key for pod in added[steady - live : peak - live])
-    if surge:
-        demand.surges[workload.key] = added[peak - live :]
+    chosen = PodOptions(
+        terminating=False,
+        idle_cron_jobs=True,
+        autoscaled=options.replicas,
+        peak_replicas=peaks,
+        surge=options.surge,
+    )
+    found = pods_of(cluster, cluster.nodes, chosen)
+    position = {workload.key: index for index, workload in enumerate(cluster.workloads)}
+    pods = sorted(found.pods, key=lambda pod: -1 if pod.created == "0" else position[pod.workload])
+    return Demand(
+        _with_assumed_volumes(cluster),
+        pods,
+        found.at_peak_only,
+        found.surges,
+        found.daemon_sets,
+        options.scheduler,
+    )
 
 
 def _with_assumed_volumes(cluster: Cluster) -> Cluster:

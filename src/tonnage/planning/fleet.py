@@ -17,9 +17,9 @@ from tonnage.planning.demand import Demand
 from tonnage.planning.layout import Layout, Unplaced
 from tonnage.scheduling import messages
 from tonnage.scheduling.caveats import cluster_profile
-from tonnage.scheduling.daemons import missing_daemons
 from tonnage.scheduling.interning import Numbering
 from tonnage.scheduling.nearest import beyond_reach
+from tonnage.scheduling.pods import missing_daemons
 
 
 class Fleet:

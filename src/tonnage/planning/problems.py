@@ -13,10 +13,10 @@ from tonnage.model.resources import PODS, Amounts
 from tonnage.planning.demand import Demand
 from tonnage.planning.offers import Offer
 from tonnage.planning.relaxation import Problem
-from tonnage.scheduling.daemons import missing_daemons
 from tonnage.scheduling.interning import Numbering
 from tonnage.scheduling.node_classes import NodeClasses
 from tonnage.scheduling.node_index import NodeIndex
+from tonnage.scheduling.pods import missing_daemons
 from tonnage.scheduling.resource_arrays import amount_matrix, resource_rows
 from tonnage.scheduling.shapes import bound_volumes
 

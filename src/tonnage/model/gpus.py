@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tonnage.model.job import MAX_GPUS, WHOLE_GPU
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
-from tonnage.model.resources import MIB, NVIDIA_GPU, Amounts, gpu_count
+from tonnage.model.resources import MIB, NVIDIA_GPU, gpu_count
 from tonnage.model.selectors import GPU_MEMORY, GPU_MODEL
 
 # The spelling of the FGD simulator's manifests.
@@ -19,31 +19,49 @@ _MAX_MEBIBYTES = 2**40
 
 
 class GpuRequest(NamedTuple):
-    """As in `Demands`."""
+    """The GPUs that a pod needs on one node, and how much of each."""
 
-    gpus: float
+    gpus: float = 0
+    #: Where above 0, the pod holds only this share of each GPU, or this many bytes of it.
     gpu_share: float = 0
     gpu_memory: float = 0
+    #: The models that it accepts, joined by `|`. Empty for any.
     gpu_models: str = ""
 
+    def held(self, device_bytes: float = 0) -> float:
+        """In whole GPUs. Memory on GPUs of unknown size counts as all of each."""
+        of_memory = self.gpu_memory and self.gpu_memory / (device_bytes or self.gpu_memory)
+        return self.gpus * (max(self.gpu_share, of_memory) or 1)
 
-def gpu_request(pod: Pod, requests: Amounts) -> GpuRequest:
-    """From the annotations of KAI Scheduler and Run:ai, or of openb, or else the resources."""
+
+NO_GPU = GpuRequest()
+
+
+def gpu_request(pod: Pod) -> GpuRequest:
+    """What its annotations ask for, or else its resources."""
+    annotated = annotated_gpus(pod)
+    return annotated if annotated.gpus else annotated._replace(gpus=gpu_count(pod.spec.requests()))
+
+
+def annotated_gpus(pod: Pod) -> GpuRequest:
+    """What it asks for with the annotations of KAI Scheduler and Run:ai, or of openb."""
+    if not pod.annotations:
+        return NO_GPU
     share = _annotation(pod, "gpu-fraction", 1) or (
         _annotation(pod, _OPENB_MILLI, WHOLE_GPU) / WHOLE_GPU
     )
     memory = _annotation(pod, "gpu-memory", _MAX_MEBIBYTES) * MIB
-    gpus = (
-        _annotation(pod, _OPENB_COUNT, MAX_GPUS)
-        or (_annotation(pod, "gpu-fraction-num-devices", MAX_GPUS) if share or memory else 0)
-        or gpu_count(requests)
-        or int(bool(share or memory))
-    )
+    gpus = _annotation(pod, _OPENB_COUNT, MAX_GPUS)
+    if not gpus and (share or memory):
+        stated = _annotation(pod, "gpu-fraction-num-devices", MAX_GPUS)
+        gpus = stated or gpu_count(pod.spec.requests()) or 1
     return GpuRequest(gpus, share, memory, pod.annotations.get(_OPENB_MODEL, ""))
 
 
 def _annotation(pod: Pod, key: str, largest: float) -> float:
-    text = pod.annotations.get(key, "0")
+    text = pod.annotations.get(key)
+    if text is None:
+        return 0
     value = _number(text)
     if not 0 <= value <= largest:
         cause = f"{pod.key}: {key} must be a number from 0 to {largest:,.0f}, not {text[:40]!r}"
