@@ -10,7 +10,6 @@ import numpy as np
 
 from tonnage.api.inputs import open_cluster
 from tonnage.api.usage import Usage, open_usage
-from tonnage.engine.node_usage import Matrix
 from tonnage.errors import InputError
 from tonnage.model.job import WHOLE_GPU
 from tonnage.model.node import Node
@@ -20,13 +19,13 @@ from tonnage.model.result import Skipped
 from tonnage.model.runtimes import thread_ceiling
 from tonnage.model.tier import Tier
 from tonnage.model.tier_mapping import TierMapping, unknown_tier
+from tonnage.model.units import STEPS_PER_DAY
 from tonnage.model.workload import Workload
 from tonnage.profiling.standing import Standing
-from tonnage.simulation.cell.lining_up import LinedUp, WorkloadUsage
-from tonnage.simulation.cell.plan import STEPS_PER_DAY
 from tonnage.simulation.cell.services import Service, Services
 from tonnage.sources.files import PathLike
 from tonnage.sources.tables.options import TableFormat
+from tonnage.usage.grid import Curve, SeriesGrid, WorkloadUsage
 from tonnage.usage.matching import containers_of, match_usage
 from tonnage.usage.summary import summarise
 
@@ -63,15 +62,15 @@ def read_services(
     samples = open_usage(usage, cluster, _SERVER_HISTORY_DAYS, table_format)
     summary = summarise(samples, 1)
     matching = match_usage(summary, cluster.workloads, samples.name)
-    lined_up = LinedUp(samples)
+    grid = SeriesGrid(samples)
     nodes = tuple(node for node in cluster.nodes if not node.cordoned)
-    maker = _ServiceMaker(Standing(cluster, nodes, mapping), tier_mix, lined_up.steps, samples.name)
+    maker = _ServiceMaker(Standing(cluster, nodes, mapping), tier_mix, grid.steps, samples.name)
     for workload in matching.workloads:
         series = [
             rows for c in containers_of(workload) if (rows := matching.series_of(workload, c))
         ]
         tiers = (summary.series[row].tier for rows in series for row in rows)
-        used = lined_up.workload(series) if series else None
+        used = grid.workload(series) if series else None
         maker.add(workload, used if used and used.pods else None, _highest(tiers, mapping))
     if not maker.services:
         raise InputError("no workload has a replica to run", samples.name)
@@ -81,7 +80,7 @@ def read_services(
     services = Services(
         source=samples.name,
         each=maker.services,
-        start_ms=lined_up.start_ms,
+        start_ms=grid.start_ms,
         cpu_cores=np.column_stack(maker.cpu_cores),
         memory_bytes=np.column_stack(maker.memory_bytes),
         kubelet=any(each.platform == "kubernetes" for each in cluster.workloads),
@@ -104,8 +103,8 @@ class _ServiceMaker:
         self._standing, self._tier_mix = standing, tier_mix
         self._steps, self._source = steps, source
         self.services: list[Service] = []
-        self.cpu_cores: list[Matrix] = []
-        self.memory_bytes: list[Matrix] = []
+        self.cpu_cores: list[Curve] = []
+        self.memory_bytes: list[Curve] = []
         self.daemons: list[Amounts] = []
         self.assumed: Counter[str] = Counter()
         self.skipped: list[Skipped] = []
@@ -136,7 +135,7 @@ class _ServiceMaker:
             self.cpu_cores.append(self._or_request("CPU", cpu_used, cores, memory_used))
             self.memory_bytes.append(self._or_request("memory", memory_used, memory, cpu_used))
 
-    def _or_request(self, name: str, used: Matrix, request: np.float32, other: Matrix) -> Matrix:
+    def _or_request(self, name: str, used: Curve, request: np.float32, other: Curve) -> Curve:
         """A resource that was never sampled is not idle. `other` shows when the workload ran."""
         if used.max() >= 0:
             return used
@@ -200,7 +199,7 @@ class _ServiceMaker:
         return Tier(int(np.searchsorted(ends, position, side="right")))
 
 
-def _manual_request(usage: Matrix) -> int:
+def _manual_request(usage: Curve) -> int:
     first = int((usage >= 0).argmax())
     peak = float(usage[first : first + _MANUAL_DAYS * STEPS_PER_DAY].max())
     return math.ceil(_MANUAL_MARGIN * max(peak, 0))

@@ -1,4 +1,7 @@
-"""Usage by five-minute slot: whole days of it, and each series' first two slots."""
+"""Usage by five-minute slot: whole days of it, and each series' first two slots.
+
+Ages are counted in slots before the end of the history.
+"""
 
 from typing import NamedTuple
 
@@ -7,9 +10,6 @@ from numpy.typing import NDArray
 
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs, inline, kernel
 from tonnage.engine.prefetch import AHEAD, prefetch
-
-SLOT_MS = 300_000
-DAY_SLOTS = 288
 
 
 class Slots(NamedTuple):
@@ -25,15 +25,16 @@ class Slots(NamedTuple):
 
 
 @kernel
-def add_to_slots(into: Slots, series: Ints, ages_ms: Longs, values: Floats, start: int) -> int:
+def add_to_slots(into: Slots, series: Ints, ages: Longs, values: Floats, start: int) -> int:
     """Returns where it stopped, which is before the end if it ran out of pages."""
+    day_slots = into.total.shape[1]
     for index in range(start, len(values)):
         if index + AHEAD < len(values):
-            _prefetch_slot(into, series[index + AHEAD], ages_ms[index + AHEAD] // SLOT_MS)
-        row, age = series[index], ages_ms[index] // SLOT_MS
-        day, slot = age // DAY_SLOTS, age % DAY_SLOTS
-        if not (into.wanted[row] and values[index] >= 0 and 0 <= day < into.page_table.shape[1]):
+            _prefetch_slot(into, series[index + AHEAD], ages[index + AHEAD])
+        row, age = series[index], ages[index]
+        if not (_is_kept(into, row, age) and values[index] >= 0):
             continue
+        day, slot = age // day_slots, age % day_slots
         page = into.page_table[row, day]
         if page == 0:
             page = into.pages_used[0]
@@ -47,23 +48,28 @@ def add_to_slots(into: Slots, series: Ints, ages_ms: Longs, values: Floats, star
 
 
 @inline
+def _is_kept(slots: Slots, row: int, age: int) -> bool:
+    return slots.wanted[row] != 0 and 0 <= age < slots.page_table.shape[1] * slots.total.shape[1]
+
+
+@inline
 def _prefetch_slot(slots: Slots, row: int, age: int) -> None:
-    if slots.wanted[row] and 0 <= age < slots.page_table.shape[1] * DAY_SLOTS:
-        offset = slots.page_table[row, age // DAY_SLOTS] * DAY_SLOTS + age % DAY_SLOTS
+    if _is_kept(slots, row, age):
+        day_slots = slots.total.shape[1]
+        offset = slots.page_table[row, age // day_slots] * day_slots + age % day_slots
         prefetch(slots.total, offset)
         prefetch(slots.samples, offset)
 
 
 @kernel
 def keep_earliest(
-    series: Ints, ages_ms: Longs, values: Floats, first_age: Longs, peaks: Floats
+    series: Ints, ages: Longs, values: Floats, first_age: Longs, peaks: Floats
 ) -> None:
     """Keep the age in slots of each series' oldest slot, and the peak in it and in the next."""
     for index in range(len(values)):
-        row, value = series[index], values[index]
-        if not (value >= 0 and ages_ms[index] >= max(first_age[row] - 1, 0) * SLOT_MS):
+        row, age, value = series[index], ages[index], values[index]
+        if not (value >= 0 and age >= max(first_age[row] - 1, 0)):
             continue
-        age = ages_ms[index] // SLOT_MS
         if age > first_age[row]:
             peaks[row, 1] = peaks[row, 0] if age == first_age[row] + 1 else 0.0
             peaks[row, 0] = 0.0

@@ -1,4 +1,4 @@
-"""Durations as Prometheus spells them, and shares as people do."""
+"""Units of time, durations as Prometheus spells them, and shares as people do."""
 
 import re
 
@@ -6,6 +6,10 @@ from tonnage.errors import InputError
 
 DAY_SECONDS = 86_400
 DAY_MS = DAY_SECONDS * 1000
+#: The step in which usage is fetched, replayed and simulated.
+STEP_SECONDS = 300
+STEP_MS = STEP_SECONDS * 1000
+STEPS_PER_DAY = DAY_SECONDS // STEP_SECONDS
 
 _UNIT_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": DAY_SECONDS, "w": 7 * DAY_SECONDS}
 _PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]+)?)(ms|s|m|h|d|w)")

@@ -9,7 +9,7 @@ from tonnage.model.recommendation import Recommendation
 from tonnage.model.units import DAY_MS
 from tonnage.rightsize.advice import advise
 from tonnage.rightsize.options import SizingOptions
-from tonnage.usage.aligned import AlignedUsage, align
+from tonnage.usage.grid import AlignedUsage, align
 from tonnage.usage.matching import Matching, match_usage
 from tonnage.usage.samples import UsageSource
 from tonnage.usage.summary import UsageSummary, summarise

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from tonnage.usage.grid import sampling_interval
 from tonnage.usage.samples import Batch
 
 _KEPT_TIMES = 16
@@ -37,7 +38,7 @@ class Sampling:
         gaps[(self._earliest_ms[:, 1:] == _NEVER_MS) | (gaps == 0)] = np.nan
         known = ~np.isnan(gaps).all(axis=1)
         span_ms = (self.last_ms - self._earliest_ms[:, 0])[known]
-        usual = np.nanmedian(gaps[known], axis=1) if known.any() else np.zeros(0)
+        usual = sampling_interval(gaps[known]) if known.any() else np.zeros(0)
         # Repeated rows, or denser ones later, must not count for more time than there was.
         steps[known] = np.minimum(usual, (span_ms + usual) / self._count[known])
         steps[~known] = np.median(usual) if known.any() else _LONE_SAMPLE_MS

@@ -6,7 +6,7 @@ import numpy as np
 
 from tonnage.engine.kernel import Floats
 from tonnage.engine.pooled import Groups
-from tonnage.engine.timelines import DAY_SLOTS
+from tonnage.model.units import STEPS_PER_DAY
 from tonnage.rightsize.history import ResourceHistory, UsageHistory, reduce_groups
 from tonnage.usage.samples import OOM_KILLS
 from tonnage.usage.summary import UsageSummary
@@ -74,6 +74,6 @@ def _throttled_shares(summary: UsageSummary, groups: Groups, days: slice) -> Flo
 
 def _start_up_cores(summary: UsageSummary, groups: Groups, days: slice) -> Floats:
     first_age = summary.start_ups.first_age
-    oldest = min(days.stop * DAY_SLOTS, first_age.max(initial=0) - _ALREADY_RUNNING_SLOTS)
-    began = (first_age > days.start * DAY_SLOTS) & (first_age < oldest)
+    oldest = min(days.stop * STEPS_PER_DAY, first_age.max(initial=0) - _ALREADY_RUNNING_SLOTS)
+    began = (first_age > days.start * STEPS_PER_DAY) & (first_age < oldest)
     return np.asarray((summary.start_ups.peaks.max(axis=1) * began)[groups.rows])

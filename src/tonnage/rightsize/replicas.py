@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tonnage.engine.timelines import DAY_SLOTS
 from tonnage.model.resources import CPU
 from tonnage.model.runtimes import thread_ceiling
+from tonnage.model.units import STEPS_PER_DAY
 from tonnage.rightsize.draft import LABELS, PodDraft
 from tonnage.rightsize.scaling import Replay, names_pods, total_demand, usual_replicas
 from tonnage.usage.summary import UsageSummary
@@ -62,7 +62,7 @@ def fixed_replicas(pod: PodDraft, summary: UsageSummary, days: slice) -> Replica
         return None
     recent = slice(days.start, min(days.start + _AUTOPILOT_DAYS, days.stop))
     demand = total_demand(pod, pod.running, CPU, summary, recent)
-    if np.count_nonzero(~np.isnan(demand)) < DAY_SLOTS / 2:
+    if np.count_nonzero(~np.isnan(demand)) < STEPS_PER_DAY / 2:
         return None
     usable = _usable_millicores(pod, request)
     count = max(math.ceil(np.nanmax(demand) / (usable * _AUTOPILOT_TARGET)), _MIN_FIXED_REPLICAS)

@@ -9,16 +9,15 @@ import polars as pl
 from tonnage.engine.kernel import Floats
 from tonnage.model.quantity import parse_amount
 from tonnage.model.resources import CPU, MEMORY, MIB
+from tonnage.model.units import STEP_MS, STEPS_PER_DAY
 from tonnage.sample.dump import pod_names
 from tonnage.sample.services import SERVICES, Pattern, Process, Service
 
 DAYS = 21
 
-_STEP_MS = 300_000
-_STEPS_PER_DAY = 288
-_STEPS = DAYS * _STEPS_PER_DAY
+_STEPS = DAYS * STEPS_PER_DAY
 _START_MS = int(datetime(2025, 2, 3, tzinfo=UTC).timestamp() * 1000)
-_HOUR_OF_DAY = np.arange(_STEPS) % _STEPS_PER_DAY / 12
+_HOUR_OF_DAY = np.arange(_STEPS) % STEPS_PER_DAY / 12
 
 
 def usage_frame(seed: int) -> pl.DataFrame:
@@ -30,7 +29,7 @@ def _series(service: Service, random: np.random.Generator) -> Iterator[pl.DataFr
     """Replicas follow their service's load, so they peak together."""
     load = _load(service.pattern, random)
     running = (_HOUR_OF_DAY >= 2) & (_HOUR_OF_DAY < 4) | (service.pattern != "nightly")
-    timestamps = pl.Series(_START_MS + _STEP_MS * np.arange(_STEPS), dtype=pl.Datetime("ms", "UTC"))
+    timestamps = pl.Series(_START_MS + STEP_MS * np.arange(_STEPS), dtype=pl.Datetime("ms", "UTC"))
     for pod in pod_names(service):
         for process in service.processes:
             cores, memory_bytes = _usage(process, service.pattern, load, random)
@@ -49,13 +48,13 @@ def _series(service: Service, random: np.random.Generator) -> Iterator[pl.DataFr
 
 def _load(pattern: Pattern, random: np.random.Generator) -> Floats:
     """Demand over time, about 1 on average."""
-    by_day = np.repeat(random.normal(1, 0.04, DAYS), _STEPS_PER_DAY)
+    by_day = np.repeat(random.normal(1, 0.04, DAYS), STEPS_PER_DAY)
     if pattern == "daily":
-        weekend = np.arange(_STEPS) // _STEPS_PER_DAY % 7 >= 5
+        weekend = np.arange(_STEPS) // STEPS_PER_DAY % 7 >= 5
         wave = 1 + 0.45 * np.sin((_HOUR_OF_DAY - 9) * np.pi / 12)
         return np.asarray(wave * by_day * np.where(weekend, 0.8, 1))
     if pattern == "bursty":
-        starts = random.random(_STEPS) < 1.5 / _STEPS_PER_DAY
+        starts = random.random(_STEPS) < 1.5 / STEPS_PER_DAY
         bursting = np.convolve(starts, np.ones(8), "same") > 0
         return np.asarray(by_day * np.where(bursting, 3.2, 0.9))
     return np.asarray(by_day)

@@ -5,7 +5,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from tonnage.engine.kernel import Floats, Ints, Longs
-from tonnage.engine.timelines import DAY_SLOTS, SLOT_MS, Slots, add_to_slots, keep_earliest
+from tonnage.engine.timelines import Slots, add_to_slots, keep_earliest
+from tonnage.model.units import STEP_MS, STEPS_PER_DAY
 from tonnage.usage.pages import with_room
 from tonnage.usage.samples import SeriesKey
 
@@ -20,8 +21,8 @@ class Timelines:
         self._arrays = Slots(
             np.zeros(0, np.uint8),
             np.zeros((0, days), np.int32),
-            np.zeros((_SPARE_PAGES, DAY_SLOTS), np.float32),
-            np.zeros((_SPARE_PAGES, DAY_SLOTS), np.uint32),
+            np.zeros((_SPARE_PAGES, STEPS_PER_DAY), np.float32),
+            np.zeros((_SPARE_PAGES, STEPS_PER_DAY), np.uint32),
             np.ones(1, np.int64),
         )
 
@@ -33,9 +34,11 @@ class Timelines:
         page_table.resize((len(wanted), page_table.shape[1]), refcheck=False)
 
     def add(self, series: Ints, ages_ms: Longs, values: Floats) -> None:
-        done = 0 if self._workloads else len(values)
+        if not self._workloads:
+            return
+        ages, done = ages_ms // STEP_MS, 0
         while done < len(values):
-            done = add_to_slots(self._arrays, series, ages_ms, values, done)
+            done = add_to_slots(self._arrays, series, ages, values, done)
             if done < len(values):
                 self._spare_pages(1)
 
@@ -54,7 +57,7 @@ class Timelines:
     def summed(self, series: Sequence[int], days: slice) -> Floats:
         """The series' total in each slot of the days, oldest first. NaN where none has a sample."""
         pages = self._arrays.page_table[series, days]
-        total, seen = np.zeros((2, pages.shape[1], DAY_SLOTS))
+        total, seen = np.zeros((2, pages.shape[1], STEPS_PER_DAY))
         for day, column in enumerate(pages.T):
             used = column[column > 0]
             samples = self._arrays.samples[used]
@@ -84,8 +87,8 @@ class StartUps:
             self.peaks = np.append(self.peaks, np.zeros((more, 2)), axis=0)
 
     def add(self, series: Ints, ages_ms: Longs, cores: Floats) -> None:
-        keep_earliest(series, ages_ms, cores, self.first_age, self.peaks)
+        keep_earliest(series, ages_ms // STEP_MS, cores, self.first_age, self.peaks)
 
     def merge(self, other: "StartUps", rows: Ints) -> None:
         for slot in range(2):
-            self.add(rows, (other.first_age - slot) * SLOT_MS, other.peaks[:, slot].copy())
+            self.add(rows, (other.first_age - slot) * STEP_MS, other.peaks[:, slot].copy())

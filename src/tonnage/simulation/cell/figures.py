@@ -9,8 +9,8 @@ from tonnage.engine.events.state import CPU_AMOUNT, MEMORY_AMOUNT
 from tonnage.model.job import SECOND_US
 from tonnage.model.occupancy import HOUR_SECONDS
 from tonnage.model.tier import Tier
-from tonnage.model.units import DAY_SECONDS
-from tonnage.simulation.cell.plan import STEP_SECONDS, CellPlan
+from tonnage.model.units import DAY_SECONDS, STEP_SECONDS
+from tonnage.simulation.cell.plan import CellPlan
 from tonnage.simulation.cell.results import CellOutcome, Evictions, TierOutcome, Timeline, Usage
 from tonnage.simulation.cell.supervisor import FAILURE, CellTotals
 from tonnage.simulation.settings import Settings

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 from tonnage.engine.events.following import Curves
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.model.job import JobLog
+from tonnage.model.units import STEPS_PER_DAY
 from tonnage.simulation.borg_like import BorgLike, generate_borg_like, used_shares
-from tonnage.simulation.cell.plan import STEPS_PER_DAY, Demand, new_tasks
+from tonnage.simulation.cell.plan import Demand, new_tasks
 
 NOTE = (
     "usage is generated, not measured: tasks use about 30% of their request in production and 50% "

@@ -10,12 +10,9 @@ from tonnage.engine.events.following import TASK, Curves
 from tonnage.engine.events.state import Records
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.model.job import SECOND_US, JobLog
-from tonnage.model.units import DAY_SECONDS
+from tonnage.model.units import STEP_SECONDS
 
-STEP_SECONDS = 300
 STEP_US = STEP_SECONDS * SECOND_US
-STEPS_PER_DAY = DAY_SECONDS // STEP_SECONDS
-MAX_DAYS = 3660
 
 
 class Outage(NamedTuple):

@@ -14,7 +14,8 @@ from tonnage.errors import InputError
 from tonnage.model.job import NO_ESTIMATE, Categories, JobLog, constant
 from tonnage.model.result import Skipped
 from tonnage.model.tier import Tier
-from tonnage.simulation.cell.plan import STEP_US, STEPS_PER_DAY, Demand, Resize, new_tasks
+from tonnage.model.units import STEPS_PER_DAY
+from tonnage.simulation.cell.plan import STEP_US, Demand, Resize, new_tasks
 
 MAX_REPLICAS = 2_000_000
 

@@ -14,14 +14,13 @@ from tonnage.errors import InputError
 from tonnage.model.job import JobLog
 from tonnage.model.node import Node
 from tonnage.model.tier import Tier
+from tonnage.model.units import STEPS_PER_DAY
 from tonnage.progress import Advance
 from tonnage.simulation.cell.failures import draw_outages
 from tonnage.simulation.cell.generated import generated_demand
 from tonnage.simulation.cell.metering import Metering
 from tonnage.simulation.cell.plan import (
-    MAX_DAYS,
     STEP_US,
-    STEPS_PER_DAY,
     CellPlan,
     Demand,
     Outage,
@@ -31,6 +30,7 @@ from tonnage.simulation.cell.plan import (
 from tonnage.simulation.cell.resizing import resize_tasks
 from tonnage.simulation.fleet import node_amounts
 from tonnage.simulation.steering import SteeredSimulation
+from tonnage.usage.grid import MAX_DAYS
 
 #: Why a task was evicted.
 CAUSES = PREEMPTION, MEMORY, RESIZE, FAILURE = range(4)

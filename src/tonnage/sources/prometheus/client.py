@@ -11,9 +11,10 @@ import httpx
 import msgspec
 
 from tonnage.errors import InputError
+from tonnage.model.units import STEP_SECONDS
 from tonnage.sources.prometheus.access import access_of
 from tonnage.sources.prometheus.settings import Prometheus
-from tonnage.sources.usage.history import STEP_SECONDS, Period
+from tonnage.sources.usage.history import Period
 
 T = TypeVar("T")
 

@@ -12,10 +12,9 @@ from typing import NamedTuple
 from tonnage.model.container import Role
 from tonnage.model.pod import Owner
 from tonnage.model.resources import CPU, MEMORY, NVIDIA_GPU, UNLIMITED
-from tonnage.model.units import DAY_SECONDS
+from tonnage.model.units import DAY_SECONDS, STEP_SECONDS
 from tonnage.sources.prometheus.client import Client
 from tonnage.sources.prometheus.scopes import Scope, in_pieces
-from tonnage.sources.usage.history import STEP_SECONDS
 
 _SLICE_SECONDS = 7 * DAY_SECONDS
 _OWNED_KINDS = ("Pod", "ReplicaSet", "Job", "ReplicationController")

@@ -8,8 +8,8 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tonnage.model.resources import MIB
+from tonnage.model.units import STEP_SECONDS
 from tonnage.sources.prometheus.scopes import Scope
-from tonnage.sources.usage.history import STEP_SECONDS
 from tonnage.usage import samples
 
 MEMORY_METRIC = "container_memory_working_set_bytes"

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple, TypeVar
 
 from tonnage.errors import InputError
+from tonnage.model.units import STEP_SECONDS
 from tonnage.sources.prometheus.client import TooLargeError
-from tonnage.sources.usage.history import STEP_SECONDS, Period
+from tonnage.sources.usage.history import Period
 
 T = TypeVar("T")
 

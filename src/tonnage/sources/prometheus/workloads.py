@@ -12,11 +12,11 @@ from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, PodSpec
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.runtimes.commands import HIDDEN
+from tonnage.model.units import STEP_SECONDS
 from tonnage.model.workload import MAX_REPLICAS, Autoscaler, ScalingTarget, Workload
 from tonnage.sources.prometheus.client import Client
 from tonnage.sources.prometheus.inventory import Inventory, at_the_end, facts
 from tonnage.sources.prometheus.scopes import Scope
-from tonnage.sources.usage.history import STEP_SECONDS
 
 _REPLICA_METRICS = {
     "Deployment": "kube_deployment_spec_replicas",

@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 from tonnage.errors import InputError
 from tonnage.model.units import DAY_SECONDS
 
-STEP_SECONDS = 300
 MAX_DAYS = 455
 
 
