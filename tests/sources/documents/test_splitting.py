@@ -76,6 +76,16 @@ def test_a_fault_is_reported_with_its_line(text, line, cause):
     assert error.line == line
 
 
+def test_a_document_that_helm_rendered_names_its_template():
+    rendered, written = parsed(
+        "---\r\n# Source: shop/charts/db/templates/pod.yaml\r\nkind: Pod\r\nspec: {}\r\n"
+        "---\n# Source: https://example.com/node.yaml\nkind: Node\n"
+    )
+    rendering = rendered.child("spec").origin.rendered_from
+    assert (rendering.tool, rendering.template) == ("helm", "shop/charts/db/templates/pod.yaml")
+    assert written.origin.rendered_from is None
+
+
 def test_a_template_is_called_one():
     [error] = parsed("kind: Pod\n{{- if .Values.on }}\nname: a\n")
     assert isinstance(error, TemplateError)

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import msgspec
 
 from tonnage.errors import InputError
-from tonnage.model.origin import Origin
+from tonnage.model.origin import Origin, Rendering
 from tonnage.sources.documents.document import Document, ParsedDocument
 from tonnage.sources.documents.json_document import JsonDocument
 from tonnage.sources.documents.yaml_tree import parse_yaml
@@ -22,6 +22,8 @@ _BLANKS = re.compile(r"\s*")
 _TEMPLATE = re.compile(r"\{\{.{0,500}?\}\}")
 # Directives such as %YAML 1.2 belong to the document that follows.
 _DIRECTIVES = re.compile(r"(?:\A|^\.\.\. *\n)(?:[ \t]*(?:#.*)?\n)*+(?:%.*\n)++\s*\Z", re.MULTILINE)
+# `helm template` and `helm get manifest` put this above each document.
+_HELM_SOURCE = re.compile(r"(?:---.*\n)?\s*# Source: (\S+/(?:templates|crds)/.*\S)")
 _BYTE_OFFSET = re.compile(r" \(byte (\d+)\)")
 _LINE_END = re.compile(r"\r\n?")
 
@@ -121,7 +123,9 @@ def _yaml_documents(text: str, file: str) -> Iterator[Document | InputError]:
             continue
         values_from_aliases = tree.values_from_aliases
         if tree.data is not None:
-            yield ParsedDocument(tree.data, Origin(file, index, (), tree.find_line))
+            source = _HELM_SOURCE.match(piece)
+            rendering = Rendering("helm", source[1]) if source else None
+            yield ParsedDocument(tree.data, Origin(file, index, (), tree.find_line, rendering))
 
 
 def _blame_template(error: InputError, text: str, first_line: int) -> InputError:
