@@ -40,3 +40,15 @@ def assert_diff_applies(patches):
         for name, rewrite in patches.files.items():
             assert Path(name).read_bytes() == rewrite.after
             Path(name).write_bytes(rewrite.before)
+
+
+def write_usage(*workloads, cores=0.5, memory_bytes=3e8):
+    """Ten days of steady usage by containers named `app`, in the current folder."""
+    rows = [
+        f"{1_700_000_000 + 300 * step},{name},app,{cores},{memory_bytes}"
+        for step in range(3000)
+        for name in workloads
+    ]
+    header = "timestamp,workload,container,cpu_cores,memory_bytes"
+    Path("usage.csv").write_text("\n".join([header, *rows]))
+    return "usage.csv"

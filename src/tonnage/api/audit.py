@@ -10,12 +10,12 @@ from tonnage.auditing.run import audit_cluster
 from tonnage.auditing.surroundings import Assumptions
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
+from tonnage.model.definitions import DEFINED_AGAIN
 from tonnage.model.result import Skipped
 from tonnage.sources.config import read_config
 from tonnage.sources.files import PathLike
 from tonnage.sources.manifests import EMPTY_FILE, collector_paused
 from tonnage.sources.tables.options import TableFormat
-from tonnage.sources.workload_notes import DEFINED_AGAIN
 
 if TYPE_CHECKING:
     from tonnage.api.usage import Usage

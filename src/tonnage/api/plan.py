@@ -16,6 +16,7 @@ from tonnage.auditing.run import audit_cluster
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import Config
+from tonnage.model.definitions import use_matching_definitions
 from tonnage.model.prices import parse_rates
 from tonnage.model.resources import UNLIMITED
 from tonnage.model.units import parse_share
@@ -81,6 +82,7 @@ def plan(
         raise InputError("pooling rests on usage; add --usage or --prometheus", "--pool-memory")
     statements = read_config(config)
     cluster = open_cluster(inputs)
+    use_matching_definitions(cluster)
     _check_inputs(cluster, usage is not None, bool(nodes or catalog))
     default: Survive = "node" if cluster.nodes or catalog else "none"
     loss = one_of(survive or default, get_args(Survive), "--survive")

@@ -6,6 +6,7 @@ from tonnage.api.inputs import Inputs, open_cluster
 from tonnage.api.patches import make_patches
 from tonnage.api.sizing import sizing_options
 from tonnage.api.usage import Usage, open_usage
+from tonnage.model.definitions import use_matching_definitions
 from tonnage.patch.plan import Patches
 from tonnage.rightsize.advice import full_advice, rule_of
 from tonnage.rightsize.gpus import gpu_advice
@@ -43,6 +44,7 @@ def recommend(
     options = sizing_options(strategy, horizon, risk, history)
     statements = read_config(config)
     cluster = open_cluster(inputs)
+    use_matching_definitions(cluster)
     source = open_usage(usage, cluster, options.history_days, table_format)
     # Only now are the workloads known that a server gives.
     cluster.workloads = [statements.applied_to(workload) for workload in cluster.workloads]

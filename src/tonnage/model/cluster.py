@@ -18,7 +18,7 @@ from tonnage.model.resources import Amounts
 from tonnage.model.result import Skipped
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.selectors import Labels, Selector
-from tonnage.model.workload import Workload
+from tonnage.model.workload import Autoscaler, Workload
 
 
 @dataclass
@@ -29,6 +29,8 @@ class Cluster:
     workloads: list[Workload] = field(default_factory=list)
     #: Workloads that a later definition, or their own pods, stand for. They are only audited.
     superseded: list[Workload] = field(default_factory=list)
+    #: Every definition of a Kubernetes autoscaler, in input order, by its workload's key.
+    autoscalers: dict[str, list[Autoscaler]] = field(default_factory=dict)
 
     namespace_labels: dict[str, Labels] = field(default_factory=dict)
     priority_classes: dict[str, PriorityClass] = field(

@@ -16,6 +16,14 @@ Platform = Literal["kubernetes", "ecs", "compose", "table"]
 MAX_REPLICAS = 1_000_000
 
 
+class ObjectVersion(msgspec.Struct, frozen=True):
+    """What a server has stamped on an object. Only one that was read from a cluster has it."""
+
+    uid: str = ""
+    #: It rises by one with each change to the spec.
+    generation: int | None = None
+
+
 class ScalingTarget(msgspec.Struct, frozen=True):
     """One CPU or memory metric of an autoscaler."""
 
@@ -39,6 +47,9 @@ class Autoscaler(msgspec.Struct, frozen=True):
     #: Whether it also scales on something else, such as a request rate.
     has_other_metrics: bool = False
     origin: Origin = GENERATED
+    version: ObjectVersion | None = None
+    #: Other definitions that may just as well be the one in use.
+    rivals: tuple[Origin, ...] = ()
 
 
 class Workload(msgspec.Struct, frozen=True):
@@ -68,6 +79,9 @@ class Workload(msgspec.Struct, frozen=True):
     platform: Platform = "kubernetes"
     origin: Origin = GENERATED
     ecs: EcsTask | None = None
+    version: ObjectVersion | None = None
+    #: Other definitions that may just as well be the one in use. None of them is edited.
+    rivals: tuple[Origin, ...] = ()
 
     @property
     def key(self) -> str:

@@ -60,7 +60,7 @@ def _check_bounds(spec: PodSpec, resource: str) -> None:
 
 def kubernetes_edits(move: Move, lookup: Lookup) -> Iterator[Edit]:
     workload = move.workload
-    if not workload.declared or _is_dump(workload.origin, lookup):
+    if not workload.declared or is_dump(workload.origin, lookup):
         raise NoSourceError("it is not in a manifest")
     for setting in move.settings:
         if setting.target is not None and workload.autoscaler is not None:
@@ -69,7 +69,7 @@ def kubernetes_edits(move: Move, lookup: Lookup) -> Iterator[Edit]:
             yield from _resource_edit(setting, setting.container or workload.template, lookup)
 
 
-def _is_dump(origin: Origin, lookup: Lookup) -> bool:
+def is_dump(origin: Origin, lookup: Lookup) -> bool:
     return any(lookup(origin.at("metadata", name)) for name in _SERVER_FIELDS)
 
 
@@ -92,7 +92,7 @@ def _resources_origin(owner: Container | PodSpec) -> Origin:
 
 def _target_edit(setting: Setting, origin: Origin, autoscaler: Origin, lookup: Lookup) -> Edit:
     try:
-        has_source = not _is_dump(autoscaler, lookup)
+        has_source = not is_dump(autoscaler, lookup)
     except NoSourceError:
         has_source = False
     if not has_source:

@@ -4,16 +4,20 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tonnage.model.cluster import Cluster
-from tonnage.model.origin import Origin
+from tonnage.model.definitions import dump_files
+from tonnage.model.origin import Origin, Steps
 from tonnage.model.recommendation import Recommendation
+from tonnage.model.wording import some
 from tonnage.model.workload import Workload
 from tonnage.patch import overlays
 from tonnage.patch.compose import compose_edits, prepare_compose
 from tonnage.patch.ecs import ecs_edits, prepare_ecs
 from tonnage.patch.editor import Editor
 from tonnage.patch.edits import CannotEditError, Edit, Lookup, NoSourceError
-from tonnage.patch.kubernetes import kubernetes_edits, prepare_kubernetes
+from tonnage.patch.kubernetes import is_dump, kubernetes_edits, prepare_kubernetes
 from tonnage.patch.moves import Move, moves_of
 from tonnage.patch.plan import STAGES, Change, LeftAlone, Patches, Source
 
@@ -37,8 +41,8 @@ def source_files(cluster: Cluster) -> list[str]:
     origins += [workload.template.origin for workload in cluster.workloads]
     origins += [place for workload in cluster.workloads for place in _places(workload)]
     origins += [each.autoscaler.origin for each in cluster.workloads if each.autoscaler]
-    dumps = {pod.origin.file for pod in cluster.pods if pod.phase}
-    return sorted({origin.file for origin in origins} - dumps)
+    origins += [rival for workload in cluster.workloads for rival in workload.rivals]
+    return sorted({origin.file for origin in origins} - dump_files(cluster))
 
 
 def plan_patches(
@@ -88,7 +92,34 @@ def _edit(move: Move, editor: Editor) -> None:
     if platform is None:
         raise CannotEditError("it is known only from its usage; pass its manifest")
     move = platform.prepare(move, editor.lookup)
-    editor.accept(move, platform.edits(move, editor.lookup))
+    edits = list(platform.edits(move, editor.lookup))
+    _check_one_definition(move, editor)
+    editor.accept(move, edits)
+
+
+def _check_one_definition(move: Move, editor: Editor) -> None:
+    workload, autoscaler = move.workload, move.workload.autoscaler
+    subject, origin = "it", workload.template.origin
+    rivals = [each for each in workload.rivals if _is_manifest(each, editor)]
+    if not rivals and autoscaler and any(setting.target for setting in move.settings):
+        subject, origin, rivals = "its autoscaler", autoscaler.origin, list(autoscaler.rivals)
+    if rivals:
+        reason = (
+            f"{subject} is also defined in {some([each.file for each in rivals])}, and no one "
+            "definition matches the cluster best; pass only the file to edit"
+        )
+        raise CannotEditError(reason, origin)
+
+
+def _is_manifest(origin: Origin, editor: Editor) -> bool:
+    try:
+        return not is_dump(replace(origin, path=_object_path(origin.path)), editor.lookup)
+    except NoSourceError:
+        return False
+
+
+def _object_path(path: Steps) -> Steps:
+    return path[:2] if path[:1] == ("items",) else ()
 
 
 def _places(workload: Workload) -> Iterator[Origin]:

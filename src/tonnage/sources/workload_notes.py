@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 
 from tonnage.model.cluster import Cluster
+from tonnage.model.definitions import DEFINED_AGAIN
 from tonnage.model.origin import Origin
 from tonnage.model.result import Skipped
 from tonnage.model.workload import Workload
-
-DEFINED_AGAIN = "is defined again; its earlier definition is unused"
 
 
 def defined_again(key: str, origin: Origin) -> Skipped:

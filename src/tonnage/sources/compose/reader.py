@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.result import Skipped
@@ -53,7 +55,10 @@ class ComposeReader:
         workloads = []
         for project, name, service in self._merged():
             try:
-                workloads.append(service_workload(project, name, service))
+                workload = service_workload(project, name, service)
+                # Two files that override one base are usually two environments.
+                files = {each.origin.file: each.origin for each in service.layers()}
+                workloads.append(replace(workload, rivals=tuple(files.values())[1:-1]))
             except InputError as error:
                 self._fail(error)
         for workload in latest_definitions(workloads, self._cluster).values():

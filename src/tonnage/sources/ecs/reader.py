@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
+from tonnage.model.definitions import best_match, spec_traits
 from tonnage.model.ecs import (
     SERVICE,
     TASK_DEFINITION,
@@ -43,6 +44,8 @@ class EcsReader:
         self._workloads: list[Workload] = []
         self._definitions: list[TaskDefinition] = []
         self._families: dict[str, list[TaskDefinition]] = defaultdict(list)
+        #: By the identity of a definition's spec: the other files that may be the one in use.
+        self._rivals: dict[int, tuple[Origin, ...]] = {}
         #: Each with the `family:revision` that it runs.
         self._services: list[tuple[Service, str]] = []
         self._tasks: list[Cursor] = []
@@ -90,7 +93,8 @@ class EcsReader:
                 pods[pod.workload].append(pod)
                 self._cluster.pods.append(pod)
         for key, workload in current.items():
-            workload = replace(workload, pods=tuple(pods[key]))
+            rivals = self._rivals.get(id(workload.template), ())
+            workload = replace(workload, pods=tuple(pods[key]), rivals=rivals)
             if pods[key] and (workload.kind == TASK_DEFINITION or not workload.declared):
                 workload = replace(workload, replicas=len(workload.live_pods))
             self._cluster.workloads.append(workload)
@@ -160,7 +164,16 @@ class EcsReader:
         family, _, revision = reference.partition(":")
         known = self._families.get(family, [])
         usable = [each for each in known if not revision or str(each.revision) in ("0", revision)]
-        return max(reversed(usable), key=lambda d: d.revision or 2**63, default=None)
+        drafts = list({e.task.origin.file: e for e in usable if not e.revision}.values())
+        registered = [each for each in reversed(usable) if each.revision]
+        running = max(registered, key=lambda each: each.revision, default=None)
+        if len(drafts) < 2:
+            return drafts[0] if drafts else running
+        candidates = [(each, spec_traits(each.spec)) for each in drafts]
+        if best := best_match(candidates, running and spec_traits(running.spec)):
+            return best
+        self._rivals[id(drafts[-1].spec)] = tuple(each.task.origin for each in drafts[:-1])
+        return drafts[-1]
 
     def _service_workloads(self) -> Iterator[Workload]:
         for service, reference in self._services:

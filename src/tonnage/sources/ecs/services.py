@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tonnage.model.ecs import SERVICE, TASK_DEFINITION, UNNAMED_CLUSTER, LaunchType, PlacementRule
 from tonnage.model.origin import Origin
 from tonnage.model.resources import CPU, MEMORY
-from tonnage.model.workload import MAX_REPLICAS, Autoscaler, ScalingTarget, Workload
+from tonnage.model.workload import MAX_REPLICAS, Autoscaler, ObjectVersion, ScalingTarget, Workload
 from tonnage.sources.documents.cursor import Cursor
 from tonnage.sources.ecs.definitions import TaskDefinition, placement_rules, tags
 
@@ -127,6 +127,7 @@ def service_workload(
         platform="ecs",
         origin=service.origin,
         ecs=task,
+        version=ObjectVersion() if definition.revision else None,
     )
 
 
@@ -140,4 +141,5 @@ def definition_workload(definition: TaskDefinition, cluster: str = UNNAMED_CLUST
         platform="ecs",
         origin=definition.task.origin,
         ecs=definition.task,
+        version=ObjectVersion() if definition.revision else None,
     )

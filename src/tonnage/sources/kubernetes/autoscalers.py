@@ -9,7 +9,7 @@ from tonnage.model.selectors import ApiStruct
 from tonnage.model.workload import Autoscaler, ScalingTarget, workload_key
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
-from tonnage.sources.kubernetes.fields import amounts, name_of, namespace_of
+from tonnage.sources.kubernetes.fields import amounts, name_of, namespace_of, version_of
 
 _DEFAULT_CPU_PERCENT = 80
 
@@ -40,7 +40,7 @@ class AutoscalerSpec(ApiStruct, frozen=True):
     cpu_percent: wire.Count | None = field(default=None, name="targetCPUUtilizationPercentage")
 
 
-class HorizontalPodAutoscaler(wire.Object, frozen=True):
+class HorizontalPodAutoscaler(wire.VersionedObject, frozen=True):
     spec: AutoscalerSpec
 
 
@@ -66,6 +66,7 @@ def read_autoscaler(document: Document) -> tuple[str, Autoscaler]:
         tuple(targets),
         has_other_metrics,
         document.origin,
+        version_of(hpa.metadata),
     )
 
 

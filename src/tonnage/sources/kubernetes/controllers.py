@@ -12,7 +12,13 @@ from tonnage.model.selectors import LabelSelector, Selector, equal_to
 from tonnage.model.workload import Workload
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
-from tonnage.sources.kubernetes.fields import controller_of, kept_annotations, name_of, namespace_of
+from tonnage.sources.kubernetes.fields import (
+    controller_of,
+    kept_annotations,
+    name_of,
+    namespace_of,
+    version_of,
+)
 from tonnage.sources.kubernetes.pods import claim_names, template_spec
 
 #: Kinds whose pods get the scheduler's default topology spread.
@@ -56,6 +62,7 @@ def read_controller(document: Document, kind: str) -> Controller:
         claim_templates=tuple(claim.metadata.name for claim in spec.volume_claim_templates),
         surge=_surge(spec) if kind == "Deployment" else 0,
         origin=document.origin,
+        version=version_of(metadata),
     )
     selector = _selector(spec, spec_origin) if kind in _SPREAD_KINDS else None
     return Controller(workload, controller_of(metadata), selector)

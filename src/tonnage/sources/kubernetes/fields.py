@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner
 from tonnage.model.quantity import QuantityError, Written, parse_amount
+from tonnage.model.workload import ObjectVersion
 from tonnage.sources.kubernetes import wire
 
 #: The annotations that tonnage acts on. Others can be large, and can hold secrets.
@@ -43,6 +44,12 @@ def name_of(metadata: wire.Metadata, origin: Origin) -> str:
 
 def namespace_of(metadata: wire.Metadata) -> str:
     return metadata.namespace or "default"
+
+
+def version_of(metadata: wire.VersionedMetadata) -> ObjectVersion | None:
+    if not (metadata.uid or metadata.resource_version):
+        return None
+    return ObjectVersion(text(metadata.uid), metadata.generation)
 
 
 def controller_of(metadata: wire.Metadata) -> Owner | None:

@@ -96,6 +96,7 @@ class KubernetesReader:
         elif kind in _AUTOSCALER_KINDS:
             key, autoscaler = _AUTOSCALER_KINDS[kind](document)
             self._autoscalers[key] = self._autoscalers_by_folder[key, _folder(origin)] = autoscaler
+            self._cluster.autoscalers.setdefault(key, []).append(autoscaler)
         elif kind == "PodMetrics":
             self._cluster.current_usage |= read_pod_metrics(document)
         elif kind == "KubeSchedulerConfiguration":

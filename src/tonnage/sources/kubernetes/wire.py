@@ -44,6 +44,18 @@ class Object(ApiStruct, frozen=True, kw_only=True):
     metadata: Metadata
 
 
+class VersionedMetadata(Metadata, frozen=True):
+    """For the kinds that a script may change. Pods are too many to read these for."""
+
+    uid: Scalar = ""
+    resource_version: Scalar = ""
+    generation: int | None = None
+
+
+class VersionedObject(ApiStruct, frozen=True, kw_only=True):
+    metadata: VersionedMetadata
+
+
 class ResourceFieldRef(ApiStruct, frozen=True):
     resource: str
 
@@ -177,7 +189,7 @@ class ControllerStatus(ApiStruct, frozen=True):
     conditions: tuple[Condition, ...] = ()
 
 
-class Controller(Object, frozen=True):
+class Controller(VersionedObject, frozen=True):
     spec: ControllerSpec
     status: ControllerStatus = ControllerStatus()
 
@@ -191,7 +203,7 @@ class CronJobSpec(ApiStruct, frozen=True):
     suspend: bool = False
 
 
-class CronJob(Object, frozen=True):
+class CronJob(VersionedObject, frozen=True):
     spec: CronJobSpec
 
 
