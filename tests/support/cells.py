@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.support.job_logs import simulation
-from tonnage.engine.events.following import Curves
+from tonnage.engine.events.node_pressure import UsageCurves
 from tonnage.model.resources import GIB, UNLIMITED
 from tonnage.simulation.cell.figures import cell_outcome
 from tonnage.simulation.cell.plan import CellPlan, Demand, new_tasks
@@ -20,7 +20,7 @@ def demand_of(log, cores=None, gib=None, tasks=(), **more):
     records["curve"], records["cpu_scale"], records["memory_scale"] = range(len(log)), 1000, GIB
     for field, values in dict(tasks).items():
         records[field] = values
-    return Demand(log=log, tasks=records, curves=Curves(cores.copy(), gib.copy()), **more)
+    return Demand(log=log, tasks=records, curves=UsageCurves(cores.copy(), gib.copy()), **more)
 
 
 def supervised(demand, nodes, outages=(), **settings):

@@ -9,13 +9,13 @@ from tonnage.engine.events.state import (
     GIVEN_KEY,
     NEVER,
     NONE,
-    Books,
+    Allocation,
     Heap,
     Jobs,
+    LoopState,
     Outcomes,
+    QueueRules,
     Records,
-    Rules,
-    Run,
 )
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.model.job import NO_ESTIMATE, SECOND_US, Categories, JobLog, constant, is_constant
@@ -50,8 +50,8 @@ def quota_amounts(log: JobLog, settings: Settings, main_amount: int, capacity: f
     return np.array([round(quota * AMOUNT_UNITS[main_amount]) for quota in quotas], np.float64)
 
 
-def lane_columns(log: JobLog, settings: Settings, shape_of: Ints) -> tuple[Ints, Ints, Ints]:
-    """Jobs share a lane unless the scheduler could tell them apart by owner, team or shape."""
+def subqueue_columns(log: JobLog, settings: Settings, shape_of: Ints) -> tuple[Ints, Ints, Ints]:
+    """Jobs share a subqueue unless the scheduler could tell them apart by owner, team or shape."""
     same = constant(0, len(log), np.int32)
     owners = {"user": log.user.codes, "team": teams_of(log).codes, None: same}
     return (
@@ -61,15 +61,15 @@ def lane_columns(log: JobLog, settings: Settings, shape_of: Ints) -> tuple[Ints,
     )
 
 
-def new_lanes(owners: Ints, teams: Ints) -> Records:
-    lanes = np.zeros(len(owners), state.LANE)
-    lanes["root"] = lanes["first"] = NONE
-    lanes["owner"], lanes["team"] = owners, teams
-    return lanes
+def new_subqueues(owners: Ints, teams: Ints) -> Records:
+    subqueues = np.zeros(len(owners), state.SUBQUEUE)
+    subqueues["root"] = subqueues["first"] = NONE
+    subqueues["owner"], subqueues["team"] = owners, teams
+    return subqueues
 
 
 def new_jobs(
-    log: JobLog, settings: Settings, shapes: Shapes, shape_of: Ints, lane_of: Ints
+    log: JobLog, settings: Settings, shapes: Shapes, shape_of: Ints, subqueue_of: Ints
 ) -> Jobs:
     weights = look_up(shapes.records["weight"], shape_of)
     peers = size_peers = np.zeros(1, np.int32)
@@ -82,7 +82,7 @@ def new_jobs(
         key=for_engine(settings.order.keys(log, weights), np.float64),
         tier=for_engine(log.tier, np.uint8),
         shape=for_engine(shape_of, np.int32),
-        lane=for_engine(lane_of, np.int32),
+        subqueue=for_engine(subqueue_of, np.int32),
         peers=peers,
         size_peers=size_peers,
     )
@@ -95,8 +95,13 @@ def new_outcomes(jobs: int) -> Outcomes:
 
 
 def new_run(
-    jobs: Jobs, rules: Rules, books: Books, shapes: Shapes, lanes: Records, band_limits: Floats
-) -> Run:
+    jobs: Jobs,
+    rules: QueueRules,
+    allocation: Allocation,
+    shapes: Shapes,
+    subqueues: Records,
+    band_limits: Floats,
+) -> LoopState:
     """Arrays are as long as they could need to be. Pages that stay untouched take no memory."""
     count = len(jobs.submit)
     clock = np.zeros(1, state.CLOCK)
@@ -104,27 +109,27 @@ def new_run(
     clock["free_slot"] = clock["free_piece"] = NONE
     # Lifted jobs keep their pieces while another takes their place.
     pieces = min(2 * shapes.most_pieces, count * int(shapes.records["wholes"].max(initial=0)))
-    return Run(
+    return LoopState(
         rules=rules,
         clock=clock,
         shapes=shapes.records,
         active=np.zeros(count, state.ACTIVE),
         pieces=np.zeros(int(pieces) + 1, state.PIECE),
-        lanes=lanes,
-        busy_lanes=np.zeros(count, np.int32),
-        open_lanes=np.zeros(count, np.int32),
+        subqueues=subqueues,
+        nonempty=np.zeros(count, np.int32),
+        eligible=np.zeros(count, np.int32),
         newest=np.full(_RANKS, NONE, np.int32),
         band_limits=band_limits,
         history=np.zeros(int(jobs.peers.max(initial=0)) + 1, state.HISTORY),
-        books=books,
+        allocation=allocation,
         events=_new_heap(count),
         estimated_ends=_new_heap(count if rules.backfill else 0),
     )
 
 
-def new_rules(settings: Settings, main_amount: int) -> Rules:
+def new_rules(settings: Settings, main_amount: int) -> QueueRules:
     checkpoint, patience = settings.checkpoint_seconds, settings.patience_seconds
-    return Rules(
+    return QueueRules(
         key=settings.order.key_source,
         blocking=settings.blocking,
         backfill=settings.queue == "backfill",
@@ -141,14 +146,16 @@ def new_rules(settings: Settings, main_amount: int) -> Rules:
     )
 
 
-def new_books(shapes: Shapes, capacity: Floats, lanes: Records, quota: Floats) -> Books:
-    return Books(
+def new_allocation(
+    shapes: Shapes, capacity: Floats, subqueues: Records, quota: Floats
+) -> Allocation:
+    return Allocation(
         amounts=shapes.amounts,
         capacity=capacity,
         held=np.zeros(AMOUNTS),
         area=np.zeros(AMOUNTS),
         by_rank=np.zeros((_RANKS, AMOUNTS)),
-        by_owner=np.zeros((lanes["owner"].max(initial=0) + 1, AMOUNTS)),
+        by_owner=np.zeros((subqueues["owner"].max(initial=0) + 1, AMOUNTS)),
         by_team=np.zeros(len(quota)),
         quota=quota,
     )

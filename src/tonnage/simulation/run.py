@@ -58,17 +58,17 @@ class Simulation:
         self.log = log
         _check_span(log)
 
-        owners, teams, lane_shapes = arrays.lane_columns(log, settings, shape_of)
-        lane_of, examples = combinations([owners, teams, lane_shapes], len(log))
-        lanes = arrays.new_lanes(owners[examples], teams[examples])
-        self._lane_shapes = lane_shapes[examples]
-        self._jobs = arrays.new_jobs(log, settings, self._shapes, shape_of, lane_of)
+        owners, teams, subqueue_shapes = arrays.subqueue_columns(log, settings, shape_of)
+        subqueue_of, examples = combinations([owners, teams, subqueue_shapes], len(log))
+        subqueues = arrays.new_subqueues(owners[examples], teams[examples])
+        self._subqueue_shapes = subqueue_shapes[examples]
+        self._jobs = arrays.new_jobs(log, settings, self._shapes, shape_of, subqueue_of)
         self._run = arrays.new_run(
             self._jobs,
             arrays.new_rules(settings, main_amount),
-            arrays.new_books(self._shapes, self._maker.capacity, lanes, quota),
+            arrays.new_allocation(self._shapes, self._maker.capacity, subqueues, quota),
             self._shapes,
-            lanes,
+            subqueues,
             arrays.band_limits(settings, main_amount),
         )
         #: By job: its first start and its end (`NONE` until then), and its evictions.
@@ -101,7 +101,7 @@ class Simulation:
     def stuck(self) -> bool:
         """Whether jobs wait with no event left that could start them, as when nodes are down."""
         clock = self._run.clock[0]
-        idle = not (self._run.events.size[0] or clock["unsettled"])
+        idle = not (self._run.events.size[0] or clock["needs_pass"])
         return bool(idle and clock["waiting"] and clock["arrived"] == len(self.log))
 
     def lost_us(self) -> Longs:
@@ -114,7 +114,7 @@ class Simulation:
 
     def areas(self) -> Floats:
         """Integrals over microseconds so far: of each amount held, and then of jobs waiting."""
-        return np.append(self._run.books.area, self._run.clock["waiting_area"])
+        return np.append(self._run.allocation.area, self._run.clock["waiting_area"])
 
     def run(self, until_us: int = NEVER, on_progress: Advance | None = None) -> None:
         """Handle all events up to and at this time, or until there are none.

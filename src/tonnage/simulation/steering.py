@@ -6,8 +6,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from tonnage.engine.events.following import gather
-from tonnage.engine.events.interventions import evict_jobs, reshape_jobs, set_node_states
+from tonnage.engine.events.control import (
+    end_jobs,
+    evict_jobs,
+    list_jobs_on,
+    protect_jobs,
+    reshape_jobs,
+    set_node_states,
+    set_pod_limits,
+    slow_jobs,
+)
+from tonnage.engine.events.node_pressure import list_residents
 from tonnage.engine.events.state import (
     AMOUNTS,
     CPU_AMOUNT,
@@ -15,13 +24,6 @@ from tonnage.engine.events.state import (
     NEVER,
     NONE,
     Records,
-)
-from tonnage.engine.events.steering import (
-    end_jobs,
-    list_jobs_on,
-    set_most_pods,
-    shelter_jobs,
-    slow_jobs,
 )
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.engine.ledger import CPU_ROW, DOWN, MEMORY_ROW, PODS_ROW, UP
@@ -38,8 +40,8 @@ class SteeredSimulation(Simulation):
         self, log: JobLog, nodes: Sequence[Node], settings: Settings, main_amount: int
     ) -> None:
         super().__init__(log, nodes, settings, main_amount)
-        self._sheltered: Longs = np.zeros(0, np.int64)
-        self._most_pods = self._site.ledger.allocatable[PODS_ROW].copy()
+        self._protected: Longs = np.zeros(0, np.int64)
+        self._pod_limits = self._site.ledger.allocatable[PODS_ROW].copy()
 
     @property
     def next_event_us(self) -> int:
@@ -55,13 +57,13 @@ class SteeredSimulation(Simulation):
         """Move the clock to this time, but leave its own events for the next `run`."""
         if time_us > self.now_us:
             self.run(time_us - 1)
-            self._run.books.area[:] += self._run.books.held
+            self._run.allocation.area[:] += self._run.allocation.held
             self._run.clock["waiting_area"] += self.waiting
             self._run.clock["now"] = time_us
 
-    def list_residents(self, tasks: Records, hosts: Records, space: Records) -> Records:
-        """What runs where, for `follow`. `space` must hold `most_pieces`."""
-        return space[: gather(self._run, self._site.sizes.request, tasks, hosts, space)]
+    def list_residents(self, tasks: Records, loads: Records, space: Records) -> Records:
+        """What runs where, for `meter_steps`. `space` must hold `most_pieces`."""
+        return space[: list_residents(self._run, self._site.sizes.request, tasks, loads, space)]
 
     def slow(self, residents: Records, step_us: int) -> None:
         slow_jobs(self._run, residents, step_us)
@@ -73,15 +75,15 @@ class SteeredSimulation(Simulation):
 
     def close(self, nodes: Longs) -> None:
         """Let the nodes keep their jobs, and take no others, even by preemption."""
-        self._sheltered = self.outcomes.slot[self._jobs_on(nodes)].astype(np.int64)
-        shelter_jobs(self._run, self._sheltered, True)
-        set_most_pods(self._site.ledger, nodes, self._site.ledger.requested[PODS_ROW, nodes])
+        self._protected = self.outcomes.slot[self._jobs_on(nodes)].astype(np.int64)
+        protect_jobs(self._run, self._protected, True)
+        set_pod_limits(self._site.ledger, nodes, self._site.ledger.requested[PODS_ROW, nodes])
 
     def open(self, nodes: Longs) -> None:
         """Undo the last `close`."""
-        shelter_jobs(self._run, self._sheltered, False)
-        set_most_pods(self._site.ledger, nodes, self._most_pods[nodes])
-        self._run.clock["unsettled"] = 1
+        protect_jobs(self._run, self._protected, False)
+        set_pod_limits(self._site.ledger, nodes, self._pod_limits[nodes])
+        self._run.clock["needs_pass"] = 1
 
     def room_on(self, node: int) -> Floats:
         """The CPU and memory that the node would still admit."""
@@ -133,7 +135,7 @@ class SteeredSimulation(Simulation):
 
     def bring_up(self, nodes: ArrayLike) -> None:
         set_node_states(self._site.ledger, _indexes(nodes, len(self._site.ledger.state)), UP)
-        self._run.clock["unsettled"] = 1
+        self._run.clock["needs_pass"] = 1
 
     def resize(self, jobs: ArrayLike, cpu_milli: ArrayLike, memory_bytes: ArrayLike) -> Longs:
         """Change the requests of running, waiting or future jobs. `log` keeps the first ones.
@@ -144,7 +146,7 @@ class SteeredSimulation(Simulation):
         indexes = _indexes(jobs, len(self.log))
         self._jobs = self._jobs._replace(
             shape=_spread(self._jobs.shape, len(self.log)),
-            lane=_spread(self._jobs.lane, len(self.log)),
+            subqueue=_spread(self._jobs.subqueue, len(self.log)),
         )
         old = self._jobs.shape[indexes]
         demands = self._shapes.demands[old]
@@ -153,11 +155,14 @@ class SteeredSimulation(Simulation):
             raise ValueError("a request cannot be negative")
         allowed = self.could_have(indexes, cpu_milli, memory_bytes)
         changed, new = indexes[allowed], self._shapes_for(demands[allowed])
-        lanes = self._lanes_for(self._jobs.lane[changed], new)
+        subqueues = self._subqueues_for(self._jobs.subqueue[changed], new)
         done = np.zeros(len(changed), np.uint8)
-        reshape_jobs(self._run, self._site, self.outcomes, changed, new, lanes, done)
+        reshape_jobs(self._run, self._site, self.outcomes, changed, new, subqueues, done)
         kept = done == 1
-        self._jobs.shape[changed[kept]], self._jobs.lane[changed[kept]] = new[kept], lanes[kept]
+        self._jobs.shape[changed[kept]], self._jobs.subqueue[changed[kept]] = (
+            new[kept],
+            subqueues[kept],
+        )
         return np.concatenate([indexes[~allowed], changed[~kept]])
 
     def _jobs_on(self, nodes: Longs) -> Longs:
@@ -175,19 +180,21 @@ class SteeredSimulation(Simulation):
             # GPU demands do not change, so the kinds of pod keep their numbers.
             devices = self._site.devices._replace(needed=new.needed, share=new.share, kind=new.kind)
             self._site = self._new_site(pool._replace(ledger=self._site.ledger, devices=devices))
-            books = self._run.books._replace(amounts=self._shapes.amounts)
-            self._run = self._run._replace(shapes=self._shapes.records, books=books)
+            allocation = self._run.allocation._replace(amounts=self._shapes.amounts)
+            self._run = self._run._replace(shapes=self._shapes.records, allocation=allocation)
         return shapes
 
-    def _lanes_for(self, old: Ints, shapes: Ints) -> Ints:
+    def _subqueues_for(self, old: Ints, shapes: Ints) -> Ints:
         if self.settings.queue == "strict":
             return old
-        lanes = self._run.lanes
-        known = np.column_stack([lanes["owner"], lanes["team"], self._lane_shapes])
+        subqueues = self._run.subqueues
+        known = np.column_stack([subqueues["owner"], subqueues["team"], self._subqueue_shapes])
         found, added = _find_rows(known, np.column_stack([known[old, :2], shapes]))
-        self._lane_shapes = np.append(self._lane_shapes, added[:, 2])
-        more = arrays.new_lanes(added[:, 0], added[:, 1])
-        self._run = self._run._replace(lanes=np.concatenate([lanes, more], dtype=lanes.dtype))
+        self._subqueue_shapes = np.append(self._subqueue_shapes, added[:, 2])
+        more = arrays.new_subqueues(added[:, 0], added[:, 1])
+        self._run = self._run._replace(
+            subqueues=np.concatenate([subqueues, more], dtype=subqueues.dtype)
+        )
         return found
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from tests.support.cells import demand_of, followed, supervised
 from tests.support.job_logs import SECOND, job_log
 from tonnage.engine.devices import GPU_ROW, WHOLE
-from tonnage.engine.events import following
+from tonnage.engine.events import node_pressure
 from tonnage.engine.ledger import CPU_ROW, MEMORY_ROW
 from tonnage.model.resources import GIB
 from tonnage.model.tier import TIER_NAMES, Tier
@@ -76,8 +76,8 @@ def test_gpus_are_never_overcommitted_and_no_node_gives_more_than_it_has(seed):
         assert most[MEMORY_ROW] <= 32 * GIB
     supervisor.run()
     by_step = supervisor.totals().usage.sum(axis=1)
-    assert by_step[:, following.CPU_USED].max() <= 3 * 8000 * (1 + 1e-12)
-    assert by_step[:, following.MEMORY_USED].max() <= 3 * 16 * GIB
+    assert by_step[:, node_pressure.CPU_USED].max() <= 3 * 8000 * (1 + 1e-12)
+    assert by_step[:, node_pressure.MEMORY_USED].max() <= 3 * 16 * GIB
 
 
 @given(seeds, st.sampled_from(Tier))

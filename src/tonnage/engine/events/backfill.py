@@ -8,9 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tonnage.engine.events.books import could_fit, next_turn, over_limit
 from tonnage.engine.events.heap import earliest, push, remove
-from tonnage.engine.events.lanes import first_within
 from tonnage.engine.events.lifecycle import start
 from tonnage.engine.events.placing import (
     fits_now,
@@ -20,13 +18,15 @@ from tonnage.engine.events.placing import (
     place_apart,
     put_back,
 )
-from tonnage.engine.events.state import NEVER, NONE, Outcomes, Run, Site
+from tonnage.engine.events.queue import first_within
+from tonnage.engine.events.quota import could_fit, next_in_order, over_limit
+from tonnage.engine.events.state import NEVER, NONE, LoopState, Outcomes, Site
 from tonnage.engine.kernel import Floats, Ints, Longs, helper, inline
 from tonnage.engine.ledger import mark_changed
 
 
-class Reservation(NamedTuple):
-    """The head's nodes, and how much more each will hold at its start than it does now."""
+class BackfillReservation(NamedTuple):
+    """The nodes reserved for the head, and how much more each will hold when it starts."""
 
     #: [1]
     length: Longs
@@ -40,14 +40,16 @@ class Reservation(NamedTuple):
     lifted: Ints
 
 
-def new_reservation(pieces: int, resources: int, jobs: int) -> Reservation:
+def new_reservation(pieces: int, resources: int, jobs: int) -> BackfillReservation:
     nodes, gpus, slots = (np.zeros(pieces, np.int32) for _ in range(3))
     extra = np.zeros((pieces, resources))
-    return Reservation(np.zeros(1, np.int64), nodes, extra, gpus, slots, np.zeros(jobs, np.int32))
+    return BackfillReservation(
+        np.zeros(1, np.int64), nodes, extra, gpus, slots, np.zeros(jobs, np.int32)
+    )
 
 
 @inline
-def _note_future(run: Run, site: Site, reservation: Reservation, head: Any) -> None:
+def _note_future(run: LoopState, site: Site, reservation: BackfillReservation, head: Any) -> None:
     """List the placed head's nodes once each, with all that they hold."""
     count, piece, node = 0, head.piece, head.node
     while node != NONE or piece != NONE:
@@ -67,7 +69,7 @@ def _note_future(run: Run, site: Site, reservation: Reservation, head: Any) -> N
 
 
 @inline
-def _subtract_present(site: Site, reservation: Reservation) -> None:
+def _subtract_present(site: Site, reservation: BackfillReservation) -> None:
     for index in range(reservation.length[0]):
         node = reservation.nodes[index]
         future = reservation.extra_gpus[index]
@@ -78,7 +80,7 @@ def _subtract_present(site: Site, reservation: Reservation) -> None:
 
 
 @helper
-def _reserve(run: Run, site: Site, reservation: Reservation, head: Any) -> int:
+def _reserve(run: LoopState, site: Site, reservation: BackfillReservation, head: Any) -> int:
     """Fill in the reservation, and return how long it is until the head starts."""
     ends, now = run.estimated_ends, run.clock[0].now
     count, start_time = 0, NEVER
@@ -103,7 +105,7 @@ def _reserve(run: Run, site: Site, reservation: Reservation, head: Any) -> int:
 
 
 @helper
-def _hold(site: Site, reservation: Reservation, sign: float) -> None:
+def _hold(site: Site, reservation: BackfillReservation, sign: float) -> None:
     """A GPU that is shared now may be one that the head needs whole, so those are hidden."""
     ledger, devices = site.ledger, site.devices
     for index in range(reservation.length[0]):
@@ -119,32 +121,37 @@ def _hold(site: Site, reservation: Reservation, sign: float) -> None:
 
 
 @helper
-def _keep_fitting(run: Run, site: Site, count: int) -> int:
+def _keep_fitting(run: LoopState, site: Site, count: int) -> int:
     kept = 0
     for index in range(count):
-        lane = run.lanes[run.open_lanes[index]]
-        if lane.candidate != NONE:
-            job = run.active[lane.candidate]
-            allowed = could_fit(run.books, job.shape) and not over_limit(run, job)
+        subqueue = run.subqueues[run.eligible[index]]
+        if subqueue.candidate != NONE:
+            job = run.active[subqueue.candidate]
+            allowed = could_fit(run.allocation, job.shape) and not over_limit(run, job)
             if allowed and fits_now(site, run.shapes[job.shape]):
-                run.open_lanes[kept] = run.open_lanes[index]
+                run.eligible[kept] = run.eligible[index]
                 kept += 1
     return kept
 
 
 @helper
 def backfill(
-    run: Run, site: Site, outcomes: Outcomes, reservation: Reservation, head: Any, count: int
+    run: LoopState,
+    site: Site,
+    outcomes: Outcomes,
+    reservation: BackfillReservation,
+    head: Any,
+    count: int,
 ) -> None:
-    """Start what can pass the head, from the first `count` open lanes."""
+    """Start what can pass the head, from the first `count` eligible subqueues."""
     count = _keep_fitting(run, site, count)
     if not count:
         return
     window = _reserve(run, site, reservation, head)
     while count:
-        index = next_turn(run, count)
-        lane = run.lanes[run.open_lanes[index]]
-        slot = lane.candidate
+        index = next_in_order(run, count)
+        subqueue = run.subqueues[run.eligible[index]]
+        slot = subqueue.candidate
         job = run.active[slot]
         outlasts = job.estimate > window
         if outlasts:
@@ -154,12 +161,12 @@ def backfill(
             _hold(site, reservation, -1.0)
         if placed:
             start(run, outcomes, slot)
-            lane.candidate = lane.first
+            subqueue.candidate = subqueue.first
             count = _keep_fitting(run, site, count)
             if count and not outlasts:
                 window = _reserve(run, site, reservation, head)
             continue
-        lane.candidate = first_within(run.active, lane.root, window) if outlasts else NONE
-        if lane.candidate == NONE:
+        subqueue.candidate = first_within(run.active, subqueue.root, window) if outlasts else NONE
+        if subqueue.candidate == NONE:
             count -= 1
-            run.open_lanes[index] = run.open_lanes[count]
+            run.eligible[index] = run.eligible[count]

@@ -3,27 +3,27 @@
 import math
 from typing import Any
 
-from tonnage.engine.events.books import book
 from tonnage.engine.events.heap import push, remove
-from tonnage.engine.events.lanes import dequeue, enqueue
 from tonnage.engine.events.placing import forget_nodes, lift
 from tonnage.engine.events.prediction import learn, predicted_duration, set_predicted_key
+from tonnage.engine.events.queue import dequeue, enqueue
+from tonnage.engine.events.quota import account
 from tonnage.engine.events.state import (
     BANDS,
     GIVEN_KEY,
     NEVER,
     NONE,
     Jobs,
+    LoopState,
     Outcomes,
-    Run,
     Site,
-    cell,
+    of_job,
 )
 from tonnage.engine.kernel import helper, inline
 
 
 @inline
-def admit(run: Run, jobs: Jobs, outcomes: Outcomes) -> None:
+def arrive(run: LoopState, jobs: Jobs, outcomes: Outcomes) -> None:
     """Queue the next job of the log."""
     clock = run.clock[0]
     index, slot = clock.arrived, clock.free_slot
@@ -35,20 +35,24 @@ def admit(run: Run, jobs: Jobs, outcomes: Outcomes) -> None:
         clock.free_slot = run.active[slot].parent
     outcomes.slot[index] = slot
     job = run.active[slot]
-    job.job, job.shape, job.lane = index, cell(jobs.shape, index), cell(jobs.lane, index)
-    job.rank = cell(jobs.tier, index) * BANDS + BANDS - 1
-    job.remaining, job.estimate = jobs.duration[index], cell(jobs.estimate, index)
-    job.key, job.served = cell(jobs.key, index), 0
+    job.job, job.shape, job.subqueue = (
+        index,
+        of_job(jobs.shape, index),
+        of_job(jobs.subqueue, index),
+    )
+    job.rank = of_job(jobs.tier, index) * BANDS + BANDS - 1
+    job.remaining, job.estimate = jobs.duration[index], of_job(jobs.estimate, index)
+    job.key, job.served = of_job(jobs.key, index), 0
     job.overdue = job.deadline = NEVER
     if run.rules.key != GIVEN_KEY:
-        peers, size_peers = cell(jobs.peers, index), cell(jobs.size_peers, index)
+        peers, size_peers = of_job(jobs.peers, index), of_job(jobs.size_peers, index)
         duration = predicted_duration(run.history, peers, size_peers)
         set_predicted_key(run.rules, clock, job, duration, run.shapes[job.shape].weight)
     enqueue(run, slot)
 
 
 @inline
-def _next_event(run: Run, job: Any) -> Any:
+def _next_event(run: LoopState, job: Any) -> Any:
     """Its end, or before that the time at which it leaves its band."""
     end = job.resumed + job.remaining
     if not run.rules.by_band:
@@ -58,7 +62,7 @@ def _next_event(run: Run, job: Any) -> Any:
 
 
 @inline
-def join_rank(run: Run, slot: int) -> None:
+def join_rank(run: LoopState, slot: int) -> None:
     job = run.active[slot]
     job.newer, job.older = NONE, run.newest[job.rank]
     if job.older != NONE:
@@ -67,7 +71,7 @@ def join_rank(run: Run, slot: int) -> None:
 
 
 @inline
-def leave_rank(run: Run, job: Any) -> None:
+def leave_rank(run: LoopState, job: Any) -> None:
     if job.newer == NONE:
         run.newest[job.rank] = job.older
     else:
@@ -77,8 +81,8 @@ def leave_rank(run: Run, job: Any) -> None:
 
 
 @inline
-def start(run: Run, outcomes: Outcomes, slot: int) -> None:
-    """Run a waiting job that has just been placed."""
+def start(run: LoopState, outcomes: Outcomes, slot: int) -> None:
+    """LoopState a waiting job that has just been placed."""
     job, now = run.active[slot], run.clock[0].now
     dequeue(run, slot)
     job.started, job.resumed, job.running = now, now, 1
@@ -94,7 +98,7 @@ def start(run: Run, outcomes: Outcomes, slot: int) -> None:
 
 
 @inline
-def _stop(run: Run, slot: int) -> None:
+def _stop(run: LoopState, slot: int) -> None:
     job = run.active[slot]
     job.running = 0
     forget_nodes(run, job)
@@ -106,7 +110,7 @@ def _stop(run: Run, slot: int) -> None:
 
 
 @inline
-def finish(run: Run, site: Site, jobs: Jobs, outcomes: Outcomes, slot: int) -> None:
+def finish(run: LoopState, site: Site, jobs: Jobs, outcomes: Outcomes, slot: int) -> None:
     clock, job = run.clock[0], run.active[slot]
     lift(run, site, job)
     _stop(run, slot)
@@ -114,25 +118,25 @@ def finish(run: Run, site: Site, jobs: Jobs, outcomes: Outcomes, slot: int) -> N
     clock.finished += 1
     job.parent, clock.free_slot = clock.free_slot, slot
     if run.rules.key != GIVEN_KEY:
-        peers, size_peers = cell(jobs.peers, job.job), cell(jobs.size_peers, job.job)
+        peers, size_peers = of_job(jobs.peers, job.job), of_job(jobs.size_peers, job.job)
         weight = run.shapes[job.shape].weight
         learn(clock, run.history, peers, size_peers, jobs.duration[job.job], weight)
 
 
 @helper
-def demote(run: Run, slot: int) -> None:
+def demote(run: LoopState, slot: int) -> None:
     job = run.active[slot]
     leave_rank(run, job)
-    book(run, job, -1.0)
+    account(run, job, -1.0)
     job.rank -= 1
-    book(run, job, 1.0)
+    account(run, job, 1.0)
     join_rank(run, slot)
     remove(run.events, slot)
     push(run.events, _next_event(run, job), job.job, slot)
 
 
 @helper
-def requeue(run: Run, outcomes: Outcomes, slot: int, checkpoint: int) -> None:
+def requeue(run: LoopState, outcomes: Outcomes, slot: int, checkpoint: int) -> None:
     """Return a lifted job to its place in the queue, with the work up to its last checkpoint."""
     clock, job = run.clock[0], run.active[slot]
     _stop(run, slot)
@@ -146,4 +150,4 @@ def requeue(run: Run, outcomes: Outcomes, slot: int, checkpoint: int) -> None:
     outcomes.evictions[job.job] += 1
     outcomes.lost[job.job] += clock.now - job.started - kept
     enqueue(run, slot)
-    clock.unsettled = 1
+    clock.needs_pass = 1

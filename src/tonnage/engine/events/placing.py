@@ -3,8 +3,8 @@
 from typing import Any
 
 from tonnage.engine.devices import CLOSED, WHOLE, pod_fits, release, share_on, take
-from tonnage.engine.events.books import book, could_fit
-from tonnage.engine.events.state import NONE, Records, Run, Site
+from tonnage.engine.events.quota import account, could_fit
+from tonnage.engine.events.state import NONE, LoopState, Records, Site
 from tonnage.engine.kernel import helper, inline
 from tonnage.engine.ledger import NO_NODE, fits
 from tonnage.engine.policies.choice import choose_node, choose_slot
@@ -54,10 +54,10 @@ def _add_piece(clock: Any, pieces: Records, job: Any, node: int) -> None:
 
 
 @inline
-def place(run: Run, site: Site, job: Any) -> bool:
+def place(run: LoopState, site: Site, job: Any) -> bool:
     """Put the job where the policy says, if all of it fits."""
     shape = run.shapes[job.shape]
-    if not could_fit(run.books, job.shape) or (shape.wholes and not fits_now(site, shape)):
+    if not could_fit(run.allocation, job.shape) or (shape.wholes and not fits_now(site, shape)):
         return False
     job.piece = job.node = NONE
     policy, tables, ledger, sizes, devices = site
@@ -72,12 +72,12 @@ def place(run: Run, site: Site, job: Any) -> bool:
             _add_piece(run.clock[0], run.pieces, job, node)
         else:
             job.node = node
-    book(run, job, 1.0)
+    account(run, job, 1.0)
     return True
 
 
 @inline
-def lift(run: Run, site: Site, job: Any) -> None:
+def lift(run: LoopState, site: Site, job: Any) -> None:
     """Give back what the job holds. It still knows its nodes, for `put_back`."""
     shape, piece = run.shapes[job.shape], job.piece
     while piece != NONE:
@@ -92,11 +92,11 @@ def lift(run: Run, site: Site, job: Any) -> None:
         piece = run.pieces[piece].next
     if job.node != NONE:
         release(site.ledger, site.sizes, site.devices, shape.size, job.node, job.held)
-    book(run, job, -1.0)
+    account(run, job, -1.0)
 
 
 @inline
-def forget_nodes(run: Run, job: Any) -> None:
+def forget_nodes(run: LoopState, job: Any) -> None:
     clock = run.clock[0]
     while job.piece != NONE:
         piece, job.piece = job.piece, run.pieces[job.piece].next
@@ -118,7 +118,7 @@ def _fits_as_before(site: Site, size: int, node: int, gpu: int) -> Any:
 
 
 @helper
-def put_back(run: Run, site: Site, job: Any) -> bool:
+def put_back(run: LoopState, site: Site, job: Any) -> bool:
     """Return a lifted job to the very nodes and GPU that it had, if they still have room."""
     shape, (_, _, ledger, sizes, devices) = run.shapes[job.shape], site
     piece, stopped_at = job.piece, NONE
@@ -134,7 +134,7 @@ def put_back(run: Run, site: Site, job: Any) -> bool:
     ):
         if job.node != NONE:
             _retake(site, shape.size, job.node, job.held)
-        book(run, job, 1.0)
+        account(run, job, 1.0)
         return True
     piece = job.piece
     while piece != stopped_at:
@@ -153,11 +153,11 @@ def _retake(site: Site, size: int, node: int, gpu: int) -> None:
 
 
 @helper
-def lift_makes_room(run: Run, site: Site, job: Any, wanted: int) -> Any:
+def lift_makes_room(run: LoopState, site: Site, job: Any, wanted: int) -> Any:
     """Lift a job, and say whether one of the `wanted` shape, which did not fit, then does."""
     lift(run, site, job)
     shape = run.shapes[wanted]
-    if not could_fit(run.books, wanted):
+    if not could_fit(run.allocation, wanted):
         return False
     if job.piece == NONE:
         smallest = shape.whole_size if shape.size == NONE else shape.size
@@ -168,10 +168,10 @@ def lift_makes_room(run: Run, site: Site, job: Any, wanted: int) -> Any:
 
 # The same code again as calls, so that paths that are seldom taken do not each compile a copy.
 @helper
-def place_apart(run: Run, site: Site, job: Any) -> bool:
+def place_apart(run: LoopState, site: Site, job: Any) -> bool:
     return place(run, site, job)
 
 
 @helper
-def lift_apart(run: Run, site: Site, job: Any) -> None:
+def lift_apart(run: LoopState, site: Site, job: Any) -> None:
     lift(run, site, job)

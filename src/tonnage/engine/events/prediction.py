@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from tonnage.engine.events.state import NEVER, NONE, PREDICTED_SERVICE, Records, Rules
+from tonnage.engine.events.state import NEVER, NONE, PREDICTED_SERVICE, QueueRules, Records
 from tonnage.engine.kernel import helper, inline
 
 _SECOND = 1e6
@@ -41,7 +41,9 @@ def predicted_duration(history: Records, peers: int, size_peers: int) -> float:
 
 
 @helper
-def set_predicted_key(rules: Rules, clock: Any, job: Any, duration: float, weight: float) -> None:
+def set_predicted_key(
+    rules: QueueRules, clock: Any, job: Any, duration: float, weight: float
+) -> None:
     """QSSF orders by predicted service. `tonnage` orders by arrival, plus a handicap for size.
 
     The handicap ends before the job is overdue, so it is then ahead of all that arrive.
@@ -54,7 +56,7 @@ def set_predicted_key(rules: Rules, clock: Any, job: Any, duration: float, weigh
     patience = float(rules.patience)
     if rules.patience == NONE:
         patience = min(PATIENCE_IN_MEAN_DURATIONS * mean_duration, NEVER / 4)
-    # The root trusts the prediction by half; the weight is certain.
+    # The duration is only a prediction, so its square root counts. The weight is known.
     size = math.sqrt(duration / (mean_duration + 1)) * weight
     job.key = clock.now + patience / 2 * size / (size + clock.finished_weight / finished)
     job.overdue = clock.now + int(patience / 2)

@@ -1,4 +1,4 @@
-"""Everything that a run reads and changes.
+"""The arrays that the event loop reads and changes.
 
 A job is an index into the log. From its arrival to its end it also has a slot in `active`. Slots
 are reused, so a long log with a short queue touches little memory. Times are in microseconds.
@@ -32,7 +32,7 @@ BANDS = 4
 GIVEN_KEY, PREDICTED_SERVICE, VIRTUAL_DEADLINE = range(3)
 
 
-def _record(longs: str = "", floats: str = "", ints: str = "") -> np.dtype[Any]:
+def record(longs: str = "", floats: str = "", ints: str = "") -> np.dtype[Any]:
     kinds = ((longs, np.int64), (floats, np.float64), (ints, np.int32))
     return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
 
@@ -40,35 +40,38 @@ def _record(longs: str = "", floats: str = "", ints: str = "") -> np.dtype[Any]:
 #: `wholes` pieces of `whole_size` on as many nodes, and one of `size` unless that is `NONE`.
 #: `weight` is the job's GPUs, or their like: service is weight times time. A `small` job
 #: takes only part of a node.
-SHAPE = _record(floats="weight", ints="size whole_size wholes small")
+SHAPE = record(floats="weight", ints="size whole_size wholes small")
 
 #: - `remaining`: the work left when it last started, of which it makes none before `resumed`.
 #: - `served`: its time on nodes before that start.
 #: - `estimate`: what backfill takes to be left; `shortest` is the least in its subtree.
 #: - `overdue`, `deadline`: from these times only small jobs may pass it, and then none.
-#: - `left`, `right`, `parent`: its lane's tree while it waits. `parent` also links free slots.
+#: - `left`, `right`, `parent`: its subqueue's tree while it waits. `parent` also links free slots.
 #: - `newer`, `older`: the list of its rank while it runs.
 #: - `node`, `held`: its single piece. `piece` is the first of its whole pieces.
-ACTIVE = _record(
+ACTIVE = record(
     longs="remaining started resumed served estimate shortest overdue deadline held",
     floats="key",
-    ints="job shape lane rank left right parent newer older node piece running",
+    ints="job shape subqueue rank left right parent newer older node piece running",
 )
-PIECE = _record(ints="node next")
-#: Waiting jobs that are alike to the scheduler. `position` is its index in `busy_lanes`.
-LANE = _record(ints="root first candidate owner team position")
-TIMER = _record(longs="time", ints="job slot")
+PIECE = record(ints="node next")
+#: Waiting jobs that the scheduler treats alike, so that only the first need be tried.
+#: `candidate` is the job to try next, and `position` the subqueue's index in `nonempty`.
+SUBQUEUE = record(ints="root first candidate owner team position")
+TIMER = record(longs="time", ints="job slot")
 #: A moving average of the logarithm of finished jobs' durations.
-HISTORY = _record(longs="count", floats="log_duration")
-#: - `unsettled`: the queue must be looked at again before time moves on.
+HISTORY = record(longs="count", floats="log_duration")
+#: - `needs_pass`: something changed, so waiting jobs must be tried again at the same time.
 #: - `slots`, `pieces`: how many have ever been used; `free_*` head the lists of those returned.
-CLOCK = _record(
-    longs="now arrived finished waiting unsettled busy_lanes slots free_slot pieces free_piece",
+CLOCK = record(
+    longs="now arrived finished waiting needs_pass nonempty slots free_slot pieces free_piece",
     floats="waiting_area finished_duration finished_weight",
 )
 
 
-class Rules(NamedTuple):
+class QueueRules(NamedTuple):
+    """The settings of the queue, as the loop reads them."""
+
     key: int
     #: Whether a job that does not fit holds up those behind it.
     blocking: bool
@@ -92,7 +95,7 @@ class Rules(NamedTuple):
 
 
 class Jobs(NamedTuple):
-    """Columns by job. One of length 1 holds for every job: read them through `cell`."""
+    """The job log by column. One of length 1 holds for every job: read them with `of_job`."""
 
     submit: Longs
     duration: Longs
@@ -100,14 +103,14 @@ class Jobs(NamedTuple):
     key: Floats
     tier: Flags
     shape: Ints
-    lane: Ints
+    subqueue: Ints
     #: Rows of `history`: jobs very like this one, and jobs of its size. Row 0 is all jobs.
     peers: Ints
     size_peers: Ints
 
 
 class Outcomes(NamedTuple):
-    """By job."""
+    """What has become of each job."""
 
     slot: Ints
     start: Longs
@@ -117,6 +120,8 @@ class Outcomes(NamedTuple):
 
 
 class Heap(NamedTuple):
+    """Running jobs in order of a time."""
+
     timers: Records
     #: [slot]: its index in `timers`.
     position: Ints
@@ -134,8 +139,8 @@ class Site(NamedTuple):
     devices: Devices
 
 
-class Books(NamedTuple):
-    """What running jobs hold, in the columns of `amounts`."""
+class Allocation(NamedTuple):
+    """Totals of what running jobs hold, in the columns of `amounts`, and the quotas."""
 
     #: [shape, amount]: what a job of the shape asks for, over all its pieces.
     amounts: Floats
@@ -150,28 +155,30 @@ class Books(NamedTuple):
     quota: Floats
 
 
-class Run(NamedTuple):
-    rules: Rules
+class LoopState(NamedTuple):
+    """The clock, the queue and the running jobs."""
+
+    rules: QueueRules
     #: [1]
     clock: Records
     shapes: Records
     active: Records
     pieces: Records
-    lanes: Records
-    #: The lanes with jobs in them, and those that the current pass has yet to rule out.
-    busy_lanes: Ints
-    open_lanes: Ints
+    subqueues: Records
+    #: The subqueues with jobs in them, and those that the current pass has yet to rule out.
+    nonempty: Ints
+    eligible: Ints
     #: [rank]: the running job that joined it last.
     newest: Ints
     #: [band]: the service at which a job leaves it.
     band_limits: Floats
     history: Records
-    books: Books
+    allocation: Allocation
     #: Running jobs by their next event, and by their estimated end.
     events: Heap
     estimated_ends: Heap
 
 
 @inline
-def cell(column: NDArray[Any], job: int) -> Any:
+def of_job(column: NDArray[Any], job: int) -> Any:
     return column[min(job, len(column) - 1)]

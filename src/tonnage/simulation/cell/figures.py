@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tonnage.engine.events import following as column
+from tonnage.engine.events import node_pressure as column
 from tonnage.engine.events.state import CPU_AMOUNT, MEMORY_AMOUNT
 from tonnage.model.job import SECOND_US
 from tonnage.model.occupancy import HOUR_SECONDS

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine.events.following import Curves
+from tonnage.engine.events.node_pressure import UsageCurves
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.model.job import JobLog
 from tonnage.model.units import STEPS_PER_DAY
@@ -49,7 +49,7 @@ def _demand(
     tasks = new_tasks(log)
     tasks["curve"] = job % _CURVES
     tasks["cpu_scale"], tasks["memory_scale"] = log.cpu_milli * cpu, log.memory_bytes * memory
-    curves = Curves(_curves(rng, cycle=0.2, noise=0.35), _curves(rng, cycle=0.05, noise=0.15))
+    curves = UsageCurves(_curves(rng, cycle=0.2, noise=0.35), _curves(rng, cycle=0.05, noise=0.15))
     return Demand(log=log, tasks=tasks, curves=curves)
 
 

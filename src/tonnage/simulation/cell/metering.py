@@ -2,7 +2,13 @@
 
 import numpy as np
 
-from tonnage.engine.events.following import COLUMNS, HOST, RESIDENT, Meter, follow
+from tonnage.engine.events.node_pressure import (
+    COLUMNS,
+    NODE_LOAD,
+    RESIDENT,
+    UsageMeter,
+    meter_steps,
+)
 from tonnage.engine.events.state import CPU_AMOUNT, MEMORY_AMOUNT, NEVER, Records
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.model.tier import Tier
@@ -24,13 +30,13 @@ class Metering:
         self._first_us = int(demand.log.submit_us[0])
         self.steps = max(-((self._first_us - last_end_us(demand.log)) // STEP_US), 1)
         self._step = max(-((self._first_us - simulation.now_us) // STEP_US), 0)
-        hosts = np.zeros(len(room), HOST)
-        hosts["cpu_capacity"] = room[:, CPU_AMOUNT]
-        hosts["memory_capacity"] = room[:, MEMORY_AMOUNT]
+        loads = np.zeros(len(room), NODE_LOAD)
+        loads["cpu_capacity"] = room[:, CPU_AMOUNT]
+        loads["memory_capacity"] = room[:, MEMORY_AMOUNT]
         per_period = -(-self.steps // _PERIODS)
         totals = np.zeros((-(-self.steps // per_period), len(Tier), COLUMNS))
-        self.meter = Meter(
-            demand.curves, hosts, totals, per_period, demand.kubelet, not demand.services
+        self.meter = UsageMeter(
+            demand.curves, loads, totals, per_period, demand.kubelet, not demand.services
         )
         self._residents = np.zeros(simulation.most_pieces, RESIDENT)
         self._pressed = _NOBODY
@@ -50,11 +56,11 @@ class Metering:
         simulation.run(self._first_us + self._step * STEP_US)
         if self._step == self.steps:
             return _NOBODY
-        residents = simulation.list_residents(self._tasks, self.meter.hosts, self._residents)
+        residents = simulation.list_residents(self._tasks, self.meter.loads, self._residents)
         calm = (min(before_us, simulation.next_event_us) - 1 - self._first_us) // STEP_US
-        most = _MOST_AT_ONCE // (len(residents) + len(self.meter.hosts))
+        most = _MOST_AT_ONCE // (len(residents) + len(self.meter.loads))
         last = max(min(calm, self.steps - 1, self._step + most), self._step)
-        step, evicted, slowed = follow(self.meter, residents, self._step, last)
+        step, evicted, slowed = meter_steps(self.meter, residents, self._step, last)
         if step > self._step and (evicted or slowed):
             simulation.run(self._first_us + step * STEP_US)
         self._step = step + 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonnage.engine.events.following import TASK, Curves
+from tonnage.engine.events.node_pressure import TASK, UsageCurves
 from tonnage.engine.events.state import Records
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.model.job import SECOND_US, JobLog
@@ -45,7 +45,7 @@ class Demand:
     log: JobLog
     #: A `TASK` for each job.
     tasks: Records
-    curves: Curves
+    curves: UsageCurves
     #: Services end on time whatever they waited. Jobs end when their work is done.
     services: bool = False
     kubelet: bool = False

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from tonnage.engine.events.following import Curves
+from tonnage.engine.events.node_pressure import UsageCurves
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.errors import InputError
 from tonnage.model.job import NO_ESTIMATE, Categories, JobLog, constant
@@ -149,9 +149,9 @@ def _caps(services: Services, schedule: Schedule) -> tuple[Floats, Floats]:
     return np.minimum(cpu_limit, ceiling), np.where(resized, schedule.memory_bytes, memory_limit)
 
 
-def _curves(services: Services, schedule: Schedule, first_step: int) -> Curves:
+def _curves(services: Services, schedule: Schedule, first_step: int) -> UsageCurves:
     steps = np.arange(first_step, len(services.cpu_cores))
     cpu = np.maximum(services.cpu_cores[first_step:], 0)
     cpu /= schedule.replicas.astype(np.float32)[steps // STEPS_PER_DAY]
     memory = np.maximum(services.memory_bytes[first_step:], 0)
-    return Curves(np.ascontiguousarray(cpu), np.ascontiguousarray(memory))
+    return UsageCurves(np.ascontiguousarray(cpu), np.ascontiguousarray(memory))

@@ -1,20 +1,71 @@
-"""Changes that a run which follows usage makes between two calls of the loop."""
+"""Changes that controllers make to a run between two calls of the event loop."""
 
 from tonnage.engine.events.heap import push, remove
-from tonnage.engine.events.lanes import dequeue
-from tonnage.engine.events.lifecycle import finish, join_rank, leave_rank
-from tonnage.engine.events.state import NONE, Jobs, Outcomes, Records, Run, Site
-from tonnage.engine.kernel import Flags, Floats, Longs, kernel
+from tonnage.engine.events.lifecycle import finish, join_rank, leave_rank, requeue
+from tonnage.engine.events.placing import lift_apart, put_back
+from tonnage.engine.events.queue import dequeue, enqueue
+from tonnage.engine.events.state import NONE, Jobs, LoopState, Outcomes, Records, Site
+from tonnage.engine.kernel import Flags, Floats, Ints, Longs, kernel
 from tonnage.engine.ledger import PODS_ROW, Ledger, mark_changed
 
 
 @kernel
+def evict_jobs(run: LoopState, site: Site, outcomes: Outcomes, jobs: Longs) -> None:
+    """Send running jobs back to the queue. Others are left as they are."""
+    for index in jobs:
+        slot = outcomes.slot[index]
+        job = run.active[slot]
+        if job.job == index and job.running:
+            lift_apart(run, site, job)
+            requeue(run, outcomes, slot, run.rules.checkpoint)
+
+
+@kernel
+def reshape_jobs(
+    run: LoopState,
+    site: Site,
+    outcomes: Outcomes,
+    jobs: Longs,
+    shapes: Ints,
+    subqueues: Ints,
+    done: Flags,
+) -> None:
+    """Give each job its new shape and subqueue. `done` is 0 for one whose node lacks the room."""
+    clock = run.clock[0]
+    clock.needs_pass = 1
+    for position in range(len(jobs)):
+        index, done[position] = jobs[position], 1
+        if index >= clock.arrived or outcomes.end[index] != NONE:
+            continue
+        slot = outcomes.slot[index]
+        job = run.active[slot]
+        if not job.running:
+            dequeue(run, slot)
+            job.shape, job.subqueue = shapes[position], subqueues[position]
+            enqueue(run, slot)
+            continue
+        lift_apart(run, site, job)
+        shape, subqueue = job.shape, job.subqueue
+        job.shape, job.subqueue = shapes[position], subqueues[position]
+        if not put_back(run, site, job):
+            job.shape, job.subqueue, done[position] = shape, subqueue, 0
+            put_back(run, site, job)
+
+
+@kernel
+def set_node_states(ledger: Ledger, nodes: Longs, state: int) -> None:
+    for node in nodes:
+        ledger.state[node] = state
+        mark_changed(ledger, node)
+
+
+@kernel
 def end_jobs(
-    run: Run, site: Site, jobs: Jobs, outcomes: Outcomes, ending: Longs, undone: Longs
+    run: LoopState, site: Site, jobs: Jobs, outcomes: Outcomes, ending: Longs, undone: Longs
 ) -> None:
     """End jobs that have arrived, running or not. `undone` gets the work that each had left."""
     clock = run.clock[0]
-    clock.unsettled = 1
+    clock.needs_pass = 1
     for index in ending:
         if outcomes.end[index] != NONE:
             continue
@@ -37,7 +88,7 @@ def end_jobs(
 
 
 @kernel
-def slow_jobs(run: Run, residents: Records, step: int) -> None:
+def slow_jobs(run: LoopState, residents: Records, step: int) -> None:
     """For the coming step, each job goes at the pace of its piece that is shortest of CPU."""
     pace, now = 1.0, run.clock[0].now
     for index in range(len(residents)):
@@ -57,16 +108,16 @@ def slow_jobs(run: Run, residents: Records, step: int) -> None:
 
 
 @kernel
-def shelter_jobs(run: Run, slots: Longs, sheltered: bool) -> None:
+def protect_jobs(run: LoopState, slots: Longs, protected: bool) -> None:
     """Take running jobs out of preemption's reach, or put them back as the newest of their rank.
 
-    A sheltered job is a list of its own, which it can leave as any other when it stops.
+    A protected job links to itself, so that `leave_rank` needs no special case when it stops.
     """
     for slot in slots:
         job = run.active[slot]
-        if not (run.rules.evicts and job.running) or sheltered == (job.newer == slot):
+        if not (run.rules.evicts and job.running) or protected == (job.newer == slot):
             continue
-        if sheltered:
+        if protected:
             leave_rank(run, job)
             job.newer = job.older = slot
         else:
@@ -74,7 +125,7 @@ def shelter_jobs(run: Run, slots: Longs, sheltered: bool) -> None:
 
 
 @kernel
-def list_jobs_on(run: Run, chosen: Flags, found: Longs) -> int:
+def list_jobs_on(run: LoopState, chosen: Flags, found: Longs) -> int:
     """The running jobs with a piece on a chosen node. Returns how many there are."""
     count = 0
     for slot in range(run.clock[0].slots):
@@ -90,7 +141,7 @@ def list_jobs_on(run: Run, chosen: Flags, found: Longs) -> int:
 
 
 @kernel
-def set_most_pods(ledger: Ledger, nodes: Longs, pods: Floats) -> None:
+def set_pod_limits(ledger: Ledger, nodes: Longs, pods: Floats) -> None:
     for index in range(len(nodes)):
         ledger.allocatable[PODS_ROW, nodes[index]] = pods[index]
         mark_changed(ledger, nodes[index])

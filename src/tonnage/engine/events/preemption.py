@@ -1,20 +1,20 @@
-"""Makes room for a job by evicting others: the lowest rank first, and in it the newest.
+"""Preemption: a job evicts others, the lowest rank first, and in it the newest.
 
-Jobs are lifted in that order until the newcomer fits. It is placed, and then every lifted job that
-still has room goes back, so only those in its way are evicted.
+Jobs are lifted, or taken off their nodes on trial, in that order until the newcomer fits. It is
+placed, and every lifted job that still has room goes back, so only those in its way are evicted.
 """
 
 from typing import Any
 
-from tonnage.engine.events.books import could_fit_without, would_borrow
 from tonnage.engine.events.lifecycle import requeue
 from tonnage.engine.events.placing import lift_makes_room, place_apart, put_back
-from tonnage.engine.events.state import BANDS, NONE, Outcomes, Run, Site
+from tonnage.engine.events.quota import could_fit_without, would_borrow
+from tonnage.engine.events.state import BANDS, NONE, LoopState, Outcomes, Site
 from tonnage.engine.kernel import Ints, helper, inline
 
 
 @inline
-def _ranks_in_reach(run: Run, job: Any) -> Any:
+def _ranks_in_reach(run: LoopState, job: Any) -> Any:
     """The job has no victims from this rank upward."""
     lowest_of_tier = job.rank - job.rank % BANDS
     if run.rules.by_quota and not would_borrow(run, job):
@@ -23,26 +23,30 @@ def _ranks_in_reach(run: Run, job: Any) -> Any:
 
 
 @inline
-def could_evict(run: Run, job: Any) -> Any:
-    return run.rules.evicts and could_fit_without(run.books, job.shape, _ranks_in_reach(run, job))
+def could_evict(run: LoopState, job: Any) -> Any:
+    return run.rules.evicts and could_fit_without(
+        run.allocation, job.shape, _ranks_in_reach(run, job)
+    )
 
 
 @inline
-def _may_evict(run: Run, job: Any, reclaims: bool, victim: Any) -> Any:
+def _may_evict(run: LoopState, job: Any, reclaims: bool, victim: Any) -> Any:
     if victim.rank // BANDS < job.rank // BANDS:
         if run.rules.by_tier:
             return True
     elif victim.started == run.clock[0].now:
-        return False  # or equals could take turns for ever without time passing
+        return False  # otherwise two jobs could evict each other for ever in one instant
     elif run.rules.by_band and victim.rank < job.rank:
         return True
-    team, books = run.lanes[victim.lane].team, run.books
-    holds_some = books.amounts[victim.shape, run.rules.main_amount] > 0
-    return reclaims and holds_some and books.by_team[team] > books.quota[team]
+    team, allocation = run.subqueues[victim.subqueue].team, run.allocation
+    holds_some = allocation.amounts[victim.shape, run.rules.main_amount] > 0
+    return reclaims and holds_some and allocation.by_team[team] > allocation.quota[team]
 
 
 @helper
-def place_by_evicting(run: Run, site: Site, outcomes: Outcomes, lifted: Ints, job: Any) -> bool:
+def place_by_evicting(
+    run: LoopState, site: Site, outcomes: Outcomes, lifted: Ints, job: Any
+) -> bool:
     reclaims = run.rules.by_quota and not would_borrow(run, job)
     count, has_room = 0, False
     for rank in range(_ranks_in_reach(run, job)):

@@ -1,30 +1,26 @@
-"""What running tasks use in each step, and what gives when a node runs short."""
+"""Tasks' usage in each step: a node short of CPU throttles them, and one short of memory evicts."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine.events.state import CPU_AMOUNT, MEMORY_AMOUNT, NONE, Records, Run
+from tonnage.engine.events.state import CPU_AMOUNT, MEMORY_AMOUNT, NONE, LoopState, Records, record
 from tonnage.engine.kernel import Floats, helper, inline, kernel
 from tonnage.engine.ledger import CPU_ROW, MEMORY_ROW
 
-
-def _record(floats: str, ints: str) -> np.dtype[Any]:
-    kinds = ((floats, np.float64), (ints, np.int32))
-    return np.dtype([(name, kind) for names, kind in kinds for name in names.split()], align=True)
-
-
 #: In millicores and bytes. A task wants its `curve` times its scale. `cpu_cap` is the lower of its
 #: limit and its thread ceiling. `priority` is its tier, or under the kubelet its pod's priority.
-TASK = _record("cpu_scale memory_scale cpu_cap memory_limit", "curve tier priority")
+TASK = record(floats="cpu_scale memory_scale cpu_cap memory_limit", ints="curve tier priority")
 #: A task on a node, or one piece of a gang. `cpu` and `memory` are what it wants within its caps.
 #: `next` is the next one on its node.
-RESIDENT = _record(
-    "cpu_request memory_request cpu_scale memory_scale cpu_cap memory_limit cpu cpu_granted memory",
-    "job slot node next curve tier priority evicted",
+RESIDENT = record(
+    floats="cpu_request memory_request cpu_scale memory_scale cpu_cap memory_limit "
+    "cpu cpu_granted memory",
+    ints="job slot node next curve tier priority evicted",
 )
-HOST = _record("cpu_capacity memory_capacity cpu memory", "first")
+#: What a node has, what its residents want in this step, and the `first` of them.
+NODE_LOAD = record(floats="cpu_capacity memory_capacity cpu memory", ints="first")
 
 #: The columns of the totals, each summed over tasks and steps.
 TASKS, CPU_REQUESTED, CPU_WANTED, CPU_CAPPED, CPU_USED, CPU_SLACK = range(6)
@@ -36,16 +32,18 @@ _LEAST_WEIGHT = 2.0
 _CRITICAL_PRIORITY = 2_000_000_000
 
 
-class Curves(NamedTuple):
-    """[step, curve]. After the last step they begin again."""
+class UsageCurves(NamedTuple):
+    """Usage by [step, curve]. After the last step the curves repeat."""
 
     cpu: NDArray[np.float32]
     memory: NDArray[np.float32]
 
 
-class Meter(NamedTuple):
-    curves: Curves
-    hosts: Records
+class UsageMeter(NamedTuple):
+    """The curves that tasks follow, the load on each node, and the totals so far."""
+
+    curves: UsageCurves
+    loads: Records
     #: [period, tier, column]
     totals: Floats
     steps_per_period: int
@@ -56,11 +54,13 @@ class Meter(NamedTuple):
 
 
 @kernel
-def gather(run: Run, requests: Floats, tasks: Records, hosts: Records, residents: Records) -> int:
+def list_residents(
+    run: LoopState, requests: Floats, tasks: Records, loads: Records, residents: Records
+) -> int:
     """List what runs where, with a gang's pieces next to each other, and return how many."""
     count = 0
-    for node in range(len(hosts)):
-        hosts[node].first = NONE
+    for node in range(len(loads)):
+        loads[node].first = NONE
     for slot in range(run.clock[0].slots):
         job = run.active[slot]
         if not job.running:
@@ -80,16 +80,16 @@ def gather(run: Run, requests: Floats, tasks: Records, hosts: Records, residents
             each.cpu_cap, each.memory_limit = task.cpu_cap, task.memory_limit
             each.cpu_scale, each.memory_scale = task.cpu_scale, task.memory_scale
             if shape.wholes:
-                whole = run.books.amounts[job.shape]
+                whole = run.allocation.amounts[job.shape]
                 each.cpu_scale *= each.cpu_request / max(whole[CPU_AMOUNT], 1.0)
                 each.memory_scale *= each.memory_request / max(whole[MEMORY_AMOUNT], 1.0)
-            each.next, hosts[node].first = hosts[node].first, count
+            each.next, loads[node].first = loads[node].first, count
             count += 1
     return count
 
 
 @inline
-def _leaves_before(one: Any, other: Any, kubelet: bool) -> Any:
+def _is_evicted_before(one: Any, other: Any, kubelet: bool) -> Any:
     """The lowest priority, and in it the furthest above its request. At a tie, the later job."""
     excess, other_excess = one.memory - one.memory_request, other.memory - other.memory_request
     if kubelet:
@@ -102,29 +102,31 @@ def _leaves_before(one: Any, other: Any, kubelet: bool) -> Any:
 
 
 @helper
-def _evict_until_it_fits(host: Any, residents: Records, kubelet: bool) -> None:
-    while host.memory > host.memory_capacity:
-        victim, index = NONE, host.first
+def _evict_until_it_fits(load: Any, residents: Records, kubelet: bool) -> None:
+    while load.memory > load.memory_capacity:
+        victim, index = NONE, load.first
         while index != NONE:
             each = residents[index]
             frees_some = each.memory > 0 and not each.evicted
-            if frees_some and (victim == NONE or _leaves_before(each, residents[victim], kubelet)):
+            if frees_some and (
+                victim == NONE or _is_evicted_before(each, residents[victim], kubelet)
+            ):
                 victim = index
             index = each.next
         if victim == NONE:
             return
         gone = residents[victim]
-        host.memory -= gone.memory
-        host.cpu -= gone.cpu
+        load.memory -= gone.memory
+        load.cpu -= gone.cpu
         gone.evicted, gone.cpu = 1, 0.0
 
 
 @helper
-def _divide_cpu(host: Any, residents: Records) -> None:
+def _divide_cpu(load: Any, residents: Records) -> None:
     """By weight, with what one task does not want going to the others, as Linux does."""
     per_weight = 0.0
     while True:
-        left, weight, index = host.cpu_capacity, 0.0, host.first
+        left, weight, index = load.cpu_capacity, 0.0, load.first
         while index != NONE:
             each = residents[index]
             own_weight = max(each.cpu_request, _LEAST_WEIGHT)
@@ -140,21 +142,21 @@ def _divide_cpu(host: Any, residents: Records) -> None:
 
 
 @inline
-def _want(meter: Meter, residents: Records, row: int) -> None:
-    for node in range(len(meter.hosts)):
-        meter.hosts[node].cpu = meter.hosts[node].memory = 0.0
+def _read_demand(meter: UsageMeter, residents: Records, row: int) -> None:
+    for node in range(len(meter.loads)):
+        meter.loads[node].cpu = meter.loads[node].memory = 0.0
     for index in range(len(residents)):
         each = residents[index]
         each.cpu = min(each.cpu_scale * meter.curves.cpu[row, each.curve], each.cpu_cap)
         each.cpu_granted = each.cpu
         memory = each.memory_scale * meter.curves.memory[row, each.curve]
         each.memory = min(memory, each.memory_limit)
-        meter.hosts[each.node].cpu += each.cpu
-        meter.hosts[each.node].memory += each.memory
+        meter.loads[each.node].cpu += each.cpu
+        meter.loads[each.node].memory += each.memory
 
 
 @inline
-def _add_up(meter: Meter, residents: Records, row: int, period: int) -> None:
+def _add_up(meter: UsageMeter, residents: Records, row: int, period: int) -> None:
     for index in range(len(residents)):
         each = residents[index]
         if each.evicted:
@@ -176,21 +178,23 @@ def _add_up(meter: Meter, residents: Records, row: int, period: int) -> None:
 
 
 @kernel
-def follow(meter: Meter, residents: Records, first: int, last: int) -> tuple[int, bool, bool]:
+def meter_steps(
+    meter: UsageMeter, residents: Records, first: int, last: int
+) -> tuple[int, bool, bool]:
     """Take the steps from `first` to `last`, but stop after one that changes the run.
 
     Returns the last step taken, whether it marked tasks as evicted, and whether it slowed some.
     """
     for step in range(first, last + 1):
         row, evicted, slowed = step % len(meter.curves.cpu), False, False
-        _want(meter, residents, row)
-        for node in range(len(meter.hosts)):
-            host = meter.hosts[node]
-            if host.memory > host.memory_capacity:
-                _evict_until_it_fits(host, residents, meter.kubelet)
+        _read_demand(meter, residents, row)
+        for node in range(len(meter.loads)):
+            load = meter.loads[node]
+            if load.memory > load.memory_capacity:
+                _evict_until_it_fits(load, residents, meter.kubelet)
                 evicted = True
-            if host.cpu > host.cpu_capacity:
-                _divide_cpu(host, residents)
+            if load.cpu > load.cpu_capacity:
+                _divide_cpu(load, residents)
                 slowed = meter.slows
         _add_up(meter, residents, row, step // meter.steps_per_period)
         if evicted or slowed:

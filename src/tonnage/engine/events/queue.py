@@ -1,11 +1,11 @@
-"""The queue: lanes of waiting jobs, each a treap in queue order.
+"""The queue: subqueues of waiting jobs, each a treap in queue order.
 
-A tree and not a heap, because backfill wants the first job that is short enough.
+They are trees and not heaps, because backfill needs the first job that is short enough.
 """
 
 from typing import Any
 
-from tonnage.engine.events.state import NONE, Records, Run
+from tonnage.engine.events.state import NONE, LoopState, Records
 from tonnage.engine.kernel import helper, inline
 
 
@@ -33,9 +33,9 @@ def _shortest_below(active: Records, job: Any) -> Any:
 
 
 @inline
-def _relink(active: Records, lane: Any, parent: int, old: int, new: int) -> None:
+def _relink(active: Records, subqueue: Any, parent: int, old: int, new: int) -> None:
     if parent == NONE:
-        lane.root = new
+        subqueue.root = new
     elif active[parent].left == old:
         active[parent].left = new
     else:
@@ -45,11 +45,11 @@ def _relink(active: Records, lane: Any, parent: int, old: int, new: int) -> None
 
 
 @inline
-def _rotate_up(active: Records, lane: Any, slot: int) -> None:
+def _rotate_up(active: Records, subqueue: Any, slot: int) -> None:
     job = active[slot]
     above = job.parent
     parent = active[above]
-    _relink(active, lane, parent.parent, above, slot)
+    _relink(active, subqueue, parent.parent, above, slot)
     if parent.left == slot:
         moved = parent.left = job.right
         job.right = above
@@ -64,9 +64,9 @@ def _rotate_up(active: Records, lane: Any, slot: int) -> None:
 
 
 @helper
-def _insert(active: Records, lane: Any, slot: int) -> None:
+def _insert(active: Records, subqueue: Any, slot: int) -> None:
     job = active[slot]
-    below, on_left = lane.root, False
+    below, on_left = subqueue.root, False
     while below != NONE:
         job.parent = below
         parent = active[below]
@@ -75,57 +75,57 @@ def _insert(active: Records, lane: Any, slot: int) -> None:
         below = parent.left if on_left else parent.right
     if on_left:
         active[job.parent].left = slot
-        if job.parent == lane.first:
-            lane.first = slot
+        if job.parent == subqueue.first:
+            subqueue.first = slot
     else:
         active[job.parent].right = slot
     priority = _tree_priority(job.job)
     while job.parent != NONE and priority > _tree_priority(active[job.parent].job):
-        _rotate_up(active, lane, slot)
+        _rotate_up(active, subqueue, slot)
 
 
 @helper
-def _delete(active: Records, lane: Any, slot: int) -> None:
+def _delete(active: Records, subqueue: Any, slot: int) -> None:
     job = active[slot]
     while job.left != NONE and job.right != NONE:
         left_rises = _tree_priority(active[job.left].job) > _tree_priority(active[job.right].job)
-        _rotate_up(active, lane, job.left if left_rises else job.right)
+        _rotate_up(active, subqueue, job.left if left_rises else job.right)
     above, child = job.parent, max(job.left, job.right)
-    _relink(active, lane, above, slot, child)
-    if lane.first == slot:
-        lane.first = above
+    _relink(active, subqueue, above, slot, child)
+    if subqueue.first == slot:
+        subqueue.first = above
         while child != NONE:
-            lane.first, child = child, active[child].left
+            subqueue.first, child = child, active[child].left
     while above != NONE and active[above].shortest != _shortest_below(active, active[above]):
         active[above].shortest = _shortest_below(active, active[above])
         above = active[above].parent
 
 
 @inline
-def enqueue(run: Run, slot: int) -> None:
+def enqueue(run: LoopState, slot: int) -> None:
     clock, job = run.clock[0], run.active[slot]
-    lane = run.lanes[job.lane]
+    subqueue = run.subqueues[job.subqueue]
     job.left = job.right = job.parent = NONE
     job.shortest = job.estimate
     clock.waiting += 1
-    if lane.root != NONE:
-        _insert(run.active, lane, slot)
+    if subqueue.root != NONE:
+        _insert(run.active, subqueue, slot)
         return
-    lane.root = lane.first = slot
-    lane.position = clock.busy_lanes
-    run.busy_lanes[clock.busy_lanes] = job.lane
-    clock.busy_lanes += 1
+    subqueue.root = subqueue.first = slot
+    subqueue.position = clock.nonempty
+    run.nonempty[clock.nonempty] = job.subqueue
+    clock.nonempty += 1
 
 
 @inline
-def dequeue(run: Run, slot: int) -> None:
-    clock, lane = run.clock[0], run.lanes[run.active[slot].lane]
+def dequeue(run: LoopState, slot: int) -> None:
+    clock, subqueue = run.clock[0], run.subqueues[run.active[slot].subqueue]
     clock.waiting -= 1
-    _delete(run.active, lane, slot)
-    if lane.root == NONE:
-        clock.busy_lanes -= 1
-        last = run.busy_lanes[lane.position] = run.busy_lanes[clock.busy_lanes]
-        run.lanes[last].position = lane.position
+    _delete(run.active, subqueue, slot)
+    if subqueue.root == NONE:
+        clock.nonempty -= 1
+        last = run.nonempty[subqueue.position] = run.nonempty[clock.nonempty]
+        run.subqueues[last].position = subqueue.position
 
 
 @helper
