@@ -4,11 +4,11 @@ from pathlib import Path
 
 import msgspec
 
-from tonnage.errors import InputError
 from tonnage.model.config import Config, StatedCeiling, Waiver
 from tonnage.model.finding import RULES
 from tonnage.model.origin import Origin
 from tonnage.model.runtimes.inference import RUNTIMES
+from tonnage.sources.documents.decoding import decode_text
 from tonnage.sources.documents.toml_document import toml_document
 from tonnage.sources.files import PathLike, input_file
 
@@ -31,10 +31,7 @@ def read_config(path: PathLike | None) -> Config:
     if path is None:
         return Config()
     file = input_file(path)
-    try:
-        document = toml_document(file.read_utf8().decode(), file.name)
-    except UnicodeError as error:
-        raise InputError(f"not valid TOML: {error}", file.name) from error
+    document = toml_document(decode_text(file.read_bytes(), file.name).text, file.name)
     origin = document.origin
     if document.data.get("version") != FORMAT_VERSION:
         cause = f"this tonnage reads a file that starts with: version = {FORMAT_VERSION}"

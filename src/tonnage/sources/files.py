@@ -3,6 +3,7 @@
 import contextlib
 import gzip
 import io
+import itertools
 import mmap
 import os
 import re
@@ -40,6 +41,8 @@ _PLAIN_JSON = re.compile(rb'\{\s*"')
 
 @dataclass(frozen=True)
 class InputFile:
+    """A file to read, or standard input."""
+
     #: None for standard input.
     path: Path | None
     #: Whether the user named the file itself, and not a folder above it.
@@ -49,10 +52,19 @@ class InputFile:
     def name(self) -> str:
         return "(stdin)" if self.path is None else str(self.path)
 
+    def read_bytes(self) -> bytes:
+        """The whole content, decompressed."""
+        return self._joined(read_chunks(self.path, self.name))
+
     def read_utf8(self) -> bytes:
         """The whole content, decompressed, in UTF-8 and without a byte-order mark."""
+        chunks = read_chunks(self.path, self.name)
+        first = next(chunks, b"")
+        chunks = itertools.chain([first], chunks)
+        return self._joined(chunks if _is_large_json(first) else as_utf8(chunks, self.name))
+
+    def _joined(self, chunks: Iterable[bytes]) -> bytes:
         content = io.BytesIO()
-        chunks = as_utf8(read_chunks(self.path, self.name), self.name)
         content.writelines(_at_most(MAX_DOCUMENT_FILE_BYTES, chunks, self.name))
         return content.getvalue()
 
@@ -62,7 +74,7 @@ class InputFile:
             size = self.path.stat().st_size if self.path else 0
             if self.path and MIN_MAPPED_BYTES <= size <= MAX_DOCUMENT_FILE_BYTES:
                 with self.path.open("rb") as stream:
-                    if _PLAIN_JSON.match(stream.read(64)):
+                    if _is_large_json(stream.read(_CHUNK_BYTES)):
                         return _mapped(stream.fileno())
         return self.read_utf8()
 
@@ -103,7 +115,9 @@ def find_files(
 ) -> Iterator[InputFile]:
     """Each named file, and the files with those suffixes under each named folder, once."""
     seen: set[str | None] = set()
-    for named in map(input_file, paths):
+    given = list(map(input_file, paths))
+    named_paths = {os.path.realpath(each.path) for each in given if each.path}
+    for named in given:
         folder = named.path if named.path and _is_folder(named.path) else None
         for file in _walk(folder, skipped) if folder else [named]:
             identity = os.path.realpath(file.path) if file.path else None
@@ -111,7 +125,7 @@ def find_files(
                 skipped.append(Skipped(file.name, f"not a {formats} file"))
             elif identity not in seen:
                 seen.add(identity)
-                yield file
+                yield InputFile(file.path, file.named or identity in named_paths)
 
 
 def _is_folder(path: Path) -> bool:
@@ -151,6 +165,11 @@ def read_chunks(path: Path | None, name: str, size: int = _CHUNK_BYTES) -> Itera
         raise InputError(f"the gzip data is damaged or cut off ({error})", name) from error
     except OSError as error:
         raise unreadable(name, error) from error
+
+
+def _is_large_json(first_chunk: bytes) -> bool:
+    """Programs write JSON in UTF-8, and decoding a dump would add a third to reading it."""
+    return len(first_chunk) == _CHUNK_BYTES and _PLAIN_JSON.match(first_chunk) is not None
 
 
 def _standard_input(name: str) -> contextlib.nullcontext[BinaryIO]:

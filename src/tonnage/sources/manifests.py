@@ -1,6 +1,8 @@
 """Reads files into a cluster, handing each document to the reader of its format."""
 
+import functools
 import gc
+import re
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Protocol
@@ -9,17 +11,29 @@ from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.result import Skipped
 from tonnage.sources.compose.reader import ComposeReader
+from tonnage.sources.documents.decoding import NotTextError
 from tonnage.sources.documents.document import Document
 from tonnage.sources.documents.splitting import parse_documents
 from tonnage.sources.ecs.reader import EcsReader
-from tonnage.sources.files import InputFile, PathLike, find_documents
+from tonnage.sources.files import Content, InputFile, PathLike, find_documents, read_chunks
 from tonnage.sources.kubernetes.reader import KubernetesReader
 
 EMPTY_FILE = "the file is empty"
 _UNKNOWN_FORMAT = "not a Kubernetes object (it has no 'kind'), an ECS document or a Compose file"
+#: What a file of one of the formats has in it, however broken it is.
+_MARKS = re.compile(
+    rb"""\b(apiVersion|containerDefinitions|taskDefinition|serviceName|taskArn
+           |containerInstances|ScalableTargets|ScalingPolicies|AWSTemplateFormatVersion)["']?\s*:
+    | \bkind["']?\s*:\s*["']?[A-Z{] | AWS::
+    | (^|\xef\xbb\xbf)services\s*: | "services"\s*:\s*\{
+    | \A\s*\[\s*\{[^]]{0,2000}?"image"\s*:""",
+    re.VERBOSE | re.MULTILINE,
+)
 
 
 class FormatReader(Protocol):
+    """Reads one format: Kubernetes, ECS with CloudFormation, or Compose."""
+
     def read(self, document: Document) -> bool:
         """Take the document if it is in this format, and say whether it was."""
 
@@ -52,13 +66,17 @@ class ClusterReader:
     def read_document(self, document: Document) -> bool:
         """Say whether the document was in a known format."""
         try:
-            with collector_paused():
-                return any(reader.read(document) for reader in self._formats)
+            return self._dispatch(document)
         except InputError as error:
             self._fail(error)
+            return True
+
+    def _dispatch(self, document: Document) -> bool:
+        try:
+            with collector_paused():
+                return any(reader.read(document) for reader in self._formats)
         except RecursionError:
-            self._fail(document.origin.error("the document is nested too deeply"))
-        return True
+            raise document.origin.error("the document is nested too deeply") from None
 
     def finish(self) -> Cluster:
         with collector_paused():
@@ -67,24 +85,46 @@ class ClusterReader:
         return self.cluster
 
     def _read_file(self, file: InputFile) -> None:
+        try:
+            content = file.read_or_map()
+        except NotTextError as error:
+            start = b"" if file.named else next(read_chunks(file.path, file.name), b"")
+            self._broken(error, is_input=_is_input(file, start.replace(b"\0", b"")))
+            return
+        is_input = functools.cache(lambda: _is_input(file, content))
         recognised, unknown = False, []
-        for document in parse_documents(file.read_or_map(), file.name):
-            if isinstance(document, InputError):
-                self._fail(document)
-                recognised = True
-            elif self.read_document(document):
-                recognised = True
-            else:
-                unknown.append(f"line {document.origin.line}: {_UNKNOWN_FORMAT}")
+        for document in parse_documents(content, file.name):
+            try:
+                if isinstance(document, InputError):
+                    raise document
+                if not self._dispatch(document):
+                    unknown.append(f"line {document.origin.line}: {_UNKNOWN_FORMAT}")
+                    continue
+            except InputError as error:
+                self._broken(error, is_input=is_input())
+            recognised = True
         if not recognised and file.named and not self._tolerant:
             raise InputError(_UNKNOWN_FORMAT if unknown else EMPTY_FILE, file.name)
         reasons = unknown if recognised or unknown else [EMPTY_FILE]
         self.cluster.skipped += [Skipped(file.name, reason) for reason in reasons]
 
+    def _broken(self, error: InputError, *, is_input: bool) -> None:
+        if is_input:
+            self._fail(error)
+            return
+        place = "" if error.line is None else f"line {error.line}: "
+        reason = f"{place}cannot be read, and does not look like a manifest; name it to see why"
+        self.cluster.skipped.append(Skipped(error.file or "", reason))
+
     def _fail(self, error: InputError) -> None:
         if not self._tolerant:
             raise error
         self.cluster.errors.append(error)
+
+
+def _is_input(file: InputFile, content: Content) -> bool:
+    """A folder holds other programs' files too, and their faults must not stop the command."""
+    return file.named or _MARKS.search(content) is not None
 
 
 @contextmanager

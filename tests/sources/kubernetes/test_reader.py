@@ -48,6 +48,7 @@ def test_replicas_share_only_what_is_equal(tmp_path):
 def test_a_bad_value_deep_in_a_list_is_cited_by_line(tmp_path, monkeypatch, mapped):
     if mapped:
         monkeypatch.setattr(files, "MIN_MAPPED_BYTES", 1)
+        monkeypatch.setattr(files, "_CHUNK_BYTES", 64)
     good = [pod(f"p{n}", owner="Job/j") for n in range(200)]
     path = write_list(tmp_path, *good, pod("bad", memory="1GB", owner="Job/j"))
     text = path.read_text()

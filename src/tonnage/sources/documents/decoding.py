@@ -16,6 +16,10 @@ _MAX_MESS = 2.0
 _BOM = "\ufeff"
 
 
+class NotTextError(InputError):
+    """Bytes that no encoding fits."""
+
+
 @dataclass(frozen=True)
 class Text:
     """Decoded text, with what it takes to write it back as it was saved."""
@@ -42,10 +46,10 @@ def decode_text(content: bytes, name: str, encodings: Sequence[str] = tuple(_RAN
     )
     fitting = [each for each in matches if each.chaos < _MAX_MESS or "\0" not in str(each)]
     if not fitting:
-        raise InputError("not text, or text that is damaged or cut off; save it as UTF-8", name)
-    encoding = min((each.encoding for each in fitting), key=_RANKS.__getitem__)
-    text = content.decode(encoding)
-    return Text(text.removeprefix(_BOM), encoding, text.startswith(_BOM))
+        raise NotTextError("not text, or text that is damaged or cut off; save it as UTF-8", name)
+    best = min(fitting, key=lambda each: _RANKS[each.encoding])
+    has_bom = best.bom or str(best).startswith(_BOM)
+    return Text(str(best).removeprefix(_BOM), best.encoding, has_bom)
 
 
 def decode_chunks(chunks: Iterable[bytes], name: str) -> Iterator[Text]:

@@ -17,6 +17,14 @@ _TYPE_NAMES = {"str": "text", "int": "a whole number", "float": "a number", "boo
 _TYPE_NAMES |= {"object": "a mapping", "array": "a list"}
 
 
+class RepeatedKeyError(InputError):
+    """A mapping gives one key two different values, so that reading it would lose one."""
+
+    def __init__(self, key: str, fix: str, file: str, line: int) -> None:
+        super().__init__(f"the key {key[:100]!r} is repeated; {fix}", file, line)
+        self.key = key
+
+
 class Document(ABC):
     """One object from a file or an API."""
 
@@ -56,8 +64,19 @@ class Document(ABC):
             raise self._explain(error) from error
 
     def glance(self, shape: type[T]) -> T | None:
-        """The content as `shape`, if it is still JSON text and fits that shape as it stands."""
+        """The content as `shape`, if it is still JSON text and fits that shape as it stands.
+
+        Repeated keys go unnoticed: call `check_keys`, or compare `key_count` with a checked twin's.
+        """
         return None
+
+    def check_keys(self) -> None:  # noqa: B027
+        """Raise `RepeatedKeyError`, where parsing has not. `data` and `decode` do this too."""
+
+    @property
+    def key_count(self) -> int:
+        """Of JSON text, a number that is quick to find and grows with every key."""
+        return 0
 
     def _explain(self, error: msgspec.ValidationError) -> InputError:
         cause, _, place = str(error).partition(" - at ")
@@ -86,6 +105,8 @@ def _without_nulls(value: Any) -> Any:
 
 
 class ParsedDocument(Document):
+    """A document that is already dicts, lists and scalars."""
+
     __slots__ = ("_data", "origin")
 
     def __init__(self, data: Any, origin: Origin) -> None:

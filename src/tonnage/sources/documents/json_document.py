@@ -1,16 +1,18 @@
 """A JSON document that stays as bytes, and finds its lines only when one is cited."""
 
 import functools
+import json
+import mmap
 import re
 from collections.abc import Iterator
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin, Steps
-from tonnage.sources.documents.document import Document
-from tonnage.sources.documents.yaml_tree import parse_yaml
+from tonnage.sources.documents.document import Document, RepeatedKeyError
+from tonnage.sources.documents.yaml_tree import Tree, parse_yaml
 from tonnage.sources.files import Content
 
 T = TypeVar("T")
@@ -19,9 +21,26 @@ T = TypeVar("T")
 _LEADING_KIND = re.compile(rb'\{\s*(?:"apiVersion":\s*"[^"]*",\s*)?"kind":\s*"(\w+)"')
 
 
-class _Envelope(msgspec.Struct):
+class _Envelope(NamedTuple):
+    """What the top level of a document says."""
+
     kind: str | None = None
     items: list[msgspec.Raw] | None = None
+    repeats_a_key: bool = False
+
+
+class _Key:
+    """A key that is equal to no other, so that a decoded mapping keeps the repeated ones."""
+
+    def __init__(self, _: type, name: str) -> None:
+        self.name = name
+
+
+_TOP_LEVEL = msgspec.json.Decoder(
+    dict[_Key, list[msgspec.Raw] | dict[str, msgspec.Raw] | str | float | bool | None],
+    dec_hook=_Key,
+)
+_encode = msgspec.json.Encoder().encode
 
 
 @functools.cache
@@ -29,83 +48,152 @@ def _decoder(shape: type[T]) -> msgspec.json.Decoder[T]:
     return msgspec.json.Decoder(shape)
 
 
-class _LineIndex:
-    """The line at a position of a buffer. Line ends are counted only as far as one is asked for."""
+class _ItemLines:
+    """The first line of each item of a list. The text is searched only as far as one is cited."""
 
-    _STEP = 2**14
+    def __init__(self, text: memoryview, items: list[msgspec.Raw], origin: Origin) -> None:
+        self._text = text
+        self._items = items
+        self._origin = origin
+        self._lines: list[int] = []
+        self._start = self._end = 0
 
-    def __init__(self, buffer: Content, start: int, line: int) -> None:
-        self._buffer, self._start = buffer, start
-        #: The line at every `_STEP` bytes from `start`.
-        self._lines = [line]
+    @functools.cached_property
+    def _buffer(self) -> Content:
+        whole = self._text.obj
+        is_whole = isinstance(whole, bytes | mmap.mmap) and len(whole) == len(self._text)
+        return cast(Content, whole) if is_whole else bytes(self._text)
 
-    def line_at(self, position: int) -> int:
-        buffer, lines, step = self._buffer, self._lines, (position - self._start) // self._STEP
-        while len(lines) <= step:
-            end = self._start + len(lines) * self._STEP
-            lines.append(lines[-1] + buffer[end - self._STEP : end].count(b"\n"))
-        return lines[step] + buffer[self._start + step * self._STEP : position].count(b"\n")
+    def line(self, index: int) -> int:
+        buffer, lines = self._buffer, self._lines
+        for item in map(bytes, self._items[len(lines) : index + 1]):
+            # Only a comma and blanks come between items, so the first byte usually finds the next.
+            start = buffer.find(item[:1], self._end)
+            if buffer[start : start + len(item)] != item:
+                start = buffer.find(item, self._end)
+            line = lines[-1] if lines else self._origin.line or 1
+            lines.append(line + buffer[self._start : start].count(b"\n"))
+            self._start, self._end = start, start + len(item)
+        return lines[index]
 
 
 class _JsonLines:
     """Finds lines in a stretch of JSON, by parsing it as YAML the first time that one is cited."""
 
-    __slots__ = ("_depth", "_index", "_start", "_text", "_tree")
+    __slots__ = ("_path", "_start", "_text", "_tree")
 
-    def __init__(self, text: memoryview, index: _LineIndex, start: int, depth: int) -> None:
+    def __init__(self, text: memoryview, start: int | _ItemLines, path: Steps) -> None:
         self._text = text
-        self._index = index
         self._start = start
-        self._depth = depth
-
-    @property
-    def _first_line(self) -> int:
-        return self._index.line_at(self._start)
+        self._path = path
 
     def __call__(self, path: Steps) -> int:
-        if len(path) == self._depth:
-            return self._first_line
+        start, steps = self._start, path[len(self._path) :]
+        first_line = start if isinstance(start, int) else start.line(int(self._path[-1]))
+        if not steps:
+            return first_line
         if not hasattr(self, "_tree"):
-            # YAML allows neither tabs as indentation nor surrogate pairs as escapes.
-            text = str(self._text, "utf-8", "replace").replace("\t", " ").replace("\\u", "\\\\")
             try:
-                self._tree = parse_yaml(text, "", self._first_line)
+                self._tree = _as_yaml(self._text, "", first_line)
             except InputError:
-                return self._first_line
-        return self._tree.find_line(path[self._depth :])
+                return first_line
+        return self._tree.find_line(steps)
+
+
+def _as_yaml(text: memoryview, file: str, first_line: int) -> Tree:
+    # YAML allows neither tabs as indentation nor surrogate pairs as escapes.
+    fitted = str(text, "utf-8", "replace").replace("\t", " ").replace("\\u", "\\\\")
+    return parse_yaml(fitted, file, first_line)
+
+
+def _repeated_key(text: memoryview) -> str | None:
+    """The first key with two values. The standard parser is slow, but shows every pair."""
+    repeated = []
+
+    def as_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        mapping = dict(pairs)
+        if len(mapping) < len(pairs):
+            repeated.extend(key for key, value in pairs if mapping[key] != value)
+        return mapping
+
+    json.loads(str(text, "utf-8", "replace"), object_pairs_hook=as_dict, parse_int=float)
+    return next(iter(repeated), None)
 
 
 class JsonDocument(Document):
-    """Stays as bytes until it is decoded, so that unused fields of a large dump cost nothing."""
+    """JSON that stays as bytes until it is decoded, so that a dump's unused fields cost little."""
 
-    __slots__ = ("_buffer", "_data", "_envelope", "_index", "_start", "_text", "origin")
+    __slots__ = ("_checked", "_data", "_envelope", "_text", "origin")
     _envelope: _Envelope
 
     def __init__(
-        self, buffer: Content, start: int, end: int, line: int | _LineIndex, origin: Origin
+        self,
+        text: Content | msgspec.Raw,
+        file: str,
+        index: int = 0,
+        line: int | _ItemLines = 1,
+        path: Steps = (),
     ) -> None:
-        self._buffer = buffer
-        self._start = start
-        self._text = memoryview(buffer)[start:end]
-        self._index = _LineIndex(buffer, start, line) if isinstance(line, int) else line
-        lines = _JsonLines(self._text, self._index, start, len(origin.path))
-        self.origin = Origin(origin.file, origin.document, origin.path, lines)
+        """`line` is that of the opening bracket."""
+        self._text = memoryview(text)
+        self._checked = False
+        self.origin = Origin(file, index, path, _JsonLines(self._text, line, path))
 
     def check_syntax(self) -> None:
         """Raise `msgspec.DecodeError` unless this is exactly one JSON value."""
         try:
-            self._envelope = _decoder(_Envelope).decode(self._text)
+            pairs = _TOP_LEVEL.decode(self._text)
         except msgspec.ValidationError:
             _decoder(msgspec.Raw).decode(self._text)
-            self._envelope = _Envelope()
+            pairs = {}
+        values = {key.name: value for key, value in pairs.items()}
+        kind, items = values.get("kind"), values.get("items")
+        self._envelope = _Envelope(
+            kind if isinstance(kind, str) else None,
+            items if isinstance(items, list) else None,
+            len(values) < len(pairs),
+        )
+
+    @property
+    def key_count(self) -> int:
+        return bytes(self._text).count(b":")
+
+    def check_keys(self) -> None:
+        if self._checked:
+            return
+        if hasattr(self, "_envelope") and self._envelope.items is not None:
+            # Each item is checked when it is read.
+            self._checked_envelope()
+        else:
+            self._parsed()
+
+    def _parsed(self) -> Any:
+        try:
+            data = msgspec.json.decode(self._text)
+        except (msgspec.DecodeError, UnicodeError) as error:
+            raise self.origin.error(f"not valid JSON: {error}") from error
+        # Written out again, data that has lost a key has fewer colons than its text.
+        if not self._checked and _encode(data).count(b":") != self.key_count:
+            self._refuse_repeated_key()
+        self._checked = True
+        return data
+
+    def _refuse_repeated_key(self) -> None:
+        if (key := _repeated_key(self._text)) is None:
+            return
+        file, line = self.origin.file, self.origin.line or 1
+        try:
+            _as_yaml(self._text, file, line)
+        except RepeatedKeyError as error:
+            key, line = error.key, error.line or line
+        except InputError:
+            pass  # The document's first line will have to do.
+        raise RepeatedKeyError(key, "keep one, or merge them", file, line)
 
     @property
     def data(self) -> Any:
         if not hasattr(self, "_data"):
-            try:
-                self._data = msgspec.json.decode(self._text)
-            except (msgspec.DecodeError, UnicodeError) as error:
-                raise self.origin.error(f"not valid JSON: {error}") from error
+            self._data = self._parsed()
         return self._data
 
     @property
@@ -120,23 +208,20 @@ class JsonDocument(Document):
                 self.check_syntax()
             except (msgspec.DecodeError, UnicodeError) as error:
                 raise self.origin.error(f"not valid JSON: {error}") from error
+        if self._envelope.repeats_a_key:
+            self._refuse_repeated_key()
+            self._envelope = self._envelope._replace(repeats_a_key=False)
         return self._envelope
 
     def items(self) -> Iterator[Document] | None:
         items = self._checked_envelope().items
-        return None if items is None else self._located(items)
-
-    def _located(self, items: list[msgspec.Raw]) -> Iterator[Document]:
-        buffer, searched_from = self._buffer, self._start
-        file, document, path = self.origin.file, self.origin.document, self.origin.path
-        for index, item in enumerate(items):
-            # Only a comma and blanks come between items, so the first byte usually finds the next.
-            start = buffer.find(memoryview(item)[:1], searched_from)
-            if buffer[start : start + len(item)] != bytes(item):
-                start = buffer.find(item, searched_from)
-            searched_from = start + len(item)
-            origin = Origin(file, document, (*path, "items", index))
-            yield JsonDocument(buffer, start, searched_from, self._index, origin)
+        if items is None:
+            return None
+        origin, lines = self.origin, _ItemLines(self._text, items, self.origin)
+        return (
+            JsonDocument(item, origin.file, origin.document, lines, (*origin.path, "items", index))
+            for index, item in enumerate(items)
+        )
 
     def glance(self, shape: type[T]) -> T | None:
         try:
@@ -145,5 +230,6 @@ class JsonDocument(Document):
             return None
 
     def decode(self, shape: type[T]) -> T:
+        self.check_keys()
         decoded = self.glance(shape)
         return super().decode(shape) if decoded is None else decoded

@@ -65,7 +65,7 @@ def _text(content: bytes, file: str) -> str:
 def _json_documents(content: Content, file: str) -> Iterator[Document]:
     start = len(content[:4096]) - len(content[:4096].lstrip())
     line = content[:start].count(b"\n") + 1
-    whole = JsonDocument(content, start, len(content), line, Origin(file))
+    whole = JsonDocument(content[start:] if start else content, file, line=line)
     try:
         whole.check_syntax()
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -87,7 +87,7 @@ def _concatenated_json(text: str, file: str) -> Iterator[Document]:
         try:
             _, position = decoder.raw_decode(text, start)
             piece = text[start:position].encode()
-            document = JsonDocument(piece, 0, len(piece), line, Origin(file, index))
+            document = JsonDocument(piece, file, index, line)
             document.check_syntax()
         except json.JSONDecodeError as error:
             problem = InputError(f"not valid JSON: {error.msg}", file, error.lineno)

@@ -5,16 +5,31 @@ import tomllib
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin, Steps
-from tonnage.sources.documents.document import Document, ParsedDocument
+from tonnage.sources.documents.document import Document, ParsedDocument, RepeatedKeyError
+
+_KEY = re.compile(r"""\s*(?:([\w."'-]+)\s*=|\[+\s*([\w.-]+)\s*]+\s*(?:#|$))""")
 
 
 def toml_document(text: str, source: str) -> Document:
     try:
         data = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        line = re.search(r"at line (\d+)", str(error))
-        raise InputError(f"not valid TOML: {error}", source, line and int(line[1])) from error
+        raise _explained(str(error), text, source) from error
     return ParsedDocument(data, Origin(source, find_line=lambda path: _find_line(text, path)))
+
+
+def _explained(cause: str, text: str, source: str) -> InputError:
+    lines = text.rstrip().split("\n")
+    place = re.search(r"at line (\d+)|at end of document", cause)
+    if place is None:
+        return InputError(f"not valid TOML: {cause}", source)
+    line = min(int(place[1] or len(lines)), len(lines))
+    if cause.startswith("Cannot overwrite a value"):
+        # tomllib does not name the key, and points at the end of its value.
+        for start in range(line, 0, -1):
+            if key := _KEY.match(lines[start - 1]):
+                return RepeatedKeyError(key[1] or key[2], "keep one", source, start)
+    return InputError(f"not valid TOML: {cause}", source, line)
 
 
 def _find_line(text: str, path: Steps) -> int:

@@ -9,6 +9,7 @@ import yaml
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Steps
+from tonnage.sources.documents.document import RepeatedKeyError
 
 MAX_DEPTH = 100
 #: For a whole file. A long scalar counts as one value for every `_VALUE_CHARACTERS`.
@@ -46,6 +47,8 @@ class _Sequence(list[Any]):
 
 @dataclass(frozen=True)
 class Tree:
+    """The data of one YAML document, with the line of each value."""
+
     data: Any
     first_line: int
     values_from_aliases: int = 0
@@ -188,6 +191,9 @@ class _Builder:
     def _mapping(self, depth: int) -> _Mapping:
         mapping = _Mapping()
         mapping.lines = {}
+        merged: list[tuple[Any, Any]] = []
+        # The first key that came again, with its line. At the top, another document starts there.
+        first_repeat: tuple[str, int] | None = None
         while type(event := self._next()) is not yaml.MappingEndEvent:
             plain = type(event) is yaml.ScalarEvent and not event.anchor
             key = event.value if plain else self._unusual_key(event, depth)
@@ -195,11 +201,27 @@ class _Builder:
                 raise self._error(event, "the line is indented with a no-break space; use spaces")
             value = self._value(self._next(), depth)
             if key == "<<" and plain and not event.style:
-                self._merge(mapping, value, event)
-            else:
-                mapping[key] = value
-                mapping.lines[key] = self._first_line + event.start_mark.line
+                merged.append((value, event))
+                continue
+            line = self._first_line + event.start_mark.line
+            if key in mapping:
+                first_repeat = first_repeat or (key, line)
+                # Charts often write a label twice. With one value, nothing is lost.
+                if mapping[key] != value:
+                    key, line = first_repeat if depth == 1 else (key, line)
+                    raise self._repeated(key, line, mapping.lines[key], at_top=depth == 1)
+                continue
+            mapping[key] = value
+            mapping.lines[key] = line
+        if merged:
+            self._merge(mapping, merged)
         return mapping
+
+    def _repeated(self, key: str, line: int, first_line: int, *, at_top: bool) -> InputError:
+        fix = f"merge it with the one on line {first_line}"
+        if at_top:
+            fix = f"if files were joined here, put a line of '---' between them; or else {fix}"
+        return RepeatedKeyError(key, fix, self._file, line)
 
     def _unusual_key(self, event: Any, depth: int) -> str:
         key = self._value(event, depth)
@@ -207,10 +229,17 @@ class _Builder:
             raise self._error(event, "a key must be text, not a mapping or a list")
         return str(key)
 
-    def _merge(self, mapping: _Mapping, merged: Any, event: Any) -> None:
-        for source in merged if isinstance(merged, list) else [merged]:
-            if not isinstance(source, _Mapping):
-                raise self._error(event, "'<<' can only merge mappings")
-            for key in (key for key in source if key not in mapping):
-                mapping[key] = source[key]
-                mapping.lines[key] = source.lines[key]
+    def _merge(self, mapping: _Mapping, merged: list[tuple[Any, Any]]) -> None:
+        """The mapping's own keys win, then the first of a list. Parsers differ on a second `<<`."""
+        merged_by: dict[str, Any] = {}
+        for sources, event in merged:
+            for source in sources if isinstance(sources, list) else [sources]:
+                if not isinstance(source, _Mapping):
+                    raise self._error(event, "'<<' can only merge mappings")
+                for key, value in source.items():
+                    if key not in mapping:
+                        mapping[key], mapping.lines[key] = value, source.lines[key]
+                        merged_by[key] = event
+                    elif merged_by.get(key, event) is not event and mapping[key] != value:
+                        fix = f"each gives {key[:100]!r}, so write <<: [*winner, *other]"
+                        raise RepeatedKeyError("<<", fix, self._file, self._line(event))

@@ -12,7 +12,6 @@ import urllib3
 from kubernetes.client.rest import RESTClientObject
 
 from tonnage.errors import InputError
-from tonnage.model.origin import Origin
 from tonnage.sources.documents.json_document import JsonDocument
 from tonnage.sources.files import PathLike
 from tonnage.sources.kubernetes.live_credentials import Credentials
@@ -68,8 +67,7 @@ class ApiClient:
             # the same place in its present state.
             resumable = status == HTTPStatus.GONE and token and reply.metadata.token
             if status == HTTPStatus.OK and reply.kind.endswith("List"):
-                origin = Origin(self.source, next(self._page_numbers))
-                yield JsonDocument(body, 0, len(body), 1, origin)
+                yield JsonDocument(body, self.source, next(self._page_numbers))
             elif not resumable:
                 raise _error(status, reply, url)
             if not reply.metadata.token:

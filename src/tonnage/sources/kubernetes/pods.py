@@ -29,8 +29,9 @@ class PodDecoder:
     def __init__(self) -> None:
         self._specs: dict[tuple[object, ...], PodSpec] = {}
         self._labels: dict[bytes, dict[str, str]] = {}
-        #: By namespace and owners: the labels and spec of the latest outline, and its pod.
-        self._latest: dict[tuple[object, ...], tuple[object, Pod]] = {}
+        #: By namespace and owners: the latest outline's labels and spec, its pod, and the
+        #: key counts of the replicas that were checked for repeated keys.
+        self._latest: dict[tuple[object, ...], tuple[object, Pod, set[int]]] = {}
 
     def pod(self, document: Document) -> Pod:
         outline = document.glance(PodOutline)
@@ -41,10 +42,14 @@ class PodDecoder:
         shared = metadata.labels, replace(spec, node_name="")
         latest = self._latest.get(family)
         if latest is not None and latest[0] == shared:
+            # A replica with as many keys as one that was checked has none to spare.
+            if (keys := document.key_count) not in latest[2]:
+                document.check_keys()
+                latest[2].add(keys)
             return _with_own_fields(latest[1], outline, document.origin)
         pod = self._decoded(document)
         if not pod.per_node:
-            self._latest[family] = shared, pod
+            self._latest[family] = shared, pod, {document.key_count}
         return pod
 
     def _decoded(self, document: Document) -> Pod:

@@ -109,6 +109,8 @@ class KubernetesReader:
         elif workloads := read_custom_resource(document, kind, self._cluster.skipped):
             self._custom.append(workloads)
         else:
+            # A second `kind` may be one that is read.
+            document.check_keys()
             self._unread_kinds[origin.file][kind] += 1
 
     def _add_custom_resources(self) -> None:

@@ -26,8 +26,8 @@ class SnapshotWriter(ClusterReader):
         self._objects: dict[tuple[str, str, str], bytes] = {}
         self._other_kinds: dict[str, Counter[str]] = defaultdict(Counter)
 
-    def read_document(self, document: Document) -> bool:
-        recognised = super().read_document(document)
+    def _dispatch(self, document: Document) -> bool:
+        recognised = super()._dispatch(document)
         if recognised:
             self._add(document, document.kind or "not Kubernetes")
         return recognised
