@@ -108,7 +108,7 @@ def _as_yaml(text: memoryview, file: str, first_line: int) -> Tree:
 
 def _repeated_key(text: memoryview) -> str | None:
     """The first key with two values. The standard parser is slow, but shows every pair."""
-    repeated = []
+    repeated: list[str] = []
 
     def as_dict(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         mapping = dict(pairs)
