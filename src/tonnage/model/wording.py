@@ -1,5 +1,6 @@
 """Counts, lists and amounts inside sentences."""
 
+import unicodedata
 from collections.abc import Mapping, Sequence
 
 from tonnage.model.quantity import format_amount
@@ -37,3 +38,8 @@ def amount_text(resource: str, amount: float) -> str:
             return f"{-(-whole * 10 // GIB) / 10:g}Gi"
         whole = -(-whole // MIB) * MIB
     return format_amount(resource, whole)
+
+
+def folded(name: str) -> str:
+    """A name without the slips of typing it: case, width, and spaces or a full stop around it."""
+    return unicodedata.normalize("NFKC", name).casefold().strip(" .")

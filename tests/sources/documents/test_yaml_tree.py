@@ -10,7 +10,7 @@ from tonnage.sources.documents.yaml_tree import MAX_DEPTH, parse_yaml, plain_sca
 
 # PyYAML writes y, n and 1e3 without quotes as text, and kubectl reads them otherwise.
 TEXT = st.text(max_size=8).filter(lambda text: plain_scalar(text) == text or not text)
-KEYS = TEXT.filter(lambda text: not text.startswith("\xa0"))
+KEYS = TEXT.filter(lambda text: "\xa0" not in text)
 SCALARS = st.none() | st.booleans() | st.integers(-(10**18), 10**18) | st.floats(-1e9, 1e9) | TEXT
 DATA = st.recursive(
     SCALARS, lambda inner: st.lists(inner) | st.dictionaries(KEYS, inner), max_leaves=12

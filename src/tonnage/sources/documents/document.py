@@ -89,6 +89,15 @@ class Document(ABC):
         return self.origin.at(*steps).error(f"{field}: {cause}" if field else cause)
 
 
+def typing_fault(line: str) -> str | None:
+    """What a parser would only call a bad character, in a line that it has refused."""
+    if "\xa0" in line:
+        return "the line has a no-break space, as text from a web page does; type a plain one"
+    if line.startswith("```"):
+        return "the line is a Markdown code fence; remove it"
+    return None
+
+
 def _plain_type_names(match: re.Match[str]) -> str:
     names = [name for name in match[1].split(" | ") if name != "null"]
     if not names or not all(name in _TYPE_NAMES for name in names):

@@ -90,7 +90,12 @@ def _concatenated_json(text: str, file: str) -> Iterator[Document]:
             document = JsonDocument(piece, file, index, line)
             document.check_syntax()
         except json.JSONDecodeError as error:
-            problem = InputError(f"not valid JSON: {error.msg}", file, error.lineno)
+            cause, before, after = error.msg, text[: error.pos].rstrip(), text[error.pos :]
+            if after.startswith(("//", "/*")):
+                cause = "it has no comments; remove this one"
+            elif before.endswith(",") and after.startswith(("]", "}")):
+                cause = "a comma comes before a closing bracket; remove it"
+            problem = InputError(f"not valid JSON: {cause}", file, error.lineno)
             raise _blame_template(problem, text, 1) from error
         except msgspec.DecodeError as error:
             # Python's decoder lets NaN and Infinity through, and msgspec names only the byte.

@@ -5,12 +5,18 @@ import tomllib
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin, Steps
-from tonnage.sources.documents.document import Document, ParsedDocument, RepeatedKeyError
+from tonnage.sources.documents.document import (
+    Document,
+    ParsedDocument,
+    RepeatedKeyError,
+    typing_fault,
+)
 
 _KEY = re.compile(r"""\s*(?:([\w."'-]+)\s*=|\[+\s*([\w.-]+)\s*]+\s*(?:#|$))""")
 
 
 def toml_document(text: str, source: str) -> Document:
+    text = re.sub(r"\r\n?", "\n", text)
     try:
         data = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
@@ -29,7 +35,7 @@ def _explained(cause: str, text: str, source: str) -> InputError:
         for start in range(line, 0, -1):
             if key := _KEY.match(lines[start - 1]):
                 return RepeatedKeyError(key[1] or key[2], "keep one", source, start)
-    return InputError(f"not valid TOML: {cause}", source, line)
+    return InputError(f"not valid TOML: {typing_fault(lines[line - 1]) or cause}", source, line)
 
 
 def _find_line(text: str, path: Steps) -> int:

@@ -9,7 +9,7 @@ import yaml
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Steps
-from tonnage.sources.documents.document import RepeatedKeyError
+from tonnage.sources.documents.document import RepeatedKeyError, typing_fault
 
 MAX_DEPTH = 100
 #: For a whole file. A long scalar counts as one value for every `_VALUE_CHARACTERS`.
@@ -76,8 +76,14 @@ def parse_yaml(text: str, file: str, first_line: int = 1, values_from_aliases: i
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         cause = " ".join(part for part in (error.problem, error.context) if part)
-        if _TAB_INDENT.match("".join(text.split("\n")[line - first_line :][:1])):
+        lines = dict(enumerate(text.split("\n"), first_line))
+        if _TAB_INDENT.match(lines.get(line, "")):
             cause = "the line is indented with a tab; use spaces"
+        # A key that is not followed by a plain space runs on into the next line.
+        for suspect in (line, line - 1):
+            if fault := typing_fault(lines.get(suspect, "")):
+                cause, line = fault, suspect
+                break
         raise InputError(f"not valid YAML: {cause}", file, line) from error
     except yaml.reader.ReaderError as error:
         line = first_line + text.count("\n", 0, max(text.find(chr(error.character)), 0))
@@ -199,6 +205,8 @@ class _Builder:
             key = event.value if plain else self._unusual_key(event, depth)
             if key.startswith("\xa0"):
                 raise self._error(event, "the line is indented with a no-break space; use spaces")
+            if plain and not event.style and (key.endswith("\xa0") or ":\xa0" in key):
+                raise self._error(event, typing_fault(key) or "")
             value = self._value(self._next(), depth)
             if key == "<<" and plain and not event.style:
                 merged.append((value, event))

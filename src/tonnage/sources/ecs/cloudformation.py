@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from tonnage.errors import InputError
 from tonnage.model.result import Skipped
+from tonnage.model.wording import folded
 from tonnage.model.workload import Workload
 from tonnage.sources.documents.cursor import Cursor
 from tonnage.sources.documents.document import Document
@@ -21,6 +22,7 @@ _DEFINITION = "AWS::ECS::TaskDefinition"
 _SERVICE = "AWS::ECS::Service"
 _TARGET = "AWS::ApplicationAutoScaling::ScalableTarget"
 _POLICY = "AWS::ApplicationAutoScaling::ScalingPolicy"
+_TYPES = (_DEFINITION, _SERVICE, _TARGET, _POLICY)
 
 
 class Template:
@@ -37,7 +39,10 @@ class Template:
         template = Cursor(document.data, document.origin, intrinsics.resolve, pascal_case=True)
         for name, resource in template["resources"].entries():
             kind = resource["type"].text() if isinstance(resource.value, dict) else None
-            if kind not in (_DEFINITION, _SERVICE, _TARGET, _POLICY):
+            if kind not in _TYPES:
+                has_properties = isinstance(resource.value, dict) and "Properties" in resource.value
+                if has_properties and folded(kind or "") in ("", *map(folded, _TYPES)):
+                    self._skip(f"line {resource.origin.line}: {name} has no valid Type")
                 continue
             condition = resource["condition"].text()
             if condition is not None and intrinsics.holds(condition) is False:

@@ -14,7 +14,7 @@ from tonnage.model.node import Node
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, Pod
 from tonnage.model.result import Skipped
-from tonnage.model.wording import tallied
+from tonnage.model.wording import folded, tallied
 from tonnage.model.workload import Autoscaler, Workload
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes.autoscalers import read_autoscaler
@@ -33,9 +33,13 @@ from tonnage.sources.workload_notes import defined_again
 T = TypeVar("T")
 
 _AUTOSCALER_KINDS = {"HorizontalPodAutoscaler": read_autoscaler, "ScaledObject": read_scaled_object}
+_KINDS = ("Pod", "Node", *CONTROLLER_KINDS, *POLICY_KINDS, *_AUTOSCALER_KINDS)
+_KINDS_BY_FOLDED = {folded(kind): kind for kind in _KINDS}
 
 
 class KubernetesReader:
+    """Gathers Kubernetes objects, and at the end joins pods, workloads and autoscalers."""
+
     def __init__(self, cluster: Cluster, fail: Callable[[InputError], None]) -> None:
         self._cluster = cluster
         self._fail = fail
@@ -48,6 +52,8 @@ class KubernetesReader:
         self._superseded: list[Workload] = []
         #: Where each environment has a folder, a superseded workload keeps its own autoscaler.
         self._autoscalers_by_folder: dict[tuple[str, PurePath], Autoscaler] = {}
+        #: Where each namespace is first used.
+        self._namespaces: dict[str, Origin] = {}
         self._unread_kinds: dict[str, Counter[str]] = defaultdict(Counter)
 
     def read(self, document: Document) -> bool:
@@ -70,6 +76,7 @@ class KubernetesReader:
             )
             for each in self._superseded
         ]
+        self._check_namespaces()
         known = {workload.key for workload in cluster.workloads}
         for key, autoscaler in self._autoscalers.items():
             if key not in known:
@@ -92,7 +99,9 @@ class KubernetesReader:
             self._keep(self._controllers, controller.workload.key, controller, origin)
         elif kind in POLICY_KINDS:
             shape, add = POLICY_KINDS[kind]
-            add(document.decode(shape), origin, self._cluster)
+            policy = document.decode(shape)
+            self._namespaces.setdefault(policy.metadata.namespace, origin)
+            add(policy, origin, self._cluster)
         elif kind in _AUTOSCALER_KINDS:
             key, autoscaler = _AUTOSCALER_KINDS[kind](document)
             self._autoscalers[key] = self._autoscalers_by_folder[key, _folder(origin)] = autoscaler
@@ -106,12 +115,30 @@ class KubernetesReader:
             self._read_list(document, "")
         elif kind.endswith("List"):
             self._read_list(document, kind.removesuffix("List"))
+        elif spelling := _misspelt_kind(document, kind):
+            raise origin.at("kind").error(f"kind: Kubernetes has no {kind!r}; write {spelling}")
         elif workloads := read_custom_resource(document, kind, self._cluster.skipped):
             self._custom.append(workloads)
         else:
             # A second `kind` may be one that is read.
             document.check_keys()
             self._unread_kinds[origin.file][kind] += 1
+
+    def _check_namespaces(self) -> None:
+        """`Shop` beside `shop` would part a workload from its autoscaler, quota and budget.
+
+        A name that the API server would refuse is fine alone, as a placeholder such as `${NS}` is.
+        """
+        used = self._namespaces
+        for workload in self._cluster.workloads:
+            used.setdefault(workload.namespace, workload.origin)
+        for key, autoscaler in self._autoscalers.items():
+            used.setdefault(key.partition("/")[0], autoscaler.origin)
+        first_spellings: dict[str, str] = {}
+        for name in sorted(used, key=lambda name: name != folded(name)):
+            if (other := first_spellings.setdefault(folded(name), name)) != name:
+                cause = f"namespace: {name!r} differs from {other!r} only in how it is typed"
+                self._fail(used[name].at("metadata", "namespace").error(cause))
 
     def _add_custom_resources(self) -> None:
         """Where the input also has what an operator has made, that is what counts."""
@@ -155,6 +182,12 @@ class KubernetesReader:
             identity = "Pod", earlier.name, earlier.namespace, earlier.spec
             annotations, origin = earlier.annotations, earlier.origin
             self._superseded.append(Workload(*identity, annotations=annotations, origin=origin))
+
+
+def _misspelt_kind(document: Document, kind: str) -> str | None:
+    """The built-in kind that was meant. An operator's group, which has a dot, may use any name."""
+    spelling = _KINDS_BY_FOLDED.get(folded(kind))
+    return spelling if spelling and "." not in str(document.data.get("apiVersion")) else None
 
 
 def _folder(origin: Origin) -> PurePath:
