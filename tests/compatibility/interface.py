@@ -1,4 +1,4 @@
-"""The public interface as one line per fact, so that a removal shows as a missing line."""
+"""What the manual shows of the interface, one fact to a line, so that a removal is a lost line."""
 
 import dataclasses
 import inspect
@@ -12,6 +12,9 @@ import tonnage
 from tonnage.cli.app import COMMANDS, build_app
 
 PINS = Path(__file__).with_name("pins.txt")
+#: Users are handed these. What they read from them is pinned by the `attribute` lines.
+NEVER_CONSTRUCTED = {"InputError", "PackChoice", "TonnageError", "UsageHistory"}
+SAME_RESULT = {"demo": "plan"}
 
 
 def pinned():
@@ -19,26 +22,31 @@ def pinned():
 
 
 def current():
-    facts = set()
-    for name in tonnage.__all__:
+    facts = {f"python {name}" for name in tonnage.__all__}
+    for name in set(tonnage.__all__) - NEVER_CONSTRUCTED:
         facts.update(python_facts(name, getattr(tonnage, name)))
     for command in COMMANDS:
         facts.update(flag_facts(command))
-        result = inspect.signature(getattr(tonnage, command)).return_annotation
-        facts.update(f"json {command} {key}" for key in json_keys(result))
+        if command not in SAME_RESULT:
+            facts.update(f"json {command} {key}" for key in json_keys(result_type(command)))
+    for command, other in SAME_RESULT.items():
+        if result_type(command) is result_type(other):
+            facts.add(f"result {command} is that of {other}")
     return facts
 
 
+def result_type(command):
+    return inspect.signature(getattr(tonnage, command)).return_annotation
+
+
 def python_facts(name, value):
-    yield f"python {name}"
-    if value is tonnage.TonnageError:
-        return  # it has the built-in signature
     parameters = inspect.signature(value).parameters.values()
     for position, each in enumerate(parameters):
         if each.kind is not each.POSITIONAL_ONLY:
             yield f"python {name} takes {each.name}"
-        if each.kind is not each.KEYWORD_ONLY:
-            yield f"python {name} takes {each.name} at position {position}"
+        # The manual passes the first argument by position, and the others by name.
+        if position == 0 and each.kind is not each.KEYWORD_ONLY:
+            yield f"python {name} takes {each.name} first"
         if isinstance(each.default, str | int | float):
             yield f"python {name} defaults {each.name} to {each.default!r}"
     if inspect.isfunction(value):
@@ -60,6 +68,16 @@ def flag_facts(command):
         for flag in (name for name in argument.names if name.startswith("-")):
             yield f"flag {command} {flag}"
             yield from (f"flag {command} {flag} {each}" for each in argument.get_choices() or ())
+            if default := default_of(argument):
+                yield f"flag {command} {flag} defaults to {default}"
+
+
+def default_of(argument):
+    """As the manual shows it, which is not at all for a switch or for None."""
+    default = argument.field_info.default
+    if default is argument.field_info.empty or default is None or argument.is_flag():
+        return ""
+    return ",".join(default) if isinstance(default, tuple) else str(default)
 
 
 def json_keys(hint, above=()):

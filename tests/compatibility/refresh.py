@@ -2,7 +2,8 @@
 
     python -m tests.compatibility.refresh
 
-It never drops a pin: breaking the interface takes deleting the line by hand.
+It never drops a pin: breaking the interface takes deleting the line by hand. An attribute
+that the manual starts to show is added by hand too.
 """
 
 from tests.compatibility import interface

@@ -1,5 +1,8 @@
 from dataclasses import dataclass, field
+from operator import attrgetter
+from types import SimpleNamespace
 
+import polars as pl
 import pytest
 
 import tonnage
@@ -7,9 +10,39 @@ from tests.compatibility import interface
 from tonnage.cli.app import COMMANDS
 from tonnage.model.result import VIEW_ONLY
 
+KEPT = interface.PINS.with_name("kept")
+
 
 def test_nothing_that_was_public_is_gone():
-    assert sorted(interface.pinned() - interface.current()) == []
+    facts = {pin for pin in interface.pinned() if not pin.startswith("attribute ")}
+    assert sorted(facts - interface.current()) == []
+
+
+def test_what_users_are_handed_has_the_attributes_that_the_manual_shows():
+    handed = {}
+
+    def strategy(history):
+        handed["UsageHistory"] = history
+        return history.cpu.quantiles([0.99])[:, 0], history.memory.peak * 1.3
+
+    def policy(choice):
+        handed["PackChoice"] = choice
+        return -choice.free_gpus
+
+    def order(jobs):
+        handed["jobs"] = SimpleNamespace(**jobs.to_dict())
+        return pl.col("estimate").fill_null(1) * pl.col("gpus")
+
+    handed["result"] = tonnage.recommend(usage=KEPT / "usage-1.csv", strategy=strategy)
+    tonnage.pack(nodes="count=2,gpu=8", generate="count=3,gpu=1", policy=policy)
+    tonnage.simulate(KEPT / "scenario-1.toml", order=order)
+    with pytest.raises(tonnage.TonnageError) as caught:
+        tonnage.audit(KEPT / "missing.yaml")
+    handed["InputError"] = caught.value
+    pins = [pin.split()[1:] for pin in interface.pinned() if pin.startswith("attribute ")]
+    assert {owner for owner, _ in pins} == set(handed)
+    for owner, path in pins:
+        attrgetter(path)(handed[owner])
 
 
 def test_every_command_is_a_public_function():

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from tests.compatibility.interface import arguments_of
+from tests.compatibility.interface import arguments_of, default_of
 from tonnage.cli.app import COMMANDS
 
 PAGE = Path(__file__).parents[2] / "docs" / "flags.md"
@@ -61,16 +61,9 @@ def _row(argument):
     meaning = " ".join((argument.parameter.help or "").split())
     if choices := argument.get_choices():
         meaning += f" One of {', '.join(f'`{each}`' for each in choices)}."
-    cells = names, _default(argument), meaning.strip().replace("<", "&lt;")
+    default = default_of(argument)
+    cells = names, default and f"`{default}`", meaning.strip().replace("<", "&lt;")
     return "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |"
-
-
-def _default(argument):
-    default = argument.field_info.default
-    if default is argument.field_info.empty or default is None or argument.is_flag():
-        return ""
-    text = ",".join(default) if isinstance(default, tuple) else str(default)
-    return text and f"`{text}`"
 
 
 def _table(rows):
