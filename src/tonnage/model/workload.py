@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from tonnage.errors import InputError
 from tonnage.model.ecs import EcsTask
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.pod import Owner, Pod, PodSpec
@@ -14,6 +15,8 @@ from tonnage.model.selectors import Labels
 Platform = Literal["kubernetes", "ecs", "compose", "table"]
 
 MAX_REPLICAS = 1_000_000
+#: The group of workloads that lack the label. No Kubernetes label can have this value.
+UNLABELLED = "(none)"
 
 
 class ObjectVersion(msgspec.Struct, frozen=True):
@@ -53,6 +56,8 @@ class Autoscaler(msgspec.Struct, frozen=True):
 
 
 class Workload(msgspec.Struct, frozen=True):
+    """A Deployment or other controller, a lone pod, an ECS service or a Compose service."""
+
     kind: str
     name: str
     namespace: str
@@ -79,6 +84,8 @@ class Workload(msgspec.Struct, frozen=True):
     platform: Platform = "kubernetes"
     origin: Origin = GENERATED
     ecs: EcsTask | None = None
+    #: The labels of the object itself, or its ECS tags. Empty where it is not `declared`.
+    own_labels: Labels = {}
     version: ObjectVersion | None = None
     #: Other definitions that may just as well be the one in use. None of them is edited.
     rivals: tuple[Origin, ...] = ()
@@ -96,6 +103,24 @@ class Workload(msgspec.Struct, frozen=True):
     @property
     def live_pods(self) -> list[Pod]:
         return [pod for pod in self.pods if not (pod.finished or pod.terminating)]
+
+
+def group_of(workload: Workload, by: str = "namespace") -> str:
+    """The group that a report counts it in, by `namespace` or by `label:KEY`.
+
+    Its own label wins over its pods', which is all that a dump of pods has.
+    """
+    if by == "namespace":
+        return workload.namespace
+    key = by.removeprefix("label:")
+    if key in ("", by):
+        raise InputError(f"cannot group by {by!r}; use namespace or label:KEY")
+    return workload.own_labels.get(key) or workload.labels.get(key) or UNLABELLED
+
+
+def tonnage_annotations(labels: Labels) -> dict[str, str]:
+    """ECS and Compose have no annotations, so users address tonnage in tags and labels."""
+    return {key: value for key, value in labels.items() if key.startswith("tonnage/")}
 
 
 def by_name(workloads: Iterable[Workload]) -> dict[str, list[Workload]]:

@@ -7,6 +7,7 @@ import polars as pl
 
 from tonnage.model.job import Categories
 from tonnage.model.occupancy import HOUR_SECONDS, RESOURCES, Holding, Hours, Occupancy, Timeline
+from tonnage.model.workload import group_of
 from tonnage.profiling.capacity import amount_of, steady, total_capacity
 from tonnage.profiling.metering import Metering, meter_usage
 from tonnage.profiling.standing import Standing
@@ -25,7 +26,7 @@ def cluster_occupancy(standing: Standing, usage: UsageSource | None) -> Occupanc
         if holding.used is not None or holding.allocated_hours.any():
             available = steady(capacity.get(resource), metering.edges_seconds)
             holdings[resource] = replace(holding, capacity=available)
-    namespaces, codes = np.unique([each.namespace for each in workloads], return_inverse=True)
+    namespaces, codes = np.unique([group_of(each) for each in workloads], return_inverse=True)
     return Occupancy(
         holder_noun="workload",
         names=pl.Series([workload.key for workload in workloads]),

@@ -12,6 +12,7 @@ from tonnage import InputError, LiveCluster
 from tonnage.api.inputs import open_cluster
 from tonnage.sources.kubernetes import live_client
 
+DROPPED = 0
 PODS = "/api/v1/pods"
 METRICS = "/apis/metrics.k8s.io/v1beta1/pods"
 POD_METRICS = {
@@ -33,7 +34,11 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(path)
         replies = self.server.replies.get(path, [(200, {"kind": "List", "items": []})])
         status, body = replies.pop(0) if len(replies) > 1 else replies[0]
+        if status == DROPPED:
+            return
         self.send_response(status)
+        if status == 429 and "wait" in body:
+            self.send_header("Retry-After", body["wait"])
         self.send_header("Location", "/elsewhere")
         self.end_headers()
         self.wfile.write(body if isinstance(body, bytes) else json.dumps(body).encode())
@@ -58,7 +63,7 @@ def server(tmp_path, monkeypatch):
         server.replies, server.requests = {}, []
         kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", server.server_port)
         monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
-        monkeypatch.setattr(live_client, "_BUSY_WAITS_SECONDS", (0, 0))
+        monkeypatch.setattr(live_client, "_BACKOFF_SECONDS", 0)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -80,9 +85,21 @@ def test_a_metrics_server_that_is_down_is_named_and_the_rest_is_read(server):
     assert skipped.reason.startswith("metrics-server is not answering")
 
 
-def test_a_busy_server_is_asked_again(server):
-    server.replies[PODS] = [(429, {}), (200, {"kind": "PodList", "items": [pod("web")]})]
+@pytest.mark.parametrize(
+    ("fault", "waits"),
+    [
+        ((429, {}), []),
+        ((429, {"wait": "7"}), [7]),
+        ((429, {"wait": "9000"}), [60]),
+        ((DROPPED, {}), []),
+    ],
+)
+def test_a_busy_server_or_a_dropped_connection_is_tried_again(server, monkeypatch, fault, waits):
+    slept = []
+    monkeypatch.setattr("time.sleep", slept.append)
+    server.replies[PODS] = [fault, (200, {"kind": "PodList", "items": [pod("web")]})]
     assert [each.name for each in open_cluster(LiveCluster()).pods] == ["web"]
+    assert slept == waits
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from tonnage.model.pod import PodSpec
 from tonnage.model.quantity import Written
 from tonnage.model.resources import CPU, MEMORY, NVIDIA_GPU
 from tonnage.model.runtimes.commands import HIDDEN
-from tonnage.model.workload import MAX_REPLICAS, Workload
+from tonnage.model.workload import MAX_REPLICAS, Workload, tonnage_annotations
 from tonnage.sources.compose.variables import UNSET, with_defaults
 from tonnage.sources.documents.cursor import Cursor
 
@@ -23,18 +23,16 @@ def service_workload(project: str, name: str, service: Cursor) -> Workload:
     deploy = service["deploy"]
     count = _agreed(deploy["replicas"], service["scale"], lambda n: n.whole_number(MAX_REPLICAS))
     replicas = count.whole_number(MAX_REPLICAS)
-    labels = _pairs(service["labels"]) | _pairs(deploy["labels"])
+    pairs = _pairs(service["labels"]) | _pairs(deploy["labels"])
+    labels = {key: value for key, value in pairs.items() if isinstance(value, str)}
     return Workload(
         "Service",
         name,
         project,
         PodSpec((_container(name, service),), priority=0, origin=service.origin),
         replicas=1 if replicas is None else replicas,
-        annotations={
-            key: value
-            for key, value in labels.items()
-            if key.startswith("tonnage/") and isinstance(value, str)
-        },
+        annotations=tonnage_annotations(labels),
+        own_labels=labels,
         platform="compose",
         origin=service.origin,
     )

@@ -25,7 +25,8 @@ _WITH_UNIT = re.compile(r"([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+) *([a-zA-Z]+)")
 class TaskDefinition(NamedTuple):
     task: EcsTask
     spec: PodSpec
-    annotations: dict[str, str]
+    #: With its containers' `tonnage/` labels, each key ending in the container's name.
+    tags: dict[str, str]
     revision: int = 0
 
 
@@ -40,7 +41,7 @@ def read_definition(definition: Cursor, default_family: str) -> TaskDefinition:
 
 
 def with_containers(
-    task: EcsTask, listed: Cursor, annotations: dict[str, str], revision: int | None = None
+    task: EcsTask, listed: Cursor, own_tags: dict[str, str], revision: int | None = None
 ) -> TaskDefinition:
     entries = listed.items()
     awaited = {
@@ -56,8 +57,8 @@ def with_containers(
     for entry, container in zip(entries, containers, strict=True):
         for key, value in entry["dockerLabels"].entries():
             if key.startswith("tonnage/") and (text := value.text()) is not None:
-                annotations[f"{key}.{container.name}"] = text
-    return TaskDefinition(task, _pod_spec(task, containers), annotations, revision or 0)
+                own_tags[f"{key}.{container.name}"] = text
+    return TaskDefinition(task, _pod_spec(task, containers), own_tags, revision or 0)
 
 
 class UnresolvedError(Exception):
@@ -69,7 +70,7 @@ class UnresolvedError(Exception):
 
 def tags(resource: Cursor) -> dict[str, str]:
     pairs = ((tag["key"].text() or "", tag["value"].text()) for tag in resource["tags"].items())
-    return {key: value for key, value in pairs if key.startswith("tonnage/") and value is not None}
+    return {key: value for key, value in pairs if value is not None}
 
 
 def placement_rules(rules: Cursor, argument: str) -> tuple[PlacementRule, ...]:

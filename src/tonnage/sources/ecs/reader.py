@@ -134,7 +134,7 @@ class EcsReader:
         except UnresolvedError as problem:
             self._cluster.skipped.append(Skipped(file, str(problem)))
             return
-        read.annotations.update(definitions.tags(tagged))
+        read.tags.update(definitions.tags(tagged))
         self._definitions.append(read)
         self._families[read.task.family].append(read)
 

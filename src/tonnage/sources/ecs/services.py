@@ -8,7 +8,14 @@ from msgspec.structs import replace
 from tonnage.model.ecs import SERVICE, TASK_DEFINITION, UNNAMED_CLUSTER, LaunchType, PlacementRule
 from tonnage.model.origin import Origin
 from tonnage.model.resources import CPU, MEMORY
-from tonnage.model.workload import MAX_REPLICAS, Autoscaler, ObjectVersion, ScalingTarget, Workload
+from tonnage.model.workload import (
+    MAX_REPLICAS,
+    Autoscaler,
+    ObjectVersion,
+    ScalingTarget,
+    Workload,
+    tonnage_annotations,
+)
 from tonnage.sources.documents.cursor import Cursor
 from tonnage.sources.ecs.definitions import TaskDefinition, placement_rules, tags
 
@@ -23,7 +30,7 @@ class Service(NamedTuple):
     strategies: tuple[PlacementRule, ...]
     constraints: tuple[PlacementRule, ...]
     daemon: bool
-    annotations: dict[str, str]
+    tags: dict[str, str]
     origin: Origin
     capacity_providers: tuple[str, ...]
     #: The extra tasks that a deployment needs room for.
@@ -121,7 +128,8 @@ def service_workload(
         service.cluster,
         definition.spec,
         replicas=1 if service.desired_count is None else service.desired_count,
-        annotations=service.annotations | definition.annotations,
+        annotations=tonnage_annotations(service.tags | definition.tags),
+        own_labels=definition.tags | service.tags,
         autoscaler=autoscaler,
         surge=service.surge,
         platform="ecs",
@@ -137,7 +145,8 @@ def definition_workload(definition: TaskDefinition, cluster: str = UNNAMED_CLUST
         definition.task.family,
         cluster,
         definition.spec,
-        annotations=definition.annotations,
+        annotations=tonnage_annotations(definition.tags),
+        own_labels=definition.tags,
         platform="ecs",
         origin=definition.task.origin,
         ecs=definition.task,

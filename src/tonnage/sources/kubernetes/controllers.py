@@ -62,6 +62,7 @@ def read_controller(document: Document, kind: str) -> Controller:
         claim_templates=tuple(claim.metadata.name for claim in spec.volume_claim_templates),
         surge=_surge(spec) if kind == "Deployment" else 0,
         origin=document.origin,
+        own_labels=metadata.labels,
         version=version_of(metadata),
     )
     selector = _selector(spec, spec_origin) if kind in _SPREAD_KINDS else None

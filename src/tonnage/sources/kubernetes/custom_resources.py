@@ -73,6 +73,7 @@ def read_custom_resource(document: Document, kind: str, skipped: list[Skipped]) 
             annotations=kept_annotations(metadata) | kept_annotations(each.metadata),
             pod_owner=Owner(kind, name),
             origin=document.origin,
+            own_labels=metadata.labels,
         )
         for position, each in enumerate(found)
     ]

@@ -11,6 +11,10 @@ from tonnage.sources.kubernetes import wire
 #: The annotations that tonnage acts on. Others can be large, and can hold secrets.
 _KEPT_ANNOTATIONS = (
     "tonnage/",
+    "meta.helm.sh/release-name",
+    "meta.helm.sh/release-namespace",
+    "kueue.x-k8s.io/queue-name",
+    "kueue.x-k8s.io/pod-group-total-count",
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",

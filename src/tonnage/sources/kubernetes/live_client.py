@@ -1,7 +1,6 @@
 """Lists a resource page by page. It sends nothing but GET, and follows no redirect."""
 
 import itertools
-import time
 from collections.abc import Iterator
 from http import HTTPStatus
 from typing import Self
@@ -20,8 +19,14 @@ PAGE_SIZE = 500
 
 # The API server itself gives up on a list after a minute.
 _TIMEOUT = urllib3.Timeout(connect=10, read=75)
-_BUSY_WAITS_SECONDS = (1, 2, 4, 8)
+_BACKOFF_SECONDS = 1.0
+_MAX_WAIT_SECONDS = 60
 _HEADERS = {"Accept": "application/json", "Accept-Encoding": "gzip", "User-Agent": "tonnage"}
+
+
+class _Retry(urllib3.Retry):
+    def parse_retry_after(self, retry_after: str) -> float:
+        return min(super().parse_retry_after(retry_after), _MAX_WAIT_SECONDS)
 
 
 class _ListMetadata(msgspec.Struct):
@@ -44,9 +49,22 @@ class Refusal(InputError):
 
 
 class ApiClient:
+    """A connection to one cluster's API server."""
+
     def __init__(self, context: str | None, kubeconfig: PathLike | None) -> None:
         self._credentials = Credentials(context, kubeconfig)
         self._pool = RESTClientObject(self._credentials.configuration).pool_manager
+        self._retry = _Retry(
+            total=4,
+            connect=1,
+            read=2,
+            # A TLS failure will not mend itself.
+            other=0,
+            redirect=False,
+            status_forcelist=[HTTPStatus.TOO_MANY_REQUESTS],
+            raise_on_status=False,
+            backoff_factor=_BACKOFF_SECONDS,
+        )
         self._page_numbers = itertools.count()
         self.source = self._credentials.source
 
@@ -78,17 +96,17 @@ class ApiClient:
 
     def _get(self, url: str, token: str) -> tuple[int, bytes]:
         query = urlencode({"limit": PAGE_SIZE} | ({"continue": token} if token else {}))
-        for wait_seconds in (*_BUSY_WAITS_SECONDS, 0):
-            headers = _HEADERS | self._credentials.headers()
-            try:
-                response = self._pool.request(
-                    "GET", f"{url}?{query}", headers=headers, timeout=_TIMEOUT, retries=False
-                )
-            except (urllib3.exceptions.HTTPError, OSError) as error:
-                raise InputError(_connection_failure(error), url) from error
-            if response.status != HTTPStatus.TOO_MANY_REQUESTS:
-                break
-            time.sleep(wait_seconds)
+        try:
+            response = self._pool.request(
+                "GET",
+                f"{url}?{query}",
+                headers=_HEADERS | self._credentials.headers(),
+                timeout=_TIMEOUT,
+                retries=self._retry,
+                redirect=False,
+            )
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise InputError(_connection_failure(error), url) from error
         return response.status, response.data
 
 
@@ -113,6 +131,8 @@ def _error(status: int, reply: _Reply, url: str) -> InputError:
 
 
 def _connection_failure(error: Exception) -> str:
+    if isinstance(error, urllib3.exceptions.MaxRetryError) and error.reason:
+        error = error.reason
     if isinstance(error, urllib3.exceptions.SSLError):
         return f"TLS failed ({error}); check the kubeconfig's certificates and their dates"
     if isinstance(error, urllib3.exceptions.ReadTimeoutError):

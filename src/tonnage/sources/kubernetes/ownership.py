@@ -99,6 +99,7 @@ def _inferred(owner: Owner, pods: list[Pod]) -> Workload:
         claims=() if owner.kind == "StatefulSet" else newest.claims,
         declared=owner.kind == "Pod",
         origin=newest.origin,
+        own_labels=newest.labels if owner.kind == "Pod" else {},
     )
     return replace(workload, replicas=len(workload.live_pods))
 

@@ -1,6 +1,5 @@
 """Prometheus's HTTP API. An answer is whole, or it is an error."""
 
-import random
 import re
 import threading
 from collections.abc import Mapping
@@ -9,6 +8,7 @@ from typing import Generic, TypeVar
 
 import httpx
 import msgspec
+import tenacity
 
 from tonnage.errors import InputError
 from tonnage.model.units import STEP_SECONDS
@@ -93,17 +93,17 @@ class Client:
         url = base.copy_with(path=f"{base.path.rstrip('/')}/api/v1/{path}").copy_merge_params(
             _WHOLE_ANSWERS | {name: str(value) for name, value in parameters.items()}
         )
-        for attempt in range(TRIES):
-            if self._stopped.is_set():
-                break
-            try:
-                return self._decoded(self._body(url), shape)
-            except _TransientError as error:
-                if attempt == TRIES - 1:
-                    raise InputError(f"{error.cause} (tried {TRIES} times)", self.name) from None
-                backoff = FIRST_WAIT_SECONDS * 2**attempt * random.uniform(1, 1.5)
-                self._stopped.wait(min(max(backoff, error.wait_seconds), MAX_WAIT_SECONDS))
-        raise InputError("stopped", self.name)
+        retrying = tenacity.Retrying(
+            retry=tenacity.retry_if_exception_type(_TransientError),
+            stop=tenacity.stop_after_attempt(TRIES),
+            wait=_wait_seconds,
+            sleep=tenacity.sleep_using_event(self._stopped),
+            reraise=True,
+        )
+        try:
+            return retrying(lambda: self._decoded(self._body(url), shape))
+        except _TransientError as error:
+            raise InputError(f"{error.cause} (tried {TRIES} times)", self.name) from None
 
     def _body(self, url: httpx.URL) -> bytearray:
         for _ in range(_MAX_REDIRECTS + 1):
@@ -120,6 +120,8 @@ class Client:
         raise self._error("it redirects in a loop")
 
     def _exchange(self, url: httpx.URL) -> tuple[httpx.Response, bytearray]:
+        if self._stopped.is_set():
+            raise InputError("stopped", self.name)
         body = bytearray()
         try:
             with self._http.stream("GET", url) as response:
@@ -172,3 +174,12 @@ class Client:
 
     def _error(self, cause: str, kind: type[InputError] = InputError) -> InputError:
         return kind(" ".join(self._access.scrubbed(cause).split())[:300], self.name)
+
+
+def _wait_seconds(state: tenacity.RetryCallState) -> float:
+    """Exponential backoff with jitter, or the server's `Retry-After` if that is longer."""
+    jitter = tenacity.wait_random(0, FIRST_WAIT_SECONDS)
+    backoff = tenacity.wait_exponential(FIRST_WAIT_SECONDS) + jitter
+    error = state.outcome.exception() if state.outcome else None
+    asked = error.wait_seconds if isinstance(error, _TransientError) else 0
+    return min(max(backoff(state), asked), MAX_WAIT_SECONDS)
