@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from tonnage.api.snapshot import snapshot
     from tonnage.packing.custom import PackChoice
     from tonnage.rightsize.history import UsageHistory
-    from tonnage.sources.aws_catalog import AwsCatalog
+    from tonnage.sources.aws.ec2_catalog import AwsCatalog
     from tonnage.sources.cloudwatch.settings import CloudWatch
     from tonnage.sources.ecs.live import EcsCluster
     from tonnage.sources.kubernetes.live import LiveCluster
@@ -59,7 +59,7 @@ _HOMES = {
     "backtest": "api.backtest",
     "recommend": "api.recommend",
     "audit": "api.audit",
-    "AwsCatalog": "sources.aws_catalog",
+    "AwsCatalog": "sources.aws.ec2_catalog",
     "CloudWatch": "sources.cloudwatch.settings",
     "EcsCluster": "sources.ecs.live",
     "LiveCluster": "sources.kubernetes.live",

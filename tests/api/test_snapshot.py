@@ -11,7 +11,7 @@ from tests.support.scenarios.parts import manifest
 from tonnage.api.inputs import open_cluster
 from tonnage.model.container import Container
 from tonnage.model.runtimes.launch import without_secrets
-from tonnage.sources.kubernetes.snapshot_fields import SHAPES
+from tonnage.sources.kubernetes.snapshot_writer import SHAPES
 
 FORMAT_1 = Path(__file__).with_name("snapshot-format-1.json")
 

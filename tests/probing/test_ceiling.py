@@ -9,8 +9,7 @@ from tonnage.probing.summary import Observation, summarise
 from tonnage.probing.windows import windows_of
 from tonnage.report.terminal import render_terminal
 from tonnage.report.views.probe import view
-from tonnage.sources.host.processes import ProcessSample, Sample
-from tonnage.sources.host.threads import ThreadSample
+from tonnage.sources.host.processes import ProcessSample, ThreadSample, TreeSample
 
 INTERVAL_SECONDS = 0.0625
 
@@ -40,7 +39,7 @@ def probe(*phases, cpus=8, idle_cores=4, cgroup=None, sees_threads=True, name="a
                 )
             process = ProcessSample(name, dict(totals) if sees_threads else {})
             cpu_seconds = sum(each.running_seconds for each in totals.values())
-            samples.append(Sample(now, cpu_seconds, now * idle_cores, {1: process}))
+            samples.append(TreeSample(now, cpu_seconds, now * idle_cores, {1: process}))
     return summarise(Observation(name, list(windows_of(samples)), cpus, cgroup, []))
 
 

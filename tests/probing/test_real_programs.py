@@ -10,7 +10,7 @@ import pytest
 
 import tonnage
 from tests.support.busy_programs import PROGRAMS, crowded
-from tonnage.sources.host.threads import has_queue_times
+from tonnage.sources.host.processes import has_queue_times
 
 needs_queue_times = pytest.mark.skipif(not has_queue_times(), reason="needs Linux's schedstat")
 

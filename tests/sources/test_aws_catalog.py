@@ -16,7 +16,7 @@ from tests.support.aws import start_moto
 from tests.support.shared import shared
 from tonnage.model.quantity import parse_amount
 from tonnage.model.resources import CPU, MEMORY
-from tonnage.sources.aws_catalog import (
+from tonnage.sources.aws.ec2_catalog import (
     allocatable_mib,
     allocatable_millicores,
     catalog_rows,

@@ -17,8 +17,8 @@ from tonnage.model.node import Node
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.workload import Workload
 from tonnage.sources.cloudwatch import fetch
-from tonnage.sources.cloudwatch.metrics import Metric, Metrics
-from tonnage.sources.cloudwatch.reservations import host_cores, same_size_since
+from tonnage.sources.cloudwatch.metrics import Metric, MetricReader
+from tonnage.sources.cloudwatch.services import host_cores, same_size_since
 from tonnage.sources.manifests import read_cluster
 from tonnage.sources.usage.history import Period
 
@@ -180,7 +180,9 @@ def read_pages(*pages):
             result = {"Id": "m0", "StatusCode": status, "Timestamps": times, "Values": minutes_ago}
             more = {"NextToken": str(number)} if number < len(pages) else {}
             stub.add_response("get_metric_data", {"MetricDataResults": [result], **more, **extra})
-        return Metrics(client, Period(end - 240, end), "cloudwatch://prod").read([metric])[metric]
+        return MetricReader(client, Period(end - 240, end), "cloudwatch://prod").read([metric])[
+            metric
+        ]
 
 
 def test_pages_are_joined():
@@ -204,4 +206,4 @@ def test_an_incomplete_answer_is_an_error(pages):
 
 @pytest.mark.parametrize(("days", "seconds"), [(14, 60), (15, 300), (62, 300), (90, 3600)])
 def test_the_step_is_one_that_cloudwatch_still_has(days, seconds):
-    assert Metrics(None, Period.ending(None, days), "").step_seconds == seconds
+    assert MetricReader(None, Period.ending(None, days), "").step_seconds == seconds

@@ -5,7 +5,7 @@ import dataclasses
 from tonnage.errors import InputError
 from tonnage.model.catalog import InstanceType
 from tonnage.model.result import Skipped
-from tonnage.sources.aws_catalog import AwsCatalog, fetch_catalog, named_catalog
+from tonnage.sources.aws.ec2_catalog import AwsCatalog, fetch_catalog, named_catalog
 from tonnage.sources.catalog import read_catalog
 from tonnage.sources.files import PathLike
 from tonnage.sources.tables.options import TableFormat

@@ -12,8 +12,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tonnage.sources.host.processes import ProcessSample, Sample
-from tonnage.sources.host.threads import ThreadSample
+from tonnage.sources.host.processes import ProcessSample, ThreadSample, TreeSample
 
 WINDOW_SECONDS = 0.5
 
@@ -124,9 +123,9 @@ class _ThreadTotals:
         return _ThreadLoad(*(seconds / window_seconds for seconds in (running, low, high)))
 
 
-def windows_of(samples: Iterable[Sample]) -> Iterator[Window]:
+def windows_of(samples: Iterable[TreeSample]) -> Iterator[Window]:
     """A last window that is not full is dropped."""
-    held: list[Sample] = []
+    held: list[TreeSample] = []
     start_seconds = None
     for sample in samples:
         start_seconds = sample.seconds if start_seconds is None else start_seconds
@@ -136,7 +135,7 @@ def windows_of(samples: Iterable[Sample]) -> Iterator[Window]:
             held = [sample]
 
 
-def _window(samples: Sequence[Sample], start_seconds: float) -> Window:
+def _window(samples: Sequence[TreeSample], start_seconds: float) -> Window:
     first, last = samples[0], samples[-1]
     seconds = last.seconds - first.seconds
     pids = {pid for sample in samples[1:] for pid in sample.processes}
@@ -160,7 +159,7 @@ def _window(samples: Sequence[Sample], start_seconds: float) -> Window:
     )
 
 
-def _process_load(pid: int, samples: Sequence[Sample]) -> ProcessLoad:
+def _process_load(pid: int, samples: Sequence[TreeSample]) -> ProcessLoad:
     seconds = samples[-1].seconds - samples[0].seconds
     seen = [sample.processes.get(pid, _ABSENT) for sample in samples]
     totals: dict[int, _ThreadTotals] = defaultdict(_ThreadTotals)

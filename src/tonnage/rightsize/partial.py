@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from tonnage.model.workload import Workload
 from tonnage.rightsize.draft import RESOURCES, PodDraft
-from tonnage.sources.kubernetes.controllers import CONTROLLER_KINDS
+from tonnage.sources.kubernetes.workloads import CONTROLLER_KINDS
 
 _UNMERGED = "one of its manifests patches another; pass the output of kubectl kustomize"
 

@@ -49,7 +49,7 @@ def read_cluster(paths: Iterable[PathLike], *, tolerant: bool = False) -> Cluste
 
 
 class ClusterReader:
-    """Gathers documents from any mix of files and APIs."""
+    """A reader that gathers documents from any mix of files and APIs into one cluster."""
 
     def __init__(self, *, tolerant: bool = False) -> None:
         self.cluster = Cluster()

@@ -20,7 +20,7 @@ from tests.support.programs import program
 from tests.support.scenarios.parts import manifest
 from tonnage import InputError, LiveCluster
 from tonnage.api.inputs import open_cluster
-from tonnage.sources.kubernetes import live_client
+from tonnage.sources.kubernetes import api_client
 from tonnage.sources.kubernetes.live import RESOURCES
 
 MANUAL = Path(__file__).parents[3] / "docs" / "live-cluster.md"
@@ -77,7 +77,7 @@ def plugin(script):
 
 
 def test_the_documented_role_reads_what_kubectl_dumps(plane, as_user, tmp_path, monkeypatch):
-    monkeypatch.setattr(live_client, "PAGE_SIZE", 7)
+    monkeypatch.setattr(api_client, "PAGE_SIZE", 7)
     live = open_cluster(as_user({"token": token_of(plane, "reader", "tonnage")}))
     kinds = ",".join(each.name for each in RESOURCES if each.group != "metrics.k8s.io")
     dump = subprocess.check_output(
@@ -167,8 +167,8 @@ def test_a_failing_credential_plugin_is_an_error_with_its_own_words(as_user):
 
 
 def test_a_list_goes_on_when_its_continue_token_expires(plane, monkeypatch):
-    monkeypatch.setattr(live_client, "PAGE_SIZE", 10)
-    statuses, get = [], live_client.ApiClient._get
+    monkeypatch.setattr(api_client, "PAGE_SIZE", 10)
+    statuses, get = [], api_client.ApiClient._get
 
     def get_then_compact(client, url, token):
         status, body = get(client, url, token)
@@ -180,7 +180,7 @@ def test_a_list_goes_on_when_its_continue_token_expires(plane, monkeypatch):
             httpx.post(etcd, json=revision, trust_env=False, timeout=60).raise_for_status()
         return status, body
 
-    monkeypatch.setattr(live_client.ApiClient, "_get", get_then_compact)
+    monkeypatch.setattr(api_client.ApiClient, "_get", get_then_compact)
     cluster = open_cluster(LiveCluster(kubeconfig=plane.kubeconfig))
     assert statuses[:3] == [200, 410, 200]
     assert (len(cluster.pods), reasons(cluster)) == (POD_COUNT, [NO_METRICS])

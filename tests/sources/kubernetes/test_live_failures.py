@@ -10,7 +10,7 @@ import pytest
 from tests.support.builders import pod, write_list
 from tonnage import InputError, LiveCluster
 from tonnage.api.inputs import open_cluster
-from tonnage.sources.kubernetes import live_client
+from tonnage.sources.kubernetes import api_client
 
 DROPPED = 0
 PODS = "/api/v1/pods"
@@ -63,7 +63,7 @@ def server(tmp_path, monkeypatch):
         server.replies, server.requests = {}, []
         kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", server.server_port)
         monkeypatch.setenv("KUBECONFIG", str(kubeconfig))
-        monkeypatch.setattr(live_client, "_BACKOFF_SECONDS", 0)
+        monkeypatch.setattr(api_client, "_BACKOFF_SECONDS", 0)
         threading.Thread(target=server.serve_forever, args=(0.01,)).start()
         yield server
         server.shutdown()
@@ -158,7 +158,7 @@ def test_a_broken_kubeconfig_is_an_error_that_quotes_no_token(tmp_path, content,
 
 
 def test_a_cluster_with_no_address_is_an_error(tmp_path, monkeypatch):
-    monkeypatch.setattr(live_client.ApiClient, "_get", lambda *_: pytest.fail("a request was made"))
+    monkeypatch.setattr(api_client.ApiClient, "_get", lambda *_: pytest.fail("a request was made"))
     kubeconfig = write_kubeconfig(tmp_path / "kubeconfig", 0)
     kubeconfig.write_text(kubeconfig.read_text().replace('"server"', '"sever"'))
     with pytest.raises(InputError, match="names no server"):
@@ -171,6 +171,6 @@ def test_a_namespace_cannot_change_the_path():
 
 
 def test_a_missing_extra_says_how_to_install_it(cli, monkeypatch):
-    monkeypatch.delitem(sys.modules, live_client.__name__)
+    monkeypatch.delitem(sys.modules, api_client.__name__)
     monkeypatch.setitem(sys.modules, "kubernetes.client.rest", None)
     assert "pip install '.[k8s]'" in cli("snapshot", "--live").err

@@ -13,10 +13,14 @@ from tonnage.model.ecs import SERVICE, UNNAMED_CLUSTER
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.wording import some
 from tonnage.model.workload import Workload
-from tonnage.sources.aws import aws_client, aws_errors
-from tonnage.sources.cloudwatch.metrics import Metrics
-from tonnage.sources.cloudwatch.reservations import host_cores, reservation_of, same_size_since
-from tonnage.sources.cloudwatch.services import ServiceUsage
+from tonnage.sources.aws.client import aws_client, aws_errors
+from tonnage.sources.cloudwatch.metrics import MetricReader
+from tonnage.sources.cloudwatch.services import (
+    ServiceUsage,
+    host_cores,
+    reservation_of,
+    same_size_since,
+)
 from tonnage.sources.cloudwatch.settings import CloudWatch
 from tonnage.sources.ecs.live import EcsCluster
 from tonnage.sources.manifests import ClusterReader
@@ -53,14 +57,14 @@ def fetch_cloudwatch(settings: CloudWatch, cluster: Cluster, days: int) -> Spool
         cluster.pods += live.pods
         cluster.nodes = cluster.nodes or live.nodes
         cluster.skipped += live.skipped
-    metrics = Metrics(aws_client("cloudwatch", region, url), period, spool.name)
+    metrics = MetricReader(aws_client("cloudwatch", region, url), period, spool.name)
     with aws_errors(spool.name):
         _Fetch(aws_client("ecs", region, url), metrics, live, spool).run(cluster, period)
     return spool
 
 
 class _Fetch:
-    def __init__(self, ecs: Any, metrics: Metrics, live: Cluster, spool: Spool) -> None:
+    def __init__(self, ecs: Any, metrics: MetricReader, live: Cluster, spool: Spool) -> None:
         self._ecs = ecs
         self._metrics = metrics
         self._live = live

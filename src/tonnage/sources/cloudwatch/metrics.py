@@ -19,14 +19,16 @@ _COARSEST_SECONDS = 3600
 
 
 class Metric(NamedTuple):
+    """One statistic of one CloudWatch metric."""
+
     namespace: str
     name: str
     dimensions: tuple[tuple[str, str], ...]
     statistic: str
 
 
-class Metrics:
-    """Every series is an array over the same steps, with NaN where there is no data."""
+class MetricReader:
+    """A reader of metrics over one period, each as an array with NaN where there is no data."""
 
     def __init__(self, client: Any, period: Period, source: str) -> None:
         self._client = client

@@ -32,6 +32,8 @@ _MAX_EXTENDS = 20
 
 
 class ComposeReader:
+    """Gathers Compose services, and at the end merges overrides into workloads."""
+
     def __init__(self, cluster: Cluster, fail: Callable[[InputError], None]) -> None:
         self._cluster = cluster
         self._fail = fail

@@ -19,7 +19,10 @@ _LARGEST_NUMBER = 2**53
 
 
 class Cursor:
-    """`pascal_case` reads `cpu` from the key `Cpu`. `base` has the values that this one lacks."""
+    """A value in a document, with its origin and its placeholders resolved.
+
+    `pascal_case` reads `cpu` from the key `Cpu`. `base` has the values that this one lacks.
+    """
 
     __slots__ = ("_base", "_pascal_case", "_resolve", "origin", "raw", "value")
 

@@ -23,6 +23,8 @@ _WITH_UNIT = re.compile(r"([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+) *([a-zA-Z]+)")
 
 
 class TaskDefinition(NamedTuple):
+    """An ECS task definition: its size, its containers and its tags."""
+
     task: EcsTask
     spec: PodSpec
     #: With its containers' `tonnage/` labels, each key ending in the container's name.

@@ -7,7 +7,7 @@ from typing import Any
 from tonnage import progress
 from tonnage.model.origin import Origin
 from tonnage.model.result import Skipped
-from tonnage.sources.aws import aws_client, aws_errors, is_access_denied
+from tonnage.sources.aws.client import aws_client, aws_errors, is_access_denied
 from tonnage.sources.documents.document import ParsedDocument
 from tonnage.sources.manifests import ClusterReader
 

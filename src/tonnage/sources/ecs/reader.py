@@ -27,10 +27,10 @@ from tonnage.model.workload import Workload, workload_key
 from tonnage.sources.documents.cursor import UNKNOWN, Cursor
 from tonnage.sources.documents.document import Document
 from tonnage.sources.ecs import definitions, services
-from tonnage.sources.ecs.cloudformation import Template
+from tonnage.sources.ecs.cloudformation import CloudFormationTemplate
 from tonnage.sources.ecs.definitions import TaskDefinition, UnresolvedError
 from tonnage.sources.ecs.instances import read_instance
-from tonnage.sources.ecs.services import Service, arn_name
+from tonnage.sources.ecs.services import EcsService, arn_name
 from tonnage.sources.workload_notes import latest_definitions, unresolved
 
 #: What ecspresso, Terraform, envsubst and deployment actions fill in.
@@ -38,6 +38,8 @@ _PLACEHOLDER = re.compile(r"\{\{|^\$\{[\w.]+\}$|^<[\w-]+>$")
 
 
 class EcsReader:
+    """Gathers ECS and CloudFormation documents, and at the end joins them into workloads."""
+
     def __init__(self, cluster: Cluster, fail: Callable[[InputError], None]) -> None:
         self._cluster = cluster
         self._fail = fail
@@ -47,7 +49,7 @@ class EcsReader:
         #: By the identity of a definition's spec: the other files that may be the one in use.
         self._rivals: dict[int, tuple[Origin, ...]] = {}
         #: Each with the `family:revision` that it runs.
-        self._services: list[tuple[Service, str]] = []
+        self._services: list[tuple[EcsService, str]] = []
         self._tasks: list[Cursor] = []
         self._instances: dict[str, Node] = {}
         #: By the name of the service's cluster, and its own.
@@ -59,7 +61,9 @@ class EcsReader:
         root = Cursor(data, document.origin, _without_placeholders)
         match data:
             case {"Resources": dict()}:
-                self._workloads += Template(document, self._cluster.skipped, self._fail).workloads()
+                self._workloads += CloudFormationTemplate(
+                    document, self._cluster.skipped, self._fail
+                ).workloads()
             case {"containerDefinitions": _}:
                 self._add_definition(root, root)
             case {"taskDefinition": dict()}:

@@ -22,7 +22,9 @@ from tonnage.sources.ecs.definitions import TaskDefinition, placement_rules, tag
 _METRICS = {"ECSServiceAverageCPUUtilization": CPU, "ECSServiceAverageMemoryUtilization": MEMORY}
 
 
-class Service(NamedTuple):
+class EcsService(NamedTuple):
+    """An ECS service, before it is joined to its task definition."""
+
     name: str
     cluster: str
     desired_count: int | None
@@ -41,10 +43,10 @@ def arn_name(arn: str | None) -> str:
     return (arn or "").rpartition("/")[2]
 
 
-def read_service(service: Cursor, default_name: str) -> Service:
+def read_service(service: Cursor, default_name: str) -> EcsService:
     count = service["desiredCount"]
     desired = 1 if count.absent else count.whole_number(MAX_REPLICAS)
-    return Service(
+    return EcsService(
         service["serviceName"].text() or default_name,
         arn_name(service["clusterArn"].text() or service["cluster"].text()) or UNNAMED_CLUSTER,
         desired,
@@ -111,7 +113,7 @@ def _scaling_target(policy: Cursor) -> ScalingTarget | None:
 
 
 def service_workload(
-    service: Service, definition: TaskDefinition, autoscaler: Autoscaler | None
+    service: EcsService, definition: TaskDefinition, autoscaler: Autoscaler | None
 ) -> Workload:
     task = replace(
         definition.task,

@@ -11,12 +11,16 @@ _ESCAPE = re.compile(r"\\([0-7]{3})")
 
 
 class Throttling(NamedTuple):
+    """A cgroup's counters of CFS periods, from `cpu.stat`."""
+
     periods: int
     throttled_periods: int
     throttled_seconds: float
 
 
 class Cgroup(NamedTuple):
+    """The cgroup whose CPU limit applies to a process."""
+
     version: int
     #: The cgroup with the tightest limit, or the process's own where there is none.
     folder: Path

@@ -1,47 +1,52 @@
-"""HorizontalPodAutoscalers, in `autoscaling/v1` and `v2`."""
+"""HorizontalPodAutoscalers, and KEDA's ScaledObjects as the autoscalers that KEDA makes of them."""
 
 from msgspec import field
 
 from tonnage.model.origin import Origin
 from tonnage.model.quantity import Written
-from tonnage.model.resources import CPU
+from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.selectors import ApiStruct
 from tonnage.model.workload import Autoscaler, ScalingTarget, workload_key
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
-from tonnage.sources.kubernetes.fields import amounts, name_of, namespace_of, version_of
+from tonnage.sources.kubernetes.fields import amounts, name_of, namespace_of, text, version_of
 
 _DEFAULT_CPU_PERCENT = 80
 
 
-class MetricTarget(ApiStruct, frozen=True):
+_MAX_PERCENT_DIGITS = 6
+
+
+class _MetricTarget(ApiStruct, frozen=True):
     average_utilization: wire.Count | None = None
     average_value: Written | None = None
 
 
-class ResourceMetric(ApiStruct, frozen=True):
+class _ResourceMetric(ApiStruct, frozen=True):
     name: str
-    target: MetricTarget = MetricTarget()
+    target: _MetricTarget = _MetricTarget()
     container: str | None = None
     #: Where `v2beta1` has the target.
     target_average_utilization: wire.Count | None = None
 
 
-class Metric(ApiStruct, frozen=True):
-    resource: ResourceMetric | None = None
-    container_resource: ResourceMetric | None = None
+class _Metric(ApiStruct, frozen=True):
+    resource: _ResourceMetric | None = None
+    container_resource: _ResourceMetric | None = None
 
 
-class AutoscalerSpec(ApiStruct, frozen=True):
+class _AutoscalerSpec(ApiStruct, frozen=True):
     scale_target_ref: wire.OwnerReference
     max_replicas: wire.Count
     min_replicas: wire.Count = 1
-    metrics: tuple[Metric, ...] = ()
+    metrics: tuple[_Metric, ...] = ()
     cpu_percent: wire.Count | None = field(default=None, name="targetCPUUtilizationPercentage")
 
 
 class HorizontalPodAutoscaler(wire.VersionedObject, frozen=True):
-    spec: AutoscalerSpec
+    """A HorizontalPodAutoscaler, in `autoscaling/v1` or `v2`."""
+
+    spec: _AutoscalerSpec
 
 
 def read_autoscaler(document: Document) -> tuple[str, Autoscaler]:
@@ -70,10 +75,65 @@ def read_autoscaler(document: Document) -> tuple[str, Autoscaler]:
     )
 
 
-def _target(metric: ResourceMetric, origin: Origin) -> ScalingTarget:
+def _target(metric: _ResourceMetric, origin: Origin) -> ScalingTarget:
     name, container = metric.name, metric.container
     if percent := metric.target.average_utilization or metric.target_average_utilization:
         return ScalingTarget(name, percent / 100, None, container, origin.at("averageUtilization"))
     value = metric.target.average_value
     amount = None if value is None else amounts({name: value}, origin)[name]
     return ScalingTarget(name, None, amount, container, origin.at("averageValue"))
+
+
+class _Trigger(ApiStruct, frozen=True):
+    type: str
+    metric_type: str = ""
+    metadata: dict[str, wire.Scalar | None] = {}
+
+
+class _ScaleTarget(ApiStruct, frozen=True):
+    name: str
+    kind: str = "Deployment"
+
+
+class _ScaledObjectSpec(ApiStruct, frozen=True):
+    scale_target_ref: _ScaleTarget
+    min_replica_count: wire.Count = 0
+    max_replica_count: wire.Count = 100
+    triggers: tuple[_Trigger, ...] = ()
+
+
+class _ScaledObject(wire.Object, frozen=True):
+    spec: _ScaledObjectSpec
+
+
+def read_scaled_object(document: Document) -> tuple[str, Autoscaler]:
+    """The key of the workload that it scales, and the autoscaler."""
+    scaled, origin = document.decode(_ScaledObject), document.origin
+    spec, target = scaled.spec, scaled.spec.scale_target_ref
+    targets = tuple(
+        _trigger_target(trigger, origin.at("spec", "triggers", index, "metadata", "value"))
+        for index, trigger in enumerate(spec.triggers)
+        if trigger.type in (CPU, MEMORY)
+    )
+    return workload_key(namespace_of(scaled.metadata), target.kind, target.name), Autoscaler(
+        f"keda-hpa-{name_of(scaled.metadata, origin)}",
+        # KEDA itself scales between 0 and 1.
+        max(spec.min_replica_count, 1),
+        spec.max_replica_count,
+        targets,
+        len(targets) < len(spec.triggers),
+        origin,
+    )
+
+
+def _trigger_target(trigger: _Trigger, origin: Origin) -> ScalingTarget:
+    resource = trigger.type
+    value, container, older_type = (
+        text(trigger.metadata.get(key) or "") for key in ("value", "containerName", "type")
+    )
+    if (trigger.metric_type or older_type) != "Utilization":
+        amount = amounts({resource: value}, origin)[resource]
+        return ScalingTarget(resource, None, amount, container or None, origin)
+    if not (value.isdecimal() and len(value) <= _MAX_PERCENT_DIGITS and int(value)):
+        raise origin.error("a Utilization trigger's value is a whole percentage, such as 60")
+    return ScalingTarget(resource, int(value) / 100, None, container or None, origin)

@@ -1,18 +1,19 @@
-"""Pod templates inside custom resources, found by their shape."""
+"""The pods of custom resources: templates that are found by their shape, and bare sizes."""
 
 import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from tonnage.errors import InputError
-from tonnage.model.origin import Steps
+from tonnage.model.container import Container, Unresolved, WrittenResources
+from tonnage.model.origin import Origin, Steps
 from tonnage.model.pod import Owner, PodSpec
+from tonnage.model.resources import CPU, MEMORY, MIB, UNLIMITED
 from tonnage.model.result import Skipped
 from tonnage.model.workload import MAX_REPLICAS, Workload
 from tonnage.sources.documents.document import Document, ParsedDocument
 from tonnage.sources.kubernetes import wire
-from tonnage.sources.kubernetes.fields import kept_annotations, name_of, namespace_of
-from tonnage.sources.kubernetes.operator_pods import lone_container, spark_pod
+from tonnage.sources.kubernetes.fields import amounts, kept_annotations, name_of, namespace_of, text
 from tonnage.sources.kubernetes.pods import pod_spec
 
 #: Kinds that are large or many, and make no pods.
@@ -28,6 +29,12 @@ _COUNT_KEYS = ("replicas", "parallelism", "numOfHosts", "numNodes", "instances")
 #: Keys that say nothing of what a pod is for.
 _PLAIN_KEYS = re.compile(r"spec|template|.*(Specs?|Template|Config)|components|templates|container")
 _ROLE_KEYS = {"headGroupSpec": "head", "leaderTemplate": "leader", "workerTemplate": "worker"}
+
+
+_RESOURCE_KEYS = ("resources", "resourcesPerNode", "computeResources")
+_JAVA_SIZE = re.compile(r"([0-9]{1,12})([kmgt]?)b?", re.IGNORECASE)
+_SPARK_OVERHEAD_FACTOR = 0.1
+_SPARK_LEAST_OVERHEAD = 384 * MIB
 
 
 class _Place(NamedTuple):
@@ -129,11 +136,11 @@ def _pod_at(document: Document, value: dict[str, Any], place: _Place) -> _Found 
         template = _decoded(ParsedDocument(value, origin), wire.PodTemplate)
         return _Found(place, pod_spec(template.spec, origin.at("spec")), template.metadata)
     if place.steps[-1] in ("driver", "executor") and document.kind == "SparkApplication":
-        return _Found(place, spark_pod(value, origin, str(place.steps[-1])), no_metadata)
-    if (spec := lone_container(value, origin, place.role or "main")) is not None:
+        return _Found(place, _spark_pod(value, origin, str(place.steps[-1])), no_metadata)
+    if (spec := _lone_container(value, origin, place.role or "main")) is not None:
         return _Found(place, spec, no_metadata)
     if _is_pod_spec(value):
-        read = _decoded(ParsedDocument(value, origin), wire.PodSpec)
+        read = _decoded(ParsedDocument(value, origin), wire.V1PodSpec)
         return _Found(place, pod_spec(read, origin), no_metadata)
     return None
 
@@ -151,3 +158,77 @@ def _decoded(document: Document, shape: Any) -> Any:
         return document.decode(shape)
     except InputError as error:
         raise _UnusualShapeError(f"line {error.line}: {error.cause}") from error
+
+
+def _lone_container(value: dict[str, Any], origin: Origin, name: str) -> PodSpec | None:
+    """The pod of a mapping that has `resources`, as Prometheus, Argo and a TrainJob do."""
+    key = next((key for key in _RESOURCE_KEYS if _sizes_a_container(value.get(key))), None)
+    if key is None:
+        return None
+    blocks = {part: value[key].get(part) for part in ("requests", "limits")}
+    written = ParsedDocument(blocks, origin.at(key)).decode(WrittenResources)
+    requests = amounts(written.requests, origin, key, "requests")
+    limits = amounts(written.limits, origin, key, "limits")
+    image = value.get("image")
+    container = Container(
+        name,
+        limits | requests,
+        limits,
+        image=image if isinstance(image, str) else "",
+        command=_words(value.get("command")),
+        args=_words(value.get("args")),
+        env={
+            str(each.get("name")): text(each["value"]) if "value" in each else Unresolved()
+            for each in _listed(value.get("env"))
+            if isinstance(each, dict)
+        },
+        has_hidden_env=True,
+        written=written,
+        origin=origin,
+        places={
+            f"{part}.{resource}": origin.at(key, part, resource)
+            for part in blocks
+            for resource in limits | requests
+        },
+    )
+    return PodSpec((container,), origin=origin)
+
+
+def _spark_pod(value: dict[str, Any], origin: Origin, role: str) -> PodSpec:
+    """Spark adds an overhead to the heap. Without `memoryOverhead`, its default is assumed."""
+    cpu_key = "coreRequest" if "coreRequest" in value else "cores"
+    requests = amounts({CPU: str(value.get(cpu_key, 1))}, origin, cpu_key)
+    limits = amounts({CPU: str(value["coreLimit"])}, origin) if "coreLimit" in value else {}
+    if heap := _java_bytes(value, "memory", origin):
+        usual = max(int(heap * _SPARK_OVERHEAD_FACTOR), _SPARK_LEAST_OVERHEAD)
+        overhead = _java_bytes(value, "memoryOverhead", origin) or usual
+        requests[MEMORY] = limits[MEMORY] = min(heap + overhead, UNLIMITED)
+    places = {"requests.cpu": origin.at(cpu_key), "limits.cpu": origin.at("coreLimit")}
+    places |= dict.fromkeys(["requests.memory", "limits.memory"], origin.at("memory"))
+    container = Container(role, requests, limits, origin=origin, places=places)
+    return PodSpec((container,), origin=origin)
+
+
+def _sizes_a_container(resources: Any) -> bool:
+    """A volume claim has `resources` too, with only `storage` in them."""
+    if not isinstance(resources, dict):
+        return False
+    blocks = resources.get("requests"), resources.get("limits")
+    return any(isinstance(block, dict) and block.keys() - {"storage"} for block in blocks)
+
+
+def _java_bytes(value: dict[str, Any], key: str, origin: Origin) -> int | None:
+    if value.get(key) is None:
+        return None
+    size = _JAVA_SIZE.fullmatch(str(value[key]))
+    if size is None:
+        raise origin.at(key).error(f"{key}: Spark takes a size such as 512m or 2g")
+    return int(size[1]) << 10 * (1 + "kmgt".index(size[2].lower() or "m"))
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _words(value: Any) -> tuple[str, ...]:
+    return tuple(map(text, _listed(value)))

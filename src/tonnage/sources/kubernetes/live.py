@@ -12,10 +12,12 @@ from tonnage.sources.files import PathLike
 from tonnage.sources.manifests import ClusterReader
 
 if TYPE_CHECKING:
-    from tonnage.sources.kubernetes.live_client import ApiClient, Refusal
+    from tonnage.sources.kubernetes.api_client import ApiClient, ApiRefusal
 
 
-class Resource(NamedTuple):
+class ApiResource(NamedTuple):
+    """A kind of object that is listed, and what is lost if it cannot be."""
+
     #: Empty for the core group.
     group: str
     version: str
@@ -39,29 +41,29 @@ _UNZONED = "pods are not tied to the zones of their volumes"
 _UNSPREAD = "the default topology spread of some pods is not known"
 _CLASSLESS = "pods that do not exist yet get nothing from their class"
 
-NODES = Resource("", "v1", "nodes", None, namespaced=False)
-POD_METRICS = Resource("metrics.k8s.io", "v1beta1", "pods", "current usage is not known")
+NODES = ApiResource("", "v1", "nodes", None, namespaced=False)
+POD_METRICS = ApiResource("metrics.k8s.io", "v1beta1", "pods", "current usage is not known")
 #: Pods come before nodes, so that a node that joins meanwhile leaves no pod without its node.
 RESOURCES = (
-    Resource("", "v1", "pods", None),
+    ApiResource("", "v1", "pods", None),
     NODES,
-    Resource("", "v1", "namespaces", "namespace selectors see only names", namespaced=False),
-    Resource("", "v1", "limitranges", "default requests are not applied to templates"),
-    Resource("", "v1", "resourcequotas", "quotas are not checked"),
-    Resource("", "v1", "services", _UNSPREAD),
-    Resource("", "v1", "replicationcontrollers", _INFERRED),
-    Resource("", "v1", "persistentvolumeclaims", _UNZONED),
-    Resource("", "v1", "persistentvolumes", _UNZONED, namespaced=False),
-    Resource("apps", "v1", "deployments", _INFERRED),
-    Resource("apps", "v1", "replicasets", _INFERRED),
-    Resource("apps", "v1", "statefulsets", _INFERRED),
-    Resource("apps", "v1", "daemonsets", _INFERRED),
-    Resource("batch", "v1", "jobs", _INFERRED),
-    Resource("batch", "v1", "cronjobs", _INFERRED),
-    Resource("autoscaling", "v2", "horizontalpodautoscalers", "autoscalers are ignored"),
-    Resource("policy", "v1", "poddisruptionbudgets", "disruption budgets are ignored"),
-    Resource("scheduling.k8s.io", "v1", "priorityclasses", _CLASSLESS, namespaced=False),
-    Resource("node.k8s.io", "v1", "runtimeclasses", _CLASSLESS, namespaced=False),
+    ApiResource("", "v1", "namespaces", "namespace selectors see only names", namespaced=False),
+    ApiResource("", "v1", "limitranges", "default requests are not applied to templates"),
+    ApiResource("", "v1", "resourcequotas", "quotas are not checked"),
+    ApiResource("", "v1", "services", _UNSPREAD),
+    ApiResource("", "v1", "replicationcontrollers", _INFERRED),
+    ApiResource("", "v1", "persistentvolumeclaims", _UNZONED),
+    ApiResource("", "v1", "persistentvolumes", _UNZONED, namespaced=False),
+    ApiResource("apps", "v1", "deployments", _INFERRED),
+    ApiResource("apps", "v1", "replicasets", _INFERRED),
+    ApiResource("apps", "v1", "statefulsets", _INFERRED),
+    ApiResource("apps", "v1", "daemonsets", _INFERRED),
+    ApiResource("batch", "v1", "jobs", _INFERRED),
+    ApiResource("batch", "v1", "cronjobs", _INFERRED),
+    ApiResource("autoscaling", "v2", "horizontalpodautoscalers", "autoscalers are ignored"),
+    ApiResource("policy", "v1", "poddisruptionbudgets", "disruption budgets are ignored"),
+    ApiResource("scheduling.k8s.io", "v1", "priorityclasses", _CLASSLESS, namespaced=False),
+    ApiResource("node.k8s.io", "v1", "runtimeclasses", _CLASSLESS, namespaced=False),
     POD_METRICS,
 )
 
@@ -94,7 +96,7 @@ class LiveCluster:
 
     def read_into(self, reader: ClusterReader) -> None:
         try:
-            from tonnage.sources.kubernetes.live_client import ApiClient, Refusal
+            from tonnage.sources.kubernetes.api_client import ApiClient, ApiRefusal
         except ModuleNotFoundError as error:
             raise MissingExtraError("Reading a live cluster", "k8s") from error
 
@@ -105,13 +107,15 @@ class LiveCluster:
             for resource in RESOURCES:
                 try:
                     reason = self._read(resource, client, reader)
-                except Refusal as refusal:
+                except ApiRefusal as refusal:
                     reason = _reason_to_go_on(resource, refusal)
                 if reason:
                     reader.cluster.skipped.append(Skipped(client.source, reason))
                 advance(1)
 
-    def _read(self, resource: Resource, client: "ApiClient", reader: ClusterReader) -> str | None:
+    def _read(
+        self, resource: ApiResource, client: "ApiClient", reader: ClusterReader
+    ) -> str | None:
         """Returns what was left out, if anything."""
         if resource is NODES and self.namespace:
             return f"nodes, and all namespaces but {self.namespace}, since one namespace was named"
@@ -120,7 +124,7 @@ class LiveCluster:
         return None
 
 
-def _reason_to_go_on(resource: Resource, refusal: "Refusal") -> str:
+def _reason_to_go_on(resource: ApiResource, refusal: "ApiRefusal") -> str:
     """Raises unless a result is still worth having without the resource."""
     if refusal.status == HTTPStatus.FORBIDDEN:
         if resource.loss is None:

@@ -11,7 +11,7 @@ _OLD_INSTANCE_TYPE = "beta.kubernetes.io/instance-type"
 
 
 def read_node(document: Document) -> Node:
-    node, origin = document.decode(wire.Node), document.origin
+    node, origin = document.decode(wire.V1Node), document.origin
     labels, status = node.metadata.labels, node.status
     if status.allocatable:
         allocatable = amounts(status.allocatable, origin, "status", "allocatable")

@@ -25,9 +25,9 @@ def _with(shape: type[ApiStruct], *fields: Any) -> Any:
 
 
 # Neither containers nor volumes can be compared whole: they name a token that differs in each pod.
-_Container = _undecoded(wire.Container)
+_Container = _undecoded(wire.V1Container)
 _Spec = _undecoded(
-    wire.PodSpec,
+    wire.V1PodSpec,
     containers=tuple[_Container, ...],  # type: ignore[valid-type]
     init_containers=tuple[_Container, ...],  # type: ignore[valid-type]
     volumes=tuple[wire.PodVolume, ...],
@@ -35,5 +35,5 @@ _Spec = _undecoded(
 )
 _Metadata = _with(wire.Metadata, ("labels", msgspec.Raw, None))
 
-#: As `wire.Pod`, but its labels and its spec, `node_name` aside, serve only to be compared.
-PodOutline = cast(type[wire.Pod], _with(wire.Pod, ("metadata", _Metadata), ("spec", _Spec)))
+#: As `wire.V1Pod`, but its labels and its spec, `node_name` aside, serve only to be compared.
+PodOutline = cast(type[wire.V1Pod], _with(wire.V1Pod, ("metadata", _Metadata), ("spec", _Spec)))

@@ -1,4 +1,4 @@
-"""Pods and pod templates."""
+"""Pods, pod templates, and what metrics-server says that pods use now."""
 
 import msgspec
 from msgspec.structs import replace
@@ -7,7 +7,9 @@ from tonnage.model.constraints import NO_AFFINITY, NodeAffinity, NodeSelector, N
 from tonnage.model.container import Container, HostPort, Role, Unresolved
 from tonnage.model.origin import Origin
 from tonnage.model.pod import DEFAULT_SCHEDULER, Pod, PodSpec
-from tonnage.model.selectors import Requirement
+from tonnage.model.quantity import Written
+from tonnage.model.resources import Amounts
+from tonnage.model.selectors import ApiStruct, Requirement
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import (
@@ -24,7 +26,7 @@ _encode = msgspec.json.Encoder().encode
 
 
 class PodDecoder:
-    """Converts each distinct spec once, so that the replicas of a workload share it."""
+    """A decoder of Pods that converts each distinct spec once, so that replicas share it."""
 
     def __init__(self) -> None:
         self._specs: dict[tuple[object, ...], PodSpec] = {}
@@ -53,7 +55,7 @@ class PodDecoder:
         return pod
 
     def _decoded(self, document: Document) -> Pod:
-        pod, origin = document.decode(wire.Pod), document.origin
+        pod, origin = document.decode(wire.V1Pod), document.origin
         metadata, spec = pod.metadata, pod.spec
         name, namespace = name_of(metadata, origin), namespace_of(metadata)
         owner = controller_of(metadata)
@@ -77,7 +79,7 @@ class PodDecoder:
         return _with_own_fields(replica, pod, origin)
 
 
-def _with_own_fields(replica: Pod, pod: wire.Pod, origin: Origin) -> Pod:
+def _with_own_fields(replica: Pod, pod: wire.V1Pod, origin: Origin) -> Pod:
     """`replica` with the fields of `pod` that replicas do not share."""
     metadata, status = pod.metadata, pod.status
     return replace(
@@ -95,7 +97,7 @@ def _with_own_fields(replica: Pod, pod: wire.Pod, origin: Origin) -> Pod:
     )
 
 
-def pod_spec(spec: wire.PodSpec, origin: Origin) -> PodSpec:
+def pod_spec(spec: wire.V1PodSpec, origin: Origin) -> PodSpec:
     containers = [
         _container(each, _init_role(each), spec, origin.at("initContainers", index))
         for index, each in enumerate(spec.init_containers)
@@ -128,7 +130,7 @@ def pod_spec(spec: wire.PodSpec, origin: Origin) -> PodSpec:
     )
 
 
-def template_spec(spec: wire.PodSpec, origin: Origin) -> PodSpec:
+def template_spec(spec: wire.V1PodSpec, origin: Origin) -> PodSpec:
     """A template's `nodeName` sends every replica to that node."""
     if spec.node_name:
         term = NodeSelectorTerm(
@@ -139,21 +141,21 @@ def template_spec(spec: wire.PodSpec, origin: Origin) -> PodSpec:
     return pod_spec(spec, origin)
 
 
-def claim_names(spec: wire.PodSpec) -> tuple[str, ...]:
+def claim_names(spec: wire.V1PodSpec) -> tuple[str, ...]:
     claims = [volume.persistent_volume_claim for volume in spec.volumes]
     return tuple([claim.claim_name for claim in claims if claim is not None])
 
 
-def _has_local_storage(spec: wire.PodSpec) -> bool:
+def _has_local_storage(spec: wire.V1PodSpec) -> bool:
     return any(volume.empty_dir or volume.host_path for volume in spec.volumes)
 
 
-def _init_role(container: wire.Container) -> Role:
+def _init_role(container: wire.V1Container) -> Role:
     return "sidecar" if container.restart_policy == "Always" else "init"
 
 
 def _container(
-    container: wire.Container, role: Role, spec: wire.PodSpec, origin: Origin
+    container: wire.V1Container, role: Role, spec: wire.V1PodSpec, origin: Origin
 ) -> Container:
     written = container.resources
     requests = amounts(written.requests, origin, "resources", "requests")
@@ -181,7 +183,7 @@ def _env_value(variable: wire.EnvVar) -> str | Unresolved:
     return Unresolved(None if reference is None else reference.resource)
 
 
-def _host_ports(container: wire.Container, host_network: bool) -> tuple[HostPort, ...]:
+def _host_ports(container: wire.V1Container, host_network: bool) -> tuple[HostPort, ...]:
     ports = []
     for port in container.ports:
         if number := port.host_port or (port.container_port if host_network else 0):
@@ -189,7 +191,7 @@ def _host_ports(container: wire.Container, host_network: bool) -> tuple[HostPort
     return tuple(ports)
 
 
-def _unpinned(spec: wire.PodSpec) -> tuple[wire.PodSpec, str | None]:
+def _unpinned(spec: wire.V1PodSpec) -> tuple[wire.V1PodSpec, str | None]:
     """Take out the node affinity by which the DaemonSet controller ties a pod to one node."""
     node_affinity = spec.affinity.node_affinity
     terms = node_affinity.required.terms if node_affinity.required else ()
@@ -209,3 +211,24 @@ def _oom_killed(status: wire.PodStatus) -> tuple[str, ...]:
         if ended is not None and ended.reason == "OOMKilled":
             killed.append(container.name)
     return tuple(killed)
+
+
+class _ContainerMetrics(ApiStruct, frozen=True):
+    name: str
+    usage: dict[str, Written] = {}
+
+
+class PodMetrics(wire.Object, frozen=True):
+    """metrics-server's report on one pod."""
+
+    containers: tuple[_ContainerMetrics, ...] = ()
+
+
+def read_pod_metrics(document: Document) -> dict[tuple[str, str], Amounts]:
+    """Usage by pod key and container name."""
+    metrics, origin = document.decode(PodMetrics), document.origin
+    pod = f"{namespace_of(metrics.metadata)}/{name_of(metrics.metadata, origin)}"
+    return {
+        (pod, container.name): amounts(container.usage, origin.at("containers", index), "usage")
+        for index, container in enumerate(metrics.containers)
+    }

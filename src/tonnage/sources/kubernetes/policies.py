@@ -22,33 +22,33 @@ def _add_namespace(namespace: wire.Object, _: Origin, cluster: Cluster) -> None:
     cluster.namespace_labels[namespace.metadata.name] = namespace.metadata.labels
 
 
-class PriorityClass(wire.Object, frozen=True):
+class _PriorityClass(wire.Object, frozen=True):
     value: wire.Int32 = 0
     preemption_policy: str = ""
     global_default: bool = False
 
 
-def _add_priority_class(read: PriorityClass, _: Origin, cluster: Cluster) -> None:
+def _add_priority_class(read: _PriorityClass, _: Origin, cluster: Cluster) -> None:
     cluster.priority_classes[read.metadata.name] = policies.PriorityClass(
         read.value, read.preemption_policy != "Never", read.global_default
     )
 
 
-class Overhead(ApiStruct, frozen=True):
+class _Overhead(ApiStruct, frozen=True):
     pod_fixed: dict[str, Written] = {}
 
 
-class Scheduling(ApiStruct, frozen=True):
+class _Scheduling(ApiStruct, frozen=True):
     node_selector: dict[str, str] = {}
     tolerations: tuple[Toleration, ...] = ()
 
 
-class RuntimeClass(wire.Object, frozen=True):
-    overhead: Overhead = field(default_factory=Overhead)
-    scheduling: Scheduling = field(default_factory=Scheduling)
+class _RuntimeClass(wire.Object, frozen=True):
+    overhead: _Overhead = field(default_factory=_Overhead)
+    scheduling: _Scheduling = field(default_factory=_Scheduling)
 
 
-def _add_runtime_class(read: RuntimeClass, origin: Origin, cluster: Cluster) -> None:
+def _add_runtime_class(read: _RuntimeClass, origin: Origin, cluster: Cluster) -> None:
     cluster.runtime_classes[read.metadata.name] = policies.RuntimeClass(
         amounts(read.overhead.pod_fixed, origin, "overhead", "podFixed"),
         read.scheduling.node_selector,
@@ -56,7 +56,7 @@ def _add_runtime_class(read: RuntimeClass, origin: Origin, cluster: Cluster) -> 
     )
 
 
-class Limit(ApiStruct, frozen=True):
+class _Limit(ApiStruct, frozen=True):
     type: str
     min: dict[str, Written] = {}
     max: dict[str, Written] = {}
@@ -65,15 +65,15 @@ class Limit(ApiStruct, frozen=True):
     max_limit_request_ratio: dict[str, Written] = {}
 
 
-class LimitRangeSpec(ApiStruct, frozen=True):
-    limits: tuple[Limit, ...] = ()
+class _LimitRangeSpec(ApiStruct, frozen=True):
+    limits: tuple[_Limit, ...] = ()
 
 
-class LimitRange(wire.Object, frozen=True):
-    spec: LimitRangeSpec = LimitRangeSpec()
+class _LimitRange(wire.Object, frozen=True):
+    spec: _LimitRangeSpec = _LimitRangeSpec()
 
 
-def _add_limit_range(read: LimitRange, origin: Origin, cluster: Cluster) -> None:
+def _add_limit_range(read: _LimitRange, origin: Origin, cluster: Cluster) -> None:
     for index, limit in enumerate(read.spec.limits):
         entry = origin.at("spec", "limits", index)
         minimum, maximum = amounts(limit.min, entry, "min"), amounts(limit.max, entry, "max")
@@ -95,17 +95,17 @@ def _thousandths(quantity: Written, origin: Origin) -> int:
     return amounts({CPU: quantity}, origin)[CPU]
 
 
-class QuotaSpec(ApiStruct, frozen=True):
+class _QuotaSpec(ApiStruct, frozen=True):
     hard: dict[str, Written] = {}
     scopes: tuple[str, ...] = ()
     scope_selector: wire.Present | None = None
 
 
-class ResourceQuota(wire.Object, frozen=True):
-    spec: QuotaSpec = field(default_factory=QuotaSpec)
+class _ResourceQuota(wire.Object, frozen=True):
+    spec: _QuotaSpec = field(default_factory=_QuotaSpec)
 
 
-def _add_quota(read: ResourceQuota, origin: Origin, cluster: Cluster) -> None:
+def _add_quota(read: _ResourceQuota, origin: Origin, cluster: Cluster) -> None:
     hard = amounts(read.spec.hard, origin, "spec", "hard")
     for key in hard.keys() & {"requests.cpu", "limits.cpu"}:
         hard[key] = _thousandths(read.spec.hard[key], origin)
@@ -114,22 +114,22 @@ def _add_quota(read: ResourceQuota, origin: Origin, cluster: Cluster) -> None:
     cluster.quotas.append(policies.ResourceQuota(*name, hard, scoped, origin))
 
 
-class BudgetSpec(ApiStruct, frozen=True):
+class _BudgetSpec(ApiStruct, frozen=True):
     selector: LabelSelector | None = None
     min_available: wire.CountOrPercent | None = None
     max_unavailable: wire.CountOrPercent | None = None
 
 
-class BudgetStatus(ApiStruct, frozen=True):
+class _BudgetStatus(ApiStruct, frozen=True):
     disruptions_allowed: wire.Int32 | None = None
 
 
-class PodDisruptionBudget(wire.Object, frozen=True):
-    spec: BudgetSpec = BudgetSpec()
-    status: BudgetStatus = BudgetStatus()
+class _PodDisruptionBudget(wire.Object, frozen=True):
+    spec: _BudgetSpec = _BudgetSpec()
+    status: _BudgetStatus = _BudgetStatus()
 
 
-def _add_budget(read: PodDisruptionBudget, _: Origin, cluster: Cluster) -> None:
+def _add_budget(read: _PodDisruptionBudget, _: Origin, cluster: Cluster) -> None:
     spec = read.spec
     cluster.budgets.append(
         policies.DisruptionBudget(
@@ -143,44 +143,44 @@ def _add_budget(read: PodDisruptionBudget, _: Origin, cluster: Cluster) -> None:
     )
 
 
-class ServiceSpec(ApiStruct, frozen=True):
+class _ServiceSpec(ApiStruct, frozen=True):
     selector: dict[str, str] = {}
 
 
-class Service(wire.Object, frozen=True):
-    spec: ServiceSpec = field(default_factory=ServiceSpec)
+class _Service(wire.Object, frozen=True):
+    spec: _ServiceSpec = field(default_factory=_ServiceSpec)
 
 
-def _add_service(read: Service, _: Origin, cluster: Cluster) -> None:
+def _add_service(read: _Service, _: Origin, cluster: Cluster) -> None:
     if read.spec.selector:
         cluster.services.append((namespace_of(read.metadata), read.spec.selector))
 
 
-class ClaimSpec(ApiStruct, frozen=True):
+class _ClaimSpec(ApiStruct, frozen=True):
     volume_name: str = ""
 
 
-class PersistentVolumeClaim(wire.Object, frozen=True):
-    spec: ClaimSpec = ClaimSpec()
+class _PersistentVolumeClaim(wire.Object, frozen=True):
+    spec: _ClaimSpec = _ClaimSpec()
 
 
-def _add_claim(read: PersistentVolumeClaim, _: Origin, cluster: Cluster) -> None:
+def _add_claim(read: _PersistentVolumeClaim, _: Origin, cluster: Cluster) -> None:
     cluster.claims[namespace_of(read.metadata), read.metadata.name] = read.spec.volume_name or None
 
 
-class VolumeAffinity(ApiStruct, frozen=True):
+class _VolumeAffinity(ApiStruct, frozen=True):
     required: NodeSelector | None = None
 
 
-class VolumeSpec(ApiStruct, frozen=True):
-    node_affinity: VolumeAffinity = VolumeAffinity()
+class _VolumeSpec(ApiStruct, frozen=True):
+    node_affinity: _VolumeAffinity = _VolumeAffinity()
 
 
-class PersistentVolume(wire.Object, frozen=True):
-    spec: VolumeSpec = VolumeSpec()
+class _PersistentVolume(wire.Object, frozen=True):
+    spec: _VolumeSpec = _VolumeSpec()
 
 
-def _add_volume(read: PersistentVolume, _: Origin, cluster: Cluster) -> None:
+def _add_volume(read: _PersistentVolume, _: Origin, cluster: Cluster) -> None:
     zone_labels = {
         key: value
         for key, value in read.metadata.labels.items()
@@ -191,18 +191,20 @@ def _add_volume(read: PersistentVolume, _: Origin, cluster: Cluster) -> None:
 
 
 class PolicyKind(NamedTuple):
+    """How to decode one kind, and how to add it to the cluster."""
+
     shape: type[wire.Object]
     add: Callable[[Any, Origin, Cluster], None]
 
 
 POLICY_KINDS = {
     "Namespace": PolicyKind(wire.Object, _add_namespace),
-    "PriorityClass": PolicyKind(PriorityClass, _add_priority_class),
-    "RuntimeClass": PolicyKind(RuntimeClass, _add_runtime_class),
-    "LimitRange": PolicyKind(LimitRange, _add_limit_range),
-    "ResourceQuota": PolicyKind(ResourceQuota, _add_quota),
-    "PodDisruptionBudget": PolicyKind(PodDisruptionBudget, _add_budget),
-    "Service": PolicyKind(Service, _add_service),
-    "PersistentVolumeClaim": PolicyKind(PersistentVolumeClaim, _add_claim),
-    "PersistentVolume": PolicyKind(PersistentVolume, _add_volume),
+    "PriorityClass": PolicyKind(_PriorityClass, _add_priority_class),
+    "RuntimeClass": PolicyKind(_RuntimeClass, _add_runtime_class),
+    "LimitRange": PolicyKind(_LimitRange, _add_limit_range),
+    "ResourceQuota": PolicyKind(_ResourceQuota, _add_quota),
+    "PodDisruptionBudget": PolicyKind(_PodDisruptionBudget, _add_budget),
+    "Service": PolicyKind(_Service, _add_service),
+    "PersistentVolumeClaim": PolicyKind(_PersistentVolumeClaim, _add_claim),
+    "PersistentVolume": PolicyKind(_PersistentVolume, _add_volume),
 }

@@ -17,17 +17,20 @@ from tonnage.model.result import Skipped
 from tonnage.model.wording import folded, tallied
 from tonnage.model.workload import Autoscaler, Workload
 from tonnage.sources.documents.document import Document
-from tonnage.sources.kubernetes.autoscalers import read_autoscaler
-from tonnage.sources.kubernetes.controllers import CONTROLLER_KINDS, Controller, read_controller
+from tonnage.sources.kubernetes.autoscalers import read_autoscaler, read_scaled_object
 from tonnage.sources.kubernetes.custom_resources import read_custom_resource
-from tonnage.sources.kubernetes.keda import read_scaled_object
-from tonnage.sources.kubernetes.metrics import read_pod_metrics
 from tonnage.sources.kubernetes.nodes import read_node
-from tonnage.sources.kubernetes.ownership import INTERMEDIATE_KINDS, add_workloads
-from tonnage.sources.kubernetes.pods import PodDecoder
+from tonnage.sources.kubernetes.pods import PodDecoder, read_pod_metrics
 from tonnage.sources.kubernetes.policies import POLICY_KINDS
 from tonnage.sources.kubernetes.scheduler_config import read_profiles
 from tonnage.sources.kubernetes.snapshot import SNAPSHOT_KIND, check_snapshot
+from tonnage.sources.kubernetes.workloads import (
+    CONTROLLER_KINDS,
+    INTERMEDIATE_KINDS,
+    DeclaredWorkload,
+    add_workloads,
+    read_controller,
+)
 from tonnage.sources.workload_notes import defined_again
 
 T = TypeVar("T")
@@ -46,7 +49,7 @@ class KubernetesReader:
         self._pod_decoder = PodDecoder()
         self._nodes: dict[str, Node] = {}
         self._pods: dict[str, Pod] = {}
-        self._controllers: dict[str, Controller] = {}
+        self._controllers: dict[str, DeclaredWorkload] = {}
         self._autoscalers: dict[str, Autoscaler] = {}
         self._custom: list[list[Workload]] = []
         self._superseded: list[Workload] = []
@@ -155,7 +158,7 @@ class KubernetesReader:
                 self._superseded += workloads
                 continue
             for each in workloads:
-                self._keep(self._controllers, each.key, Controller(each), each.origin)
+                self._keep(self._controllers, each.key, DeclaredWorkload(each), each.origin)
 
     def _read_list(self, document: Document, item_kind: str) -> None:
         for item in document.items() or ():
@@ -176,7 +179,7 @@ class KubernetesReader:
         objects[key] = value
 
     def _supersede(self, earlier: object) -> None:
-        if isinstance(earlier, Controller) and earlier.owner is None:
+        if isinstance(earlier, DeclaredWorkload) and earlier.owner is None:
             self._superseded.append(earlier.workload)
         elif isinstance(earlier, Pod) and earlier.owner is None:
             identity = "Pod", earlier.name, earlier.namespace, earlier.spec

@@ -40,7 +40,9 @@ class _Profile(ApiStruct, frozen=True):
     plugin_config: tuple[_PluginConfig, ...] = ()
 
 
-class Configuration(ApiStruct, frozen=True):
+class SchedulerConfiguration(ApiStruct, frozen=True):
+    """A KubeSchedulerConfiguration."""
+
     percentage_of_nodes_to_score: _Percent = 0
     profiles: tuple[_Profile, ...] = ()
     extenders: tuple[dict[str, Any], ...] = ()
@@ -80,7 +82,7 @@ _UNMODELLED_ARGUMENTS = (
 
 
 def read_profiles(document: Document) -> list[SchedulerProfile]:
-    configuration = document.decode(Configuration)
+    configuration = document.decode(SchedulerConfiguration)
     profiles = []
     for index, written in enumerate(configuration.profiles or (_Profile(),)):
         percentage = written.percentage_of_nodes_to_score

@@ -24,12 +24,16 @@ class Present(ApiStruct, frozen=True):
 
 
 class OwnerReference(ApiStruct, frozen=True):
+    """A reference to another object by kind and name."""
+
     kind: str
     name: str
     controller: bool = False
 
 
 class Metadata(ApiStruct, frozen=True):
+    """An object's `metadata`."""
+
     name: str = ""
     generate_name: str = ""
     namespace: str = ""
@@ -41,6 +45,8 @@ class Metadata(ApiStruct, frozen=True):
 
 
 class Object(ApiStruct, frozen=True, kw_only=True):
+    """Any object, of which only the metadata is read."""
+
     metadata: Metadata
 
 
@@ -53,31 +59,43 @@ class VersionedMetadata(Metadata, frozen=True):
 
 
 class VersionedObject(ApiStruct, frozen=True, kw_only=True):
+    """An object, with the fields that say which version of it was read."""
+
     metadata: VersionedMetadata
 
 
 class ResourceFieldRef(ApiStruct, frozen=True):
+    """A reference to a request or limit, such as `limits.cpu`."""
+
     resource: str
 
 
 class EnvSource(ApiStruct, frozen=True):
+    """A variable's `valueFrom`."""
+
     resource_field_ref: ResourceFieldRef | None = None
 
 
 class EnvVar(ApiStruct, frozen=True):
+    """An environment variable."""
+
     name: str
     value: Scalar = ""
     value_from: EnvSource | None = None
 
 
 class Port(ApiStruct, frozen=True):
+    """An entry of a container's `ports`."""
+
     container_port: int = 0
     host_port: int = 0
     protocol: str = "TCP"
     host_ip: str = field(default="", name="hostIP")
 
 
-class Container(ApiStruct, frozen=True):
+class V1Container(ApiStruct, frozen=True):
+    """A container, as the API spells it."""
+
     name: str = ""
     image: str = ""
     command: tuple[Scalar, ...] = ()
@@ -90,10 +108,14 @@ class Container(ApiStruct, frozen=True):
 
 
 class ClaimSource(ApiStruct, frozen=True):
+    """A volume's `persistentVolumeClaim`."""
+
     claim_name: str
 
 
 class PodVolume(ApiStruct, frozen=True):
+    """An entry of a pod's `volumes`."""
+
     persistent_volume_claim: ClaimSource | None = None
     empty_dir: Present | None = None
     host_path: Present | None = None
@@ -101,12 +123,16 @@ class PodVolume(ApiStruct, frozen=True):
 
 
 class Named(ApiStruct, frozen=True):
+    """An entry of which only the name is read."""
+
     name: str = ""
 
 
-class PodSpec(ApiStruct, frozen=True):
-    containers: tuple[Container, ...]
-    init_containers: tuple[Container, ...] = ()
+class V1PodSpec(ApiStruct, frozen=True):
+    """A pod's `spec`, as the API spells it."""
+
+    containers: tuple[V1Container, ...]
+    init_containers: tuple[V1Container, ...] = ()
     resources: WrittenResources = NOTHING_WRITTEN
     overhead: dict[str, Written] = {}
     node_name: str = ""
@@ -126,20 +152,28 @@ class PodSpec(ApiStruct, frozen=True):
 
 
 class Termination(ApiStruct, frozen=True):
+    """Why a container ended."""
+
     reason: str = ""
 
 
 class ContainerState(ApiStruct, frozen=True):
+    """A container's present or last state."""
+
     terminated: Termination | None = None
 
 
 class ContainerStatus(ApiStruct, frozen=True):
+    """An entry of a pod's `containerStatuses`."""
+
     name: str = ""
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
 
 
 class PodStatus(ApiStruct, frozen=True):
+    """A pod's `status`."""
+
     phase: str = ""
     start_time: str | None = None
     nominated_node_name: str = ""
@@ -147,21 +181,29 @@ class PodStatus(ApiStruct, frozen=True):
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
 
-class Pod(Object, frozen=True):
-    spec: PodSpec
+class V1Pod(Object, frozen=True):
+    """A Pod, as the API spells it."""
+
+    spec: V1PodSpec
     status: PodStatus = PodStatus()
 
 
 class PodTemplate(ApiStruct, frozen=True):
-    spec: PodSpec
+    """A controller's `template`."""
+
+    spec: V1PodSpec
     metadata: Metadata = field(default_factory=Metadata)
 
 
 class RollingUpdate(ApiStruct, frozen=True):
+    """A Deployment's `rollingUpdate`."""
+
     max_surge: CountOrPercent = "25%"
 
 
-class Strategy(ApiStruct, frozen=True):
+class DeploymentStrategy(ApiStruct, frozen=True):
+    """A Deployment's `strategy`."""
+
     type: str = "RollingUpdate"
     rolling_update: RollingUpdate = RollingUpdate()
 
@@ -173,7 +215,7 @@ class ControllerSpec(ApiStruct, frozen=True):
     replicas: Count = 1
     #: A LabelSelector or, in older kinds, plain labels.
     selector: dict[str, Any] = {}
-    strategy: Strategy = Strategy()
+    strategy: DeploymentStrategy = DeploymentStrategy()
     volume_claim_templates: tuple[Object, ...] = ()
     parallelism: Count = 1
     completions: Int32 | None = None
@@ -181,48 +223,68 @@ class ControllerSpec(ApiStruct, frozen=True):
 
 
 class Condition(ApiStruct, frozen=True):
+    """An entry of `status.conditions`."""
+
     type: str = ""
     status: Scalar = ""
 
 
 class ControllerStatus(ApiStruct, frozen=True):
+    """A controller's `status`, which says whether a Job has ended."""
+
     conditions: tuple[Condition, ...] = ()
 
 
-class Controller(VersionedObject, frozen=True):
+class ControllerObject(VersionedObject, frozen=True):
+    """A Deployment, ReplicaSet, ReplicationController, StatefulSet, DaemonSet or Job."""
+
     spec: ControllerSpec
     status: ControllerStatus = ControllerStatus()
 
 
 class JobTemplate(ApiStruct, frozen=True):
+    """A CronJob's `jobTemplate`."""
+
     spec: ControllerSpec
 
 
 class CronJobSpec(ApiStruct, frozen=True):
+    """A CronJob's `spec`."""
+
     job_template: JobTemplate
     suspend: bool = False
 
 
 class CronJob(VersionedObject, frozen=True):
+    """A CronJob, as the API spells it."""
+
     spec: CronJobSpec
 
 
 class NodeSpec(ApiStruct, frozen=True):
+    """A node's `spec`."""
+
     taints: tuple[Taint, ...] = ()
     unschedulable: bool = False
 
 
 class Image(ApiStruct, frozen=True):
+    """An image that a node has pulled."""
+
     names: tuple[str, ...] = ()
     size_bytes: Annotated[int, msgspec.Meta(ge=-1, lt=2**50)] = 0
 
 
 class NodeStatus(ApiStruct, frozen=True):
+    """A node's `status`."""
+
     allocatable: dict[str, Written] = {}
     capacity: dict[str, Written] = {}
     images: tuple[Image, ...] = ()
 
 
-class Node(Object, frozen=True):
+class V1Node(Object, frozen=True):
+    """A Node, as the API spells it."""
+
     spec: NodeSpec = NodeSpec()
     status: NodeStatus = field(default_factory=NodeStatus)

@@ -19,6 +19,8 @@ _SHORTEST_SECRET = 4
 
 
 class Access(NamedTuple):
+    """The checked URL, headers and certificates for a server."""
+
     url: httpx.URL
     headers: dict[str, str]
     trust: ssl.SSLContext

@@ -39,6 +39,8 @@ class _TransientError(InputError):
 
 
 class Series(msgspec.Struct):
+    """One series of an answer."""
+
     metric: dict[str, str]
     #: A range query's `[[time, "value"], ...]`, left as bytes for NumPy.
     values: msgspec.Raw = msgspec.Raw(b"[]")
@@ -57,7 +59,9 @@ class _Answer(msgspec.Struct, Generic[T], rename={"is_partial": "isPartial"}):
     is_partial: bool = False
 
 
-class Client:
+class PrometheusClient:
+    """A connection to one server, which retries passing faults. Threads may share it."""
+
     def __init__(self, settings: Prometheus) -> None:
         self.name = settings.name
         self._access = access_of(settings)

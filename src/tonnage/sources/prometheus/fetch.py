@@ -16,13 +16,17 @@ from tonnage.model.units import DAY_SECONDS
 from tonnage.model.wording import some
 from tonnage.model.workload import workload_key
 from tonnage.sources.prometheus import queries
-from tonnage.sources.prometheus.client import Client
-from tonnage.sources.prometheus.inventory import Inventory, read_inventory
-from tonnage.sources.prometheus.owners import guessed_workload, recorded_workload
-from tonnage.sources.prometheus.scopes import Scope, label_matchers, selector
-from tonnage.sources.prometheus.series import usage_rows
+from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.kube_state_metrics import (
+    Inventory,
+    SeenPod,
+    guessed_workload,
+    read_inventory,
+    read_workloads,
+    recorded_workload,
+)
+from tonnage.sources.prometheus.scopes import QueryScope, label_matchers, selector
 from tonnage.sources.prometheus.settings import Prometheus
-from tonnage.sources.prometheus.workloads import SeenPod, read_workloads
 from tonnage.sources.usage.history import Period
 from tonnage.sources.usage.spool import Spool
 from tonnage.usage.samples import CPU_CORES, CPU_REQUEST, MEMORY_REQUEST
@@ -51,7 +55,7 @@ def fetch_prometheus(settings: Prometheus, cluster: Cluster, days: int) -> Spool
             f"must be above 0 and at most {MAX_TIMEOUT_SECONDS}s", "--prometheus-timeout"
         )
     period = Period.ending(settings.until, days)
-    client, pool = Client(settings), ThreadPoolExecutor(settings.concurrency)
+    client, pool = PrometheusClient(settings), ThreadPoolExecutor(settings.concurrency)
     try:
         return _Fetch(settings, cluster, period, client, pool).run()
     finally:
@@ -65,7 +69,7 @@ class _Fetch:
         settings: Prometheus,
         cluster: Cluster,
         period: Period,
-        client: Client,
+        client: PrometheusClient,
         pool: ThreadPoolExecutor,
     ) -> None:
         self._settings = settings
@@ -81,7 +85,7 @@ class _Fetch:
         self._fetch_usage(self._namespaces())
         pods = self._seen_pods()
         end = int(max(pod.last_seconds for each in pods.values() for pod in each))
-        scopes = [Scope(name, self._period._replace(end=end), self._matchers) for name in pods]
+        scopes = [QueryScope(name, self._period._replace(end=end), self._matchers) for name in pods]
         found = self._each("Finding owners", lambda at: read_inventory(self._client, at), scopes)
         inventories = dict(zip(pods, found, strict=True))
         members = self._group(pods, inventories)
@@ -93,7 +97,9 @@ class _Fetch:
         self._spool.finish(rows.select(*first, pl.exclude(first)), self._period)
         return self._spool
 
-    def _each(self, label: str, work: Callable[[Scope], T], scopes: Sequence[Scope]) -> Iterator[T]:
+    def _each(
+        self, label: str, work: Callable[[QueryScope], T], scopes: Sequence[QueryScope]
+    ) -> Iterator[T]:
         with progress.task(f"{label} in {self._client.name}", len(scopes)) as advance:
             for answer in self._pool.map(work, scopes):
                 advance(1)
@@ -125,14 +131,14 @@ class _Fetch:
 
     def _fetch_usage(self, namespaces: Sequence[str]) -> None:
         extras = defaultdict(list)
-        for extra in queries.EXTRAS:
+        for extra in queries.OPTIONAL_COLUMNS:
             for name in self._values(f"{extra.prefix}namespace", extra.metric, *extra.matchers):
                 extras[name].append(extra)
         days = self._period.slices(DAY_SECONDS)
-        scopes = [Scope(name, day, self._matchers) for name in namespaces for day in days]
+        scopes = [QueryScope(name, day, self._matchers) for name in namespaces for day in days]
 
-        def ask(scope: Scope) -> pl.DataFrame:
-            return usage_rows(self._client, scope, extras.get(scope.namespace, ()))
+        def ask(scope: QueryScope) -> pl.DataFrame:
+            return queries.usage_rows(self._client, scope, extras.get(scope.namespace, ()))
 
         has_cpu = False
         for rows in self._each("Reading usage", ask, scopes):
@@ -183,7 +189,7 @@ class _Fetch:
 
     def _add_workloads(
         self,
-        scopes: Sequence[Scope],
+        scopes: Sequence[QueryScope],
         inventories: dict[str, Inventory],
         members: dict[str, Members],
     ) -> None:

@@ -33,7 +33,9 @@ def selector(metric: str, *matchers: str) -> str:
     return f"{metric}{{{','.join(matchers)}}}"
 
 
-class Scope(NamedTuple):
+class QueryScope(NamedTuple):
+    """The namespace, period and pods that one query covers."""
+
     namespace: str
     period: Period
     #: The user's matchers, such as for the cluster.
@@ -49,7 +51,7 @@ class Scope(NamedTuple):
             own.append(f'{prefix}pod=~"|.*[{self.pod_endings}]"')
         return selector(metric, *own, *self.matchers, *matchers)
 
-    def halves(self) -> list["Scope"]:
+    def halves(self) -> list["QueryScope"]:
         """Oldest first. Empty if it cannot be made smaller."""
         endings = self.pod_endings or "0123456789abcdefghijklmnopqrstuvwxyz"
         if self.period.seconds <= _SHORT_SECONDS and (middle := len(endings) // 2):
@@ -63,7 +65,7 @@ class Scope(NamedTuple):
         return [self._replace(period=half) for half in halves]
 
 
-def in_pieces(ask: Callable[[Scope], T], scope: Scope) -> list[T]:
+def in_pieces(ask: Callable[[QueryScope], T], scope: QueryScope) -> list[T]:
     """The answer for the scope, or else those for its halves, and so on."""
     try:
         return [ask(scope)]

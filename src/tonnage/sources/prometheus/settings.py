@@ -26,7 +26,7 @@ class Prometheus:
     #: By default it is read from `password_file`, or $TONNAGE_PROMETHEUS_PASSWORD.
     password: str | None = None
     password_file: PathLike | None = None
-    #: Sent with every request, such as Mimir's `X-Scope-OrgID`.
+    #: Sent with every request, such as Mimir's `X-QueryScope-OrgID`.
     headers: Mapping[str, str] = field(default_factory=dict)
     #: The certificates to trust, in PEM.
     ca_file: PathLike | None = None

@@ -15,7 +15,7 @@ from tonnage.model.catalog import InstanceType
 from tonnage.model.result import Skipped
 from tonnage.model.wording import counted, some
 from tonnage.output_files import write_file
-from tonnage.sources.aws import aws_client, aws_errors
+from tonnage.sources.aws.client import aws_client, aws_errors
 from tonnage.sources.catalog import instance_type
 from tonnage.sources.files import PathLike
 

@@ -13,7 +13,7 @@ from kubernetes.client.rest import RESTClientObject
 from tonnage.errors import InputError
 from tonnage.sources.documents.json_document import JsonDocument
 from tonnage.sources.files import PathLike
-from tonnage.sources.kubernetes.live_credentials import Credentials
+from tonnage.sources.kubernetes.kubeconfig import Credentials
 
 PAGE_SIZE = 500
 
@@ -41,7 +41,7 @@ class _Reply(msgspec.Struct):
     metadata: _ListMetadata = msgspec.field(default_factory=_ListMetadata)
 
 
-class Refusal(InputError):
+class ApiRefusal(InputError):
     """The server answered, but not with the list."""
 
     status: int
@@ -125,7 +125,7 @@ def _error(status: int, reply: _Reply, url: str) -> InputError:
     if status == HTTPStatus.GONE:
         return InputError("the list expired before its last page was read; try again", url)
     message = reply.message[:500] or "no reason given"
-    refusal = Refusal(f"the server answered with status {status} ({message})", url)
+    refusal = ApiRefusal(f"the server answered with status {status} ({message})", url)
     refusal.status, refusal.message = status, message
     return refusal
 

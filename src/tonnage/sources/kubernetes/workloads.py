@@ -1,16 +1,34 @@
-"""Groups pods under the workload that a person would edit."""
+"""The built-in kinds that own pods, and which workload each pod belongs to."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
-from tonnage.model.admission import admit
+from tonnage.model.admission import admit, as_daemon
 from tonnage.model.cluster import Cluster
+from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, Pod, PodSpec
-from tonnage.model.selectors import equal_to
+from tonnage.model.policies import scaled
+from tonnage.model.selectors import LabelSelector, Selector, equal_to
 from tonnage.model.workload import Autoscaler, Workload, workload_key
-from tonnage.sources.kubernetes.controllers import Controller
+from tonnage.sources.documents.document import Document
+from tonnage.sources.kubernetes import wire
+from tonnage.sources.kubernetes.fields import (
+    controller_of,
+    kept_annotations,
+    name_of,
+    namespace_of,
+    version_of,
+)
+from tonnage.sources.kubernetes.pods import claim_names, template_spec
+
+#: Kinds whose pods get the scheduler's default topology spread.
+_SPREAD_KINDS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
+CONTROLLER_KINDS = (*_SPREAD_KINDS, "DaemonSet", "Job", "CronJob")
+
 
 #: Kinds that are only a step between a pod and the workload above them.
 INTERMEDIATE_KINDS = ("ReplicaSet", "ReplicationController", "Job")
@@ -18,9 +36,86 @@ _TEMPLATE_HASH = "pod-template-hash"
 _REVISION_LABELS = {"ReplicaSet": _TEMPLATE_HASH, "StatefulSet": "controller-revision-hash"}
 
 
+class DeclaredWorkload(NamedTuple):
+    """A workload whose own object is in the input, before its pods are joined to it."""
+
+    workload: Workload
+    #: What controls it in turn, as a Deployment does a ReplicaSet.
+    owner: Owner | None = None
+    #: The selector that spreads its pods by default.
+    spread_selector: Selector | None = None
+
+
+def read_controller(document: Document, kind: str) -> DeclaredWorkload:
+    spec_origin = document.origin.at("spec")
+    if kind == "CronJob":
+        cron_job = document.decode(wire.CronJob)
+        metadata, spec = cron_job.metadata, cron_job.spec.job_template.spec
+        spec_origin = spec_origin.at("jobTemplate", "spec")
+        replicas = 0 if cron_job.spec.suspend else _job_pods(spec)
+    else:
+        controller = document.decode(wire.ControllerObject)
+        metadata, spec = controller.metadata, controller.spec
+        replicas = spec.replicas
+        if kind == "Job":
+            replicas = 0 if _has_ended(controller.status) else _job_pods(spec)
+    name = name_of(metadata, document.origin)
+    template = template_spec(spec.template.spec, spec_origin.at("template", "spec"))
+    workload = Workload(
+        kind,
+        name,
+        namespace_of(metadata),
+        as_daemon(template) if kind == "DaemonSet" else template,
+        replicas=replicas,
+        labels=spec.template.metadata.labels,
+        annotations=kept_annotations(metadata) | kept_annotations(spec.template.metadata),
+        pod_owner=Owner(kind, name),
+        claims=claim_names(spec.template.spec),
+        claim_templates=tuple(claim.metadata.name for claim in spec.volume_claim_templates),
+        surge=_surge(spec) if kind == "Deployment" else 0,
+        origin=document.origin,
+        own_labels=metadata.labels,
+        version=version_of(metadata),
+    )
+    selector = _selector(spec, spec_origin) if kind in _SPREAD_KINDS else None
+    return DeclaredWorkload(workload, controller_of(metadata), selector)
+
+
+def _job_pods(spec: wire.ControllerSpec) -> int:
+    if spec.suspend:
+        return 0
+    if spec.completions is None:
+        return spec.parallelism
+    return max(0, min(spec.parallelism, spec.completions))
+
+
+def _has_ended(status: wire.ControllerStatus) -> bool:
+    return any(
+        condition.type in ("Complete", "Failed") and str(condition.status) == "True"
+        for condition in status.conditions
+    )
+
+
+def _surge(spec: wire.ControllerSpec) -> int:
+    if spec.strategy.type == "Recreate":
+        return 0
+    return min(spec.replicas, scaled(spec.strategy.rolling_update.max_surge, spec.replicas))
+
+
+def _selector(spec: wire.ControllerSpec, spec_origin: Origin) -> Selector:
+    try:
+        if spec.selector.keys() & {"matchLabels", "matchExpressions"}:
+            stated = {key: value for key, value in spec.selector.items() if value is not None}
+            return msgspec.convert(stated, LabelSelector).requirements
+        labels = msgspec.convert(spec.selector, dict[str, str])
+    except msgspec.ValidationError as error:
+        raise spec_origin.at("selector").error(f"not a label selector: {error}") from error
+    return equal_to(labels or spec.template.metadata.labels)
+
+
 def add_workloads(
     cluster: Cluster,
-    controllers: Mapping[str, Controller],
+    controllers: Mapping[str, DeclaredWorkload],
     pods: Iterable[Pod],
     autoscalers: Mapping[str, Autoscaler],
 ) -> None:
@@ -43,7 +138,7 @@ def add_workloads(
 
 
 def _add_pods(
-    cluster: Cluster, controllers: Mapping[str, Controller], pods: Iterable[Pod]
+    cluster: Cluster, controllers: Mapping[str, DeclaredWorkload], pods: Iterable[Pod]
 ) -> dict[tuple[str, Owner], list[Pod]]:
     """Returns the pods by namespace and topmost owner."""
     members: dict[tuple[str, Owner], list[Pod]] = defaultdict(list)
@@ -64,7 +159,7 @@ def _add_pods(
     return members
 
 
-def _top_owner(pod: Pod, controllers: Mapping[str, Controller]) -> Owner:
+def _top_owner(pod: Pod, controllers: Mapping[str, DeclaredWorkload]) -> Owner:
     owner = pod.owner
     if owner is None:
         return Owner("Pod", pod.name)

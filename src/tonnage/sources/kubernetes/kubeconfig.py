@@ -16,6 +16,8 @@ from tonnage.sources.files import PathLike, unreadable
 
 
 class Credentials:
+    """The address and credentials of one kubeconfig context, or of the pod's own cluster."""
+
     def __init__(self, context: str | None, kubeconfig: PathLike | None) -> None:
         self.configuration = Configuration()
         self.configuration.host = ""  # the library would fall back on localhost
