@@ -21,7 +21,7 @@ from tonnage.sources.ecs.services import (
 )
 
 _DEFINITION = "AWS::ECS::TaskDefinition"
-_SERVICE = "AWS::ECS::EcsService"
+_SERVICE = "AWS::ECS::Service"
 _TARGET = "AWS::ApplicationAutoScaling::ScalableTarget"
 _POLICY = "AWS::ApplicationAutoScaling::ScalingPolicy"
 _TYPES = (_DEFINITION, _SERVICE, _TARGET, _POLICY)
