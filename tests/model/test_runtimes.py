@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from tonnage.model.container import Container, Unresolved
 from tonnage.model.pod import PodSpec
 from tonnage.model.resources import GIB, MIB
-from tonnage.model.runtimes import thread_ceiling, without_secrets
+from tonnage.model.runtimes.inference import thread_ceiling
+from tonnage.model.runtimes.launch import without_secrets
 from tonnage.model.runtimes.memory import memory_settings
 from tonnage.model.workload import Workload
 

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import pytest
 
 from tonnage.model.probe import CgroupReport
-from tonnage.probing.summary import Observation, summarise
+from tonnage.probing.ceiling import summarise
+from tonnage.probing.observation import Observation
 from tonnage.probing.windows import windows_of
 from tonnage.report.terminal import render_terminal
 from tonnage.report.views.probe import view

@@ -4,14 +4,12 @@ import re
 from typing import TYPE_CHECKING
 
 from tonnage.api.inputs import Inputs, input_list, open_cluster
-from tonnage.auditing.evidence import Evidence
+from tonnage.auditing.auditor import audit_cluster
+from tonnage.auditing.cluster_index import Assumptions
 from tonnage.auditing.result import AuditResult
-from tonnage.auditing.run import audit_cluster
-from tonnage.auditing.surroundings import Assumptions
+from tonnage.auditing.usage_evidence import Evidence, usage_evidence
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
-from tonnage.model.definitions import DEFINED_AGAIN
-from tonnage.model.result import Skipped
 from tonnage.sources.config import read_config
 from tonnage.sources.files import PathLike
 from tonnage.sources.manifests import EMPTY_FILE, collector_paused
@@ -45,23 +43,20 @@ def audit(
     `host_cpus`, `load_cores` and `ecs_agent` are for the figures in `containers`: the size of the
     host, the load for which CloudWatch's reading is given, and the ECS agent's version.
     """
+    # 1. Check the options and the config before a long read.
     assumptions = _assumptions(host_cpus, load_cores, ecs_agent)
     statements = read_config(config)
     sources = input_list(inputs)
     if not sources:
         raise InputError("nothing to audit; name files or folders, or - for standard input")
+    # 2. Read the workloads, going on past broken documents.
     with collector_paused():
         cluster = open_cluster(sources, tolerant=True)
     _refuse_empty(cluster)
+    # 3. Read their usage, if there is any.
     evidence = None if usage is None else _evidence(usage, history, table_format, cluster)
-    found = audit_cluster(cluster, statements, evidence, assumptions)
-    return AuditResult(
-        found.findings,
-        found.containers,
-        round(found.wasted_cpus, 6),
-        found.waived,
-        [_as_audited(each) for each in cluster.skipped] + found.skipped,
-    )
+    # 4. Run the rules.
+    return audit_cluster(cluster, statements, evidence, assumptions).result(cluster.skipped)
 
 
 def _assumptions(host_cpus: float | None, load_cores: float, ecs_agent: str | None) -> Assumptions:
@@ -82,19 +77,11 @@ def _refuse_empty(cluster: Cluster) -> None:
         raise InputError(EMPTY_FILE, cluster.skipped[0].file)
 
 
-def _as_audited(skipped: Skipped) -> Skipped:
-    if not skipped.reason.endswith(DEFINED_AGAIN):
-        return skipped
-    again = "is defined again; each definition is audited, and totals count it once"
-    return Skipped(skipped.file, skipped.reason.removesuffix(DEFINED_AGAIN) + again)
-
-
 def _evidence(
     usage: "Usage", history: str, table_format: TableFormat | None, cluster: Cluster
 ) -> Evidence:
     from tonnage.api.sizing import sizing_options
     from tonnage.api.usage import open_usage
-    from tonnage.auditing.observing import observe
     from tonnage.usage.matching import match_usage
     from tonnage.usage.summary import summarise
 
@@ -103,4 +90,4 @@ def _evidence(
     summary = summarise(source, days)
     matching = match_usage(summary, cluster.workloads, source.name)
     cluster.skipped += [*source.skipped, *matching.skipped]
-    return observe(summary, matching)
+    return usage_evidence(summary, matching)

@@ -11,8 +11,8 @@ from tonnage.api.inputs import Inputs, names, open_cluster
 from tonnage.api.patches import make_patches
 from tonnage.api.sizing import sizing_options
 from tonnage.api.usage import Usage, open_usage
-from tonnage.auditing.observing import observe
-from tonnage.auditing.run import audit_cluster
+from tonnage.auditing.auditor import audit_cluster
+from tonnage.auditing.usage_evidence import usage_evidence
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import Config
@@ -109,7 +109,7 @@ def plan_cluster(
     cluster: Cluster, history: History | None, options: PlanOptions, config: Config, patches: bool
 ) -> PlanResult[Patches]:
     with collector_paused():
-        evidence = observe(history.summary, history.matching) if history else None
+        evidence = usage_evidence(history.summary, history.matching) if history else None
         audit = audit_cluster(cluster, config, evidence)
         ceilings = {key: cpus for key, each in audit.ceilings.items() if (cpus := each.usable_cpus)}
         cluster.skipped += audit.skipped

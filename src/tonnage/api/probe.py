@@ -2,20 +2,12 @@
 
 import shlex
 from collections.abc import Sequence
-from contextlib import suppress
 
-from tonnage import progress
 from tonnage.errors import InputError
-from tonnage.model.probe import CgroupReport, ProbeResult
-from tonnage.model.result import Skipped
-from tonnage.model.units import DAY_SECONDS, parse_duration_seconds
-from tonnage.probing.summary import Observation, summarise
-from tonnage.probing.windows import windows_of
-from tonnage.sources.host.cgroups import Cgroup, Throttling, find_cgroup
-from tonnage.sources.host.processes import ProcessTree, launched
-
-MAX_SECONDS = DAY_SECONDS
-_PID_SECONDS = 30
+from tonnage.model.probe import ProbeResult
+from tonnage.model.units import parse_duration_seconds
+from tonnage.probing.ceiling import summarise
+from tonnage.probing.observation import MAX_SECONDS, observe_command, observe_process
 
 
 def probe(
@@ -35,23 +27,17 @@ def probe(
         How long to watch, as in `30s`; a command that is still running then is ended. By default
         a command is watched until it ends, for a day at most, and a process for 30 seconds.
     """
+    # 1. Check the arguments.
     words = _words(command)
     if bool(words) == (pid is not None):
         raise InputError("name either a command, after --, or a running process, with --pid")
     seconds = None if duration is None else parse_duration_seconds(duration, "--duration")
     if seconds is not None and not 2 <= seconds <= MAX_SECONDS:
         raise InputError("must be from 2s to 1d", "--duration")
-    if pid is not None:
-        tree = ProcessTree(pid)
-        return summarise(_observe(tree, f"{tree.name()} (pid {pid})", seconds or _PID_SECONDS))
-    with launched(words) as (tree, process):
-        observed = _observe(tree, shlex.join(words), seconds or MAX_SECONDS)
-        if (exit_code := process.poll()) is not None:
-            observed.skipped.extend(
-                Skipped(f"(pid {each.pid})", "it outlived the command; watch it with --pid")
-                for each in tree.members()
-            )
-        return summarise(observed._replace(exit_code=exit_code))
+    # 2. Sample the threads, in windows of half a second.
+    observed = observe_command(words, seconds) if pid is None else observe_process(pid, seconds)
+    # 3. Judge from the busiest windows whether they met a ceiling.
+    return summarise(observed)
 
 
 def _words(command: str | Sequence[str]) -> list[str]:
@@ -59,31 +45,3 @@ def _words(command: str | Sequence[str]) -> list[str]:
         return shlex.split(command) if isinstance(command, str) else list(map(str, command))
     except ValueError as error:
         raise InputError(f"the command cannot be split into words: {error}") from error
-
-
-def _observe(tree: ProcessTree, target: str, seconds: float) -> Observation:
-    span = "until it ends" if seconds == MAX_SECONDS else f"for {seconds:g} s"
-    progress.notice(f"Watching {span}: put it under load now. Ctrl-C reports early.")
-    cgroup = find_cgroup(tree.pid)
-    before = cgroup.throttling() if cgroup else None
-    windows = []
-    with suppress(KeyboardInterrupt):
-        for window in windows_of(tree.samples(seconds)):
-            windows.append(window)
-    reasons = [f"process {pid}: no permission to read it" for pid in sorted(tree.unreadable)]
-    if not tree.has_queue_times:
-        reasons.append("threads: this system does not tell how long each one runs and is queued")
-    if cgroup is None:
-        reasons.append("the CPU limit and throttling: its cgroup cannot be seen from here")
-    skipped = [Skipped(f"(pid {tree.pid})", reason) for reason in reasons]
-    report = _cgroup_report(cgroup, before) if cgroup else None
-    return Observation(target, windows, tree.visible_cpus, report, skipped)
-
-
-def _cgroup_report(cgroup: Cgroup, before: Throttling | None) -> CgroupReport:
-    after, share, seconds = cgroup.throttling(), None, None
-    if before and after and after.periods > before.periods:
-        periods = after.periods - before.periods
-        share = (after.throttled_periods - before.throttled_periods) / periods
-        seconds = after.throttled_seconds - before.throttled_seconds
-    return CgroupReport(cgroup.version, str(cgroup.folder), cgroup.limit_cores, share, seconds)

@@ -16,7 +16,7 @@ from tonnage.model.node import Node
 from tonnage.model.pod import PodSpec
 from tonnage.model.resources import CPU, MEMORY, PODS, Amounts, gpu_count, total
 from tonnage.model.result import Skipped
-from tonnage.model.runtimes import thread_ceiling
+from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.tier import Tier
 from tonnage.model.tier_mapping import TierMapping, unknown_tier
 from tonnage.model.units import STEPS_PER_DAY

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from tonnage.auditing.subject import Member, Subject
+from tonnage.auditing.subject import AuditedContainer, Subject
 from tonnage.model import cgroups
 from tonnage.model.ecs import UNITS_PER_VCPU
 from tonnage.model.resources import CPU, MEMORY
@@ -27,6 +27,8 @@ class CloudWatchReading:
 
 @dataclass(frozen=True)
 class ContainerFigures:
+    """One container's requests and thread ceiling, and the cgroup settings that they become."""
+
     workload: str
     container: str
     #: A task's or pod's own request counts as that of its only container.
@@ -53,7 +55,7 @@ class ContainerFigures:
     memory_used_share: float | None
 
 
-def container_figures(subject: Subject, member: Member) -> ContainerFigures:
+def container_figures(subject: Subject, member: AuditedContainer) -> ContainerFigures:
     container, ceiling, shares = member.container, member.ceiling, _shares(subject, member)
     request, memory = member.request, container.requests.get(MEMORY)
     task = subject.workload.ecs
@@ -84,7 +86,7 @@ def container_figures(subject: Subject, member: Member) -> ContainerFigures:
     )
 
 
-def _shares(subject: Subject, member: Member) -> int | None:
+def _shares(subject: Subject, member: AuditedContainer) -> int | None:
     container, task = member.container, subject.workload.ecs
     if subject.workload.platform == "compose":
         return cgroups.bounded_shares(container.cpu_shares or cgroups.DEFAULT_SHARES)
@@ -92,16 +94,18 @@ def _shares(subject: Subject, member: Member) -> int | None:
         return cgroups.kubernetes_shares(container.requests.get(CPU, 0))
     if task.windows or CPU in container.unknown:
         return None
-    agent = None if subject.on_fargate else subject.surroundings.ecs_agent
+    agent = None if subject.on_fargate else subject.index.ecs_agent
     if not container.cpu_shares and agent is not None and agent <= _LAST_AGENT_WITHOUT_FLOOR:
         return cgroups.DEFAULT_SHARES
     return cgroups.bounded_shares(container.cpu_shares or 0)
 
 
-def _contended_share(subject: Subject, member: Member, shares: int | None) -> float | None:
+def _contended_share(
+    subject: Subject, member: AuditedContainer, shares: int | None
+) -> float | None:
     """Among its actual neighbours, or else on a host that others have reserved in full."""
-    workload, surroundings = subject.workload, subject.surroundings
-    host_cpus, task = surroundings.host_cpus(workload.platform), workload.ecs
+    workload, index = subject.workload, subject.index
+    host_cpus, task = index.host_cpus(workload.platform), workload.ecs
     if task is not None and task.windows and host_cpus and CPU not in member.container.unknown:
         # The agent passes on a cap in whole percents of the host.
         return max(1, (member.request or 0) * 100 // host_cpus) / 100
@@ -109,9 +113,9 @@ def _contended_share(subject: Subject, member: Member, shares: int | None) -> fl
     if shares is None or subject.shared_request or subject.on_fargate:
         return None
     if workload.platform == "compose":
-        return shares / max(shares, surroundings.shares_in_project[workload.namespace])
+        return shares / max(shares, index.shares_in_project[workload.namespace])
     if nodes := [pod.node for pod in subject.live_pods if pod.node is not None]:
-        return shares / max(shares, *(surroundings.shares_on_node[node] for node in nodes))
+        return shares / max(shares, *(index.shares_on_node[node] for node in nodes))
     if host_cpus is None:
         return None
     return shares / (shares + max(0, host_cpus - (member.request or 0)) * UNITS_PER_VCPU)
@@ -121,7 +125,7 @@ def _cloudwatch(subject: Subject) -> CloudWatchReading | None:
     task, containers = subject.workload.ecs, subject.spec.containers
     if task is None or task.cpu.unknown:
         return None
-    load = subject.surroundings.assumptions.load_cores
+    load = subject.index.assumptions.load_cores
     if units := task.cpu.amount:
         load = min(load, subject.shared_limit or load)
         return CloudWatchReading(load, load * UNITS_PER_VCPU / units, units, "task")
@@ -129,13 +133,13 @@ def _cloudwatch(subject: Subject) -> CloudWatchReading | None:
         return None
     if units := sum(container.cpu_shares or 0 for container in containers):
         return CloudWatchReading(load, load * UNITS_PER_VCPU / units, units, "containers")
-    if host_cpus := subject.surroundings.host_cpus("ecs"):
+    if host_cpus := subject.index.host_cpus("ecs"):
         return CloudWatchReading(load, load / host_cpus, host_cpus * UNITS_PER_VCPU, "host")
     return CloudWatchReading(load, None, None, "host")
 
 
-def _used_share(subject: Subject, member: Member, resource: str) -> float | None:
-    current = subject.surroundings.cluster.current_usage
+def _used_share(subject: Subject, member: AuditedContainer, resource: str) -> float | None:
+    current = subject.index.cluster.current_usage
     used = requested = 0
     for pod in subject.live_pods if current else ():
         amount = current.get((pod.key, member.name), {}).get(resource)

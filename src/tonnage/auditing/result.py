@@ -9,6 +9,8 @@ from tonnage.model.result import Result, Skipped
 
 @dataclass(frozen=True)
 class Waived:
+    """A finding that an annotation or the config waives, with the reason given."""
+
     rule: str
     file: str
     workload: str
@@ -18,6 +20,8 @@ class Waived:
 
 @dataclass(frozen=True)
 class AuditResult(Result):
+    """What `audit` returns."""
+
     findings: list[Finding]
     containers: list[ContainerFigures]
     #: CPUs that are reserved and cannot be used, over all replicas.

@@ -2,18 +2,19 @@
 
 from typing import NamedTuple
 
-from tonnage.auditing.evidence import Evidence, Observed, in_light_of
-from tonnage.auditing.surroundings import Surroundings
+from tonnage.auditing.cluster_index import ClusterIndex
+from tonnage.auditing.usage_evidence import Evidence, ObservedCpu, measured_ceiling
 from tonnage.model.container import Container
 from tonnage.model.ecs import UNITS_PER_VCPU
 from tonnage.model.finding import Severity
 from tonnage.model.origin import Origin
 from tonnage.model.resources import CPU
-from tonnage.model.runtimes import Ceiling, thread_ceiling
+from tonnage.model.runtimes.ceiling import Ceiling
+from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.workload import Workload
 
 
-class Problem(NamedTuple):
+class Violation(NamedTuple):
     """A finding whose line has not been looked up, since it may yet be waived."""
 
     rule: str
@@ -25,12 +26,12 @@ class Problem(NamedTuple):
     wasted_cpus: float = 0.0
 
 
-class Member(NamedTuple):
+class AuditedContainer(NamedTuple):
     """A container, with its CPU figures in cores."""
 
     container: Container
     ceiling: Ceiling
-    observed: Observed | None
+    observed: ObservedCpu | None
     request: float | None
     #: Its own limit, or its pod's or task's if that is lower.
     limit: float | None
@@ -49,9 +50,11 @@ class Member(NamedTuple):
 
 
 class Subject:
-    def __init__(self, workload: Workload, surroundings: Surroundings, evidence: Evidence) -> None:
+    """A workload under audit, with its containers and the CPU that they share."""
+
+    def __init__(self, workload: Workload, index: ClusterIndex, evidence: Evidence) -> None:
         self.workload = workload
-        self.surroundings = surroundings
+        self.index = index
         self.spec = spec = workload.template
         self.live_pods = workload.live_pods
         #: The CPU that is reserved for, and allowed to, the pod or task as a whole.
@@ -92,14 +95,14 @@ class Subject:
         newest = max(self.live_pods, key=lambda pod: pod.created)
         return [each for each in newest.spec.containers if each.name not in declared]
 
-    def _member(self, container: Container, observed: Observed | None) -> Member:
+    def _member(self, container: Container, observed: ObservedCpu | None) -> AuditedContainer:
         request = _cores(container.requests.get(CPU))
         if self.workload.ecs is not None and container.cpu_shares is not None:
             request = container.cpu_shares / UNITS_PER_VCPU
         limits = [each for each in (_cores(container.limits.get(CPU)), self.shared_limit) if each]
         limit = min(limits, default=None)
-        ceiling = in_light_of(thread_ceiling(container, self.workload), observed, limit)
-        return Member(container, ceiling, observed, request, limit)
+        ceiling = measured_ceiling(thread_ceiling(container, self.workload), observed, limit)
+        return AuditedContainer(container, ceiling, observed, request, limit)
 
 
 def _cores(millicores: int | None) -> float | None:

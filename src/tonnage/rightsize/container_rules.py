@@ -4,7 +4,8 @@ import math
 
 from tonnage.model.container import Container
 from tonnage.model.resources import CPU, MEMORY, MIB
-from tonnage.model.runtimes import Ceiling, thread_ceiling
+from tonnage.model.runtimes.ceiling import Ceiling
+from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.runtimes.memory import MemorySettings, memory_settings
 from tonnage.model.workload import Workload
 from tonnage.rightsize.draft import LABELS, ContainerDraft, rounded_up, spelled

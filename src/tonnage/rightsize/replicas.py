@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tonnage.model.resources import CPU
-from tonnage.model.runtimes import thread_ceiling
+from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.units import STEPS_PER_DAY
 from tonnage.rightsize.draft import LABELS, PodDraft
 from tonnage.rightsize.scaling import Replay, names_pods, total_demand, usual_replicas

@@ -8,7 +8,7 @@ import numpy as np
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.engine.replay import ScalingRule, replay_autoscaler
 from tonnage.model.resources import CPU, MEMORY
-from tonnage.model.runtimes import thread_ceiling
+from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.workload import Autoscaler, ScalingTarget, Workload
 from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, rounded_up
 from tonnage.usage.summary import UsageSummary

@@ -12,7 +12,7 @@ from tests.support.usage_rows import reasons, rows_of
 from tonnage import InputError, Prometheus, TonnageError
 from tonnage.api.usage import open_usage
 from tonnage.model.cluster import Cluster as Model
-from tonnage.model.runtimes import thread_ceiling
+from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.runtimes.memory import memory_settings
 
 

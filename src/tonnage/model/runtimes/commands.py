@@ -29,7 +29,7 @@ _PROGRAMS = {name: name for name in _SAME_NAME.split()} | {
 }
 _VERSIONED = re.compile(r"(python|php-fpm|ruby)[0-9.]+")
 
-#: Names that give the runtime away only as official images: `calico/node` is not Node.js.
+#: Names that show the runtime only as official images: `calico/node` is not Node.js.
 _LANGUAGE_IMAGES = {
     **dict.fromkeys(["node", "nodejs"], "node"),
     **dict.fromkeys(["openjdk", "eclipse-temurin", "amazoncorretto", "java"], "java"),

@@ -5,11 +5,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from tonnage.model.container import Container
-from tonnage.model.runtimes import interpreters, settings, threaded
-from tonnage.model.runtimes.ceiling import UNKNOWN, Ceiling
+from tonnage.model.runtimes import rules, settings
+from tonnage.model.runtimes.ceiling import UNKNOWN, Ceiling, RuntimeProcess
 from tonnage.model.runtimes.commands import OTHER
 from tonnage.model.runtimes.launch import Launch, launch_of
-from tonnage.model.runtimes.process import Process
 from tonnage.model.workload import Workload
 
 #: Each applies to the first main container. `tonnage/runtime.NAME` is for the container NAME.
@@ -18,36 +17,36 @@ USABLE_CPUS_ANNOTATION = "tonnage/usable-cpus"
 UNBOUNDED = "unbounded"
 MAX_STATED_CPUS = 10_000
 
-RUNTIMES: dict[str, Callable[[Process], Ceiling]] = {
-    "node": interpreters.node,
-    "pm2": interpreters.pm2,
-    "python": interpreters.python,
-    "gunicorn": interpreters.gunicorn,
-    "uvicorn": interpreters.uvicorn,
-    "celery": interpreters.celery,
-    "ruby": interpreters.ruby,
-    "sidekiq": interpreters.ruby,
-    "puma": interpreters.puma,
-    "php-fpm": interpreters.php_fpm,
-    "go": threaded.go,
-    "go-1.25": threaded.go,
-    "java": threaded.jvm,
-    "jruby": threaded.jvm,
-    "dotnet": threaded.dotnet,
-    "tokio": threaded.rust,
-    "rayon": threaded.rust,
-    "nginx": threaded.nginx,
-    "envoy": threaded.envoy,
-    "redis": threaded.redis,
-    "valkey": threaded.redis,
-    "pgbouncer": threaded.pgbouncer,
-    "haproxy": threaded.haproxy,
-    "openmp": threaded.openmp,
-    "openblas": threaded.openmp,
-    "mkl": threaded.openmp,
-    "pytorch": threaded.openmp,
-    "torchrun": threaded.torchrun,
-    "joblib": threaded.joblib,
+RUNTIMES: dict[str, Callable[[RuntimeProcess], Ceiling]] = {
+    "node": rules.node,
+    "pm2": rules.pm2,
+    "python": rules.python,
+    "gunicorn": rules.gunicorn,
+    "uvicorn": rules.uvicorn,
+    "celery": rules.celery,
+    "ruby": rules.ruby,
+    "sidekiq": rules.ruby,
+    "puma": rules.puma,
+    "php-fpm": rules.php_fpm,
+    "go": rules.go,
+    "go-1.25": rules.go,
+    "java": rules.jvm,
+    "jruby": rules.jvm,
+    "dotnet": rules.dotnet,
+    "tokio": rules.rust,
+    "rayon": rules.rust,
+    "nginx": rules.nginx,
+    "envoy": rules.envoy,
+    "redis": rules.redis,
+    "valkey": rules.redis,
+    "pgbouncer": rules.pgbouncer,
+    "haproxy": rules.haproxy,
+    "openmp": rules.openmp,
+    "openblas": rules.openmp,
+    "mkl": rules.openmp,
+    "pytorch": rules.openmp,
+    "torchrun": rules.torchrun,
+    "joblib": rules.joblib,
 }
 
 
@@ -59,7 +58,7 @@ def thread_ceiling(container: Container, workload: Workload | None = None) -> Ce
     ceiling = UNKNOWN
     if runtime is not None:
         sees_quota = workload is None or workload.platform != "ecs"
-        ceiling = RUNTIMES[runtime](Process(runtime, container, launch, sees_quota))
+        ceiling = RUNTIMES[runtime](RuntimeProcess(runtime, container, launch, sees_quota))
     usable = parse_usable_cpus(_annotation(USABLE_CPUS_ANNOTATION, container, workload) or "")
     if usable is None:
         return ceiling
@@ -88,8 +87,8 @@ def _runtime(launch: Launch, container: Container) -> str | None:
         return launch.program
     if launch.flags.keys() & settings.JVM_FLAGS:
         return "java"
-    telling = settings.TELLING_VARIABLES
-    return next((telling[name] for name in telling if name in launch.variables), None)
+    by_variable = settings.RUNTIME_VARIABLES
+    return next((by_variable[name] for name in by_variable if name in launch.variables), None)
 
 
 def _annotation(key: str, container: Container, workload: Workload | None) -> str | None:

@@ -11,7 +11,10 @@ from tonnage.model.runtimes.commands import CPU_LIMIT, CPU_REQUEST, HIDDEN, OTHE
 
 
 class Launch(NamedTuple):
-    """Every value is a short number, a listed word or a stand-in, so none can be a secret."""
+    """The program that a container starts, with its thread and heap settings.
+
+    Every value is a short number, a listed word or a stand-in, so none can be a secret.
+    """
 
     program: str
     #: False where the program is only implied by the image.
@@ -73,7 +76,7 @@ def _variables(env: Environment) -> dict[str, str]:
             variables[name] = settings.checked_count(word)
         elif name == settings.GO_MEMORY and settings.GO_SIZE.fullmatch(commands.as_word(value)):
             variables[name] = commands.as_word(value)
-        elif name in settings.TELLING_VARIABLES:
+        elif name in settings.RUNTIME_VARIABLES:
             variables[name] = ""
     return variables
 

@@ -11,7 +11,7 @@ from tonnage.model.runtimes.launch import Launch, launch_of
 
 
 class MemorySettings(NamedTuple):
-    """Sizes are in bytes, and None where they are not set or not shown."""
+    """A runtime's heap and cache sizes, in bytes. None where they are not set or not shown."""
 
     #: The largest heap of a JVM or Node.js process.
     heap: int | None
@@ -21,7 +21,7 @@ class MemorySettings(NamedTuple):
     heap_percent: float | None
     #: Other sizes that it may reach before it frees anything, by the setting's name.
     allowances: dict[str, int]
-    #: A start-up script can hide a JVM that the image gives away.
+    #: Whether the image is a JVM's, even if the command is a script that does not show it.
     has_jvm_image: bool
 
     def heap_under(self, limit_bytes: int) -> int:

@@ -16,6 +16,8 @@ _STAND_INS = (CPU_LIMIT, CPU_REQUEST, HOST_CPUS)
 
 
 class Flag(NamedTuple):
+    """A command-line flag that bears on threads or heaps."""
+
     #: The spelling under which the value is kept.
     name: str
     #: What its value looks like. None where only its presence is kept.
@@ -125,8 +127,8 @@ FLAG_VARIABLES = {
 }
 
 NGINX_AUTOTUNE = "NGINX_ENTRYPOINT_WORKER_PROCESSES_AUTOTUNE"
-#: Variables that give a runtime away by being set. Only counts and sizes are kept of them.
-TELLING_VARIABLES = {
+#: Variables whose presence shows the runtime. Only counts and sizes are kept of them.
+RUNTIME_VARIABLES = {
     **dict.fromkeys(["GOMAXPROCS", GO_MEMORY, "GOGC"], "go"),
     **dict.fromkeys(FLAG_VARIABLES["java"], "java"),
     **dict.fromkeys(["DOTNET_PROCESSOR_COUNT", "ASPNETCORE_URLS"], "dotnet"),

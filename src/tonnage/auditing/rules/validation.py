@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from tonnage.auditing.subject import Problem, Subject
+from tonnage.auditing.subject import Subject, Violation
 from tonnage.model.container import Container
 from tonnage.model.origin import Origin
 from tonnage.model.pod import PodSpec
@@ -27,18 +27,18 @@ _MAX_NAME_LENGTH = 253 + 1 + 63
 Refusal = tuple[Origin, str, str]
 
 
-def kubernetes_refusals(subject: Subject) -> Iterator[Problem]:
+def kubernetes_refusals(subject: Subject) -> Iterator[Violation]:
     for container in subject.spec.containers:
         for origin, message, fix in _container_refusals(container):
-            yield Problem("invalid-resources", "error", origin, container.name, message, fix)
+            yield Violation("invalid-resources", "error", origin, container.name, message, fix)
     for origin, message, fix in [*_pod_refusals(subject.spec), *repeated_names(subject.spec)]:
-        yield Problem("invalid-resources", "error", origin, None, message, fix)
+        yield Violation("invalid-resources", "error", origin, None, message, fix)
 
 
-def docker_refusals(subject: Subject) -> Iterator[Problem]:
+def docker_refusals(subject: Subject) -> Iterator[Violation]:
     container = subject.spec.containers[0]
     for origin, message, fix in memory_refusals(container):
-        yield Problem("invalid-resources", "error", origin, container.name, message, fix)
+        yield Violation("invalid-resources", "error", origin, container.name, message, fix)
 
 
 def memory_refusals(container: Container) -> Iterator[Refusal]:

@@ -1,4 +1,4 @@
-"""What the audit knows or is told of the hosts that workloads run on."""
+"""What the rules look up in the whole cluster: host sizes, CPU shares, limit ranges and quotas."""
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass
@@ -15,6 +15,8 @@ from tonnage.model.workload import Platform
 
 @dataclass(frozen=True)
 class Assumptions:
+    """What the user says of the hosts, for the figures that depend on them."""
+
     #: By default, the CPUs of the smallest node in the input.
     host_cpus: float | None = None
     #: The load for which CloudWatch's reading is worked out.
@@ -26,8 +28,8 @@ class Assumptions:
 NO_ASSUMPTIONS = Assumptions()
 
 
-class Surroundings:
-    """Lookups that are worked out once for all workloads."""
+class ClusterIndex:
+    """Lookups in the cluster, by platform, node or namespace, that are worked out once."""
 
     def __init__(self, cluster: Cluster, assumptions: Assumptions) -> None:
         self.cluster = cluster

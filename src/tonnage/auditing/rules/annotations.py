@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tonnage.auditing.subject import Problem, Subject
+from tonnage.auditing.subject import Subject, Violation
 from tonnage.model.config import WAIVE_ANNOTATION
 from tonnage.model.finding import RULES
 from tonnage.model.runtimes.inference import (
@@ -14,23 +14,23 @@ from tonnage.model.runtimes.inference import (
 from tonnage.model.workload import Workload
 
 
-def waiver_reason(problem: Problem, workload: Workload) -> str | None:
-    key, annotations = f"{WAIVE_ANNOTATION}.{problem.rule}", workload.annotations
-    reason = annotations.get(f"{key}.{problem.container}") or annotations.get(key, "")
+def waiver_reason(violation: Violation, workload: Workload) -> str | None:
+    key, annotations = f"{WAIVE_ANNOTATION}.{violation.rule}", workload.annotations
+    reason = annotations.get(f"{key}.{violation.container}") or annotations.get(key, "")
     return reason.strip() or None
 
 
-def invalid_annotations(subject: Subject) -> Iterator[Problem]:
+def invalid_annotations(subject: Subject) -> Iterator[Violation]:
     names = {"", *(member.name for member in subject.members)}
     for key, value in subject.workload.annotations.items():
-        if (fix := _mending(key, value, names)) is not None:
+        if (fix := _fix_for(key, value, names)) is not None:
             message = f"The annotation {key}: {value!r} has no effect."
-            yield Problem(
+            yield Violation(
                 "invalid-annotation", "warning", subject.workload.origin, None, message, fix
             )
 
 
-def _mending(key: str, value: str, containers: set[str]) -> str | None:
+def _fix_for(key: str, value: str, containers: set[str]) -> str | None:
     stem, _, container = key.partition(".")
     if stem == WAIVE_ANNOTATION:
         rule, _, container = container.partition(".")

@@ -1,19 +1,26 @@
-"""Runtimes in which one process runs one thread at a time: Node.js, CPython, Ruby and PHP."""
+"""One rule for each runtime, from its flags and variables to its thread ceiling.
+
+Node.js, CPython, Ruby and PHP run one thread at a time in each process. The rest, from Go on, run
+native threads.
+"""
 
 import re
 from dataclasses import replace
 
 from tonnage.model.resources import gpu_count
 from tonnage.model.runtimes import settings
-from tonnage.model.runtimes.ceiling import Ceiling
-from tonnage.model.runtimes.process import Process
+from tonnage.model.runtimes.ceiling import Ceiling, RuntimeProcess
 from tonnage.model.runtimes.settings import CONCURRENCY, CONFIG, INSTANCES, PARALLEL, WORKERS
 
 _NUMERIC_IMAGE = re.compile(r"torch|tensorflow|cuda|rocm|vllm|jax|rayproject|jupyter|conda|spark")
 _STOCK_PHP_CHILDREN = 5
 
 
-def node(process: Process) -> Ceiling:
+_GO_IMAGE_VERSION = re.compile(r"(?:^|/)golang:1\.([0-9]{1,3})")
+_FIRST_GO_THAT_SEES_QUOTA = 25
+
+
+def node(process: RuntimeProcess) -> Ceiling:
     if workers := process.configured(WORKERS, "WEB_CONCURRENCY"):
         return replace(workers, confidence="medium") if workers.usable_cpus else workers
     if process.launch.flags.keys() & {PARALLEL, INSTANCES}:
@@ -26,7 +33,7 @@ def node(process: Process) -> Ceiling:
     return process.fixed(1, "medium", "one Node.js process runs JavaScript on one thread")
 
 
-def pm2(process: Process) -> Ceiling:
+def pm2(process: RuntimeProcess) -> Ceiling:
     instances = process.setting(INSTANCES) or ""
     if instances == "0" or instances.startswith("-"):
         return process.follows_host(f"pm2 -i {instances} counts the host's CPUs", INSTANCES)
@@ -37,7 +44,7 @@ def pm2(process: Process) -> Ceiling:
     return process.fixed(1, "medium", "pm2 starts one instance by default", INSTANCES)
 
 
-def python(process: Process) -> Ceiling:
+def python(process: RuntimeProcess) -> Ceiling:
     if process.launch.flags.keys() & {PARALLEL, WORKERS, CONCURRENCY}:
         return process.unknown("the command suggests several processes or native threads")
     if pool := process.configured("LOKY_MAX_CPU_COUNT", "PYTHON_CPU_COUNT", caps=False):
@@ -46,19 +53,19 @@ def python(process: Process) -> Ceiling:
     return _with_native_threads(process, one)
 
 
-def gunicorn(process: Process) -> Ceiling:
+def gunicorn(process: RuntimeProcess) -> Ceiling:
     if WORKERS not in process.launch.flags and CONFIG in process.launch.flags:
         return process.unknown("gunicorn's config file may set its workers")
     workers = process.configured(WORKERS, "WEB_CONCURRENCY") or _one_worker(process)
     return _with_native_threads(process, workers)
 
 
-def uvicorn(process: Process) -> Ceiling:
+def uvicorn(process: RuntimeProcess) -> Ceiling:
     workers = process.configured(WORKERS, "UVICORN_WORKERS", "WEB_CONCURRENCY")
     return _with_native_threads(process, workers or _one_worker(process))
 
 
-def celery(process: Process) -> Ceiling:
+def celery(process: RuntimeProcess) -> Ceiling:
     pool = process.setting(settings.POOL) or "prefork"
     if pool in ("solo", "threads", "gevent", "eventlet"):
         workers = process.fixed(1, "high", f"Celery's {pool} pool is one process")
@@ -75,13 +82,13 @@ def celery(process: Process) -> Ceiling:
     return _with_native_threads(process, workers)
 
 
-def ruby(process: Process) -> Ceiling:
+def ruby(process: RuntimeProcess) -> Ceiling:
     if "jruby" in process.container.image:
         return process.follows_quota("JRuby", settings.JVM_PROCESSORS)
     return process.fixed(1, "medium", "one Ruby process runs one thread at a time")
 
 
-def puma(process: Process) -> Ceiling:
+def puma(process: RuntimeProcess) -> Ceiling:
     value = process.setting(WORKERS) or process.setting("WEB_CONCURRENCY")
     if "jruby" in process.container.image:
         return ruby(process)
@@ -93,7 +100,7 @@ def puma(process: Process) -> Ceiling:
     return workers or process.unknown("config/puma.rb may set Puma's workers")
 
 
-def php_fpm(process: Process) -> Ceiling:
+def php_fpm(process: RuntimeProcess) -> Ceiling:
     if not process.container.image.rpartition("/")[2].startswith("php:"):
         return process.unknown("PHP-FPM takes pm.max_children from a file")
     evidence = f"the stock PHP-FPM image has pm.max_children = {_STOCK_PHP_CHILDREN}"
@@ -102,13 +109,13 @@ def php_fpm(process: Process) -> Ceiling:
     return replace(stock, busy_threads=None)
 
 
-def _one_worker(process: Process) -> Ceiling:
+def _one_worker(process: RuntimeProcess) -> Ceiling:
     if process.container.has_hidden_env:
         return process.unknown("WEB_CONCURRENCY may be among variables that are not shown")
     return process.fixed(1, "medium", f"{process.runtime} starts one worker by default", WORKERS)
 
 
-def _with_native_threads(process: Process, workers: Ceiling) -> Ceiling:
+def _with_native_threads(process: RuntimeProcess, workers: Ceiling) -> Ceiling:
     """Pools multiply: each Python process has its own BLAS or OpenMP threads."""
     count, container = workers.busy_threads, process.container
     if count is None or workers.sizing != "fixed":
@@ -129,3 +136,88 @@ def _with_native_threads(process: Process, workers: Ceiling) -> Ceiling:
         workers = process.fixed(threads, "medium", evidence, pool.knob)
     # Data loaders add processes that no setting shows.
     return replace(workers, usable_cpus=None) if numeric else workers
+
+
+def go(process: RuntimeProcess) -> Ceiling:
+    if configured := process.configured("GOMAXPROCS"):
+        return configured
+    version = _GO_IMAGE_VERSION.search(process.container.image)
+    if process.runtime == "go-1.25" or (version and int(version[1]) >= _FIRST_GO_THAT_SEES_QUOTA):
+        return process.follows_quota("Go from 1.25", "GOMAXPROCS")
+    if process.container.has_hidden_env:
+        return process.unknown("GOMAXPROCS may be among variables that are not shown")
+    return process.follows_host("Go before 1.25 runs a thread for each host CPU", "GOMAXPROCS")
+
+
+def jvm(process: RuntimeProcess) -> Ceiling:
+    pools = process.configured(settings.JVM_PROCESSORS, caps=False)
+    return pools or process.follows_quota("the JVM", settings.JVM_PROCESSORS)
+
+
+def dotnet(process: RuntimeProcess) -> Ceiling:
+    pools = process.configured("DOTNET_PROCESSOR_COUNT", caps=False)
+    return pools or process.follows_quota(".NET", "DOTNET_PROCESSOR_COUNT")
+
+
+def rust(process: RuntimeProcess) -> Ceiling:
+    own, other = "TOKIO_WORKER_THREADS", "RAYON_NUM_THREADS"
+    if process.runtime == "rayon":
+        own, other = other, own
+    pool = process.configured(own, caps=process.setting(other) is None)
+    if pool is None:
+        return process.follows_quota(process.runtime, own)
+    # A program can run threads of its own beside the pool.
+    return replace(pool, confidence="medium") if pool.usable_cpus else pool
+
+
+def nginx(process: RuntimeProcess) -> Ceiling:
+    if configured := process.configured(settings.NGINX_WORKERS):
+        return replace(configured, knob="worker_processes")
+    if settings.NGINX_AUTOTUNE in process.launch.variables:
+        return process.follows_quota("nginx's entry point", "worker_processes")
+    evidence = "the nginx image's 'worker_processes auto' counts the host's CPUs"
+    return process.follows_host(evidence, "worker_processes")
+
+
+def envoy(process: RuntimeProcess) -> Ceiling:
+    if configured := process.configured(settings.CONCURRENCY):
+        return configured
+    if settings.CPUSET_THREADS in process.launch.flags:
+        return process.unknown("--cpuset-threads follows the CPU limit only from Envoy 1.37")
+    return process.follows_host("Envoy runs a worker for each host CPU", settings.CONCURRENCY)
+
+
+def redis(process: RuntimeProcess) -> Ceiling:
+    evidence = f"{process.runtime.title()} runs commands on one thread"
+    one = process.fixed(1, "medium", evidence, settings.IO_THREADS)
+    return process.configured(settings.IO_THREADS) or one
+
+
+def pgbouncer(process: RuntimeProcess) -> Ceiling:
+    return process.fixed(1, "high", "PgBouncer has one thread")
+
+
+def haproxy(process: RuntimeProcess) -> Ceiling:
+    return process.follows_host("without nbthread, HAProxy runs a thread per host CPU", "nbthread")
+
+
+def openmp(process: RuntimeProcess) -> Ceiling:
+    pool = process.configured(*settings.NATIVE_POOL_VARIABLES, caps=False)
+    evidence = "OpenMP and BLAS pools run a thread for each host CPU"
+    return pool or process.follows_host(evidence, "OMP_NUM_THREADS")
+
+
+def torchrun(process: RuntimeProcess) -> Ceiling:
+    ranks = process.configured(settings.TORCH_PROCESSES, caps=False)
+    pool = process.configured("OMP_NUM_THREADS", caps=False)
+    if ranks is None or ranks.busy_threads is None:
+        return process.unknown("the number of torchrun's processes is not shown")
+    if pool is None or pool.busy_threads is None:
+        return ranks
+    threads = ranks.busy_threads * pool.busy_threads
+    return replace(pool, busy_threads=threads, evidence=f"{ranks.evidence} x {pool.evidence}")
+
+
+def joblib(process: RuntimeProcess) -> Ceiling:
+    pool = process.configured("LOKY_MAX_CPU_COUNT", caps=False)
+    return pool or process.follows_quota("joblib", "LOKY_MAX_CPU_COUNT")

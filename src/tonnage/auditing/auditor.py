@@ -4,39 +4,38 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
-from tonnage.auditing import (
+from tonnage.auditing.cluster_index import NO_ASSUMPTIONS, Assumptions, ClusterIndex
+from tonnage.auditing.figures import ContainerFigures, container_figures
+from tonnage.auditing.result import AuditResult, Waived
+from tonnage.auditing.rules import (
     annotations,
     autoscaling,
-    ecs_cpu,
-    ecs_validation,
+    ecs,
     gpus,
-    heap,
     namespaces,
-    threads,
-    units,
+    requests,
+    runtimes,
     validation,
 )
-from tonnage.auditing.evidence import Evidence
-from tonnage.auditing.figures import ContainerFigures, container_figures
-from tonnage.auditing.input_errors import input_findings
-from tonnage.auditing.result import Waived
-from tonnage.auditing.subject import Problem, Subject
-from tonnage.auditing.surroundings import NO_ASSUMPTIONS, Assumptions, Surroundings
+from tonnage.auditing.rules.input_errors import input_findings
+from tonnage.auditing.subject import Subject, Violation
+from tonnage.auditing.usage_evidence import Evidence
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import NO_CONFIG, Config
+from tonnage.model.definitions import DEFINED_AGAIN
 from tonnage.model.finding import SEVERITIES, Finding
 from tonnage.model.result import Skipped
-from tonnage.model.runtimes import Ceiling
+from tonnage.model.runtimes.ceiling import Ceiling
 from tonnage.model.workload import Platform
 from tonnage.sources.manifests import collector_paused
 
-Check = Callable[[Subject], Iterator[Problem]]
+Check = Callable[[Subject], Iterator[Violation]]
 
 _EVERYWHERE: tuple[Check, ...] = (
-    threads.cpu_above_ceiling,
-    threads.threads_above_limit,
-    threads.threads_not_tied,
-    heap.heap_above_limit,
+    runtimes.cpu_above_ceiling,
+    runtimes.threads_above_limit,
+    runtimes.threads_not_tied,
+    runtimes.heap_above_limit,
     autoscaling.autoscale_unreachable,
     annotations.invalid_annotations,
 )
@@ -44,14 +43,14 @@ _CHECKS: dict[Platform, tuple[Check, ...]] = {
     "kubernetes": (
         *_EVERYWHERE,
         validation.kubernetes_refusals,
-        units.missing_requests,
-        units.suspicious_units,
+        requests.missing_requests,
+        requests.suspicious_units,
         gpus.gpu_requests,
         namespaces.limit_ranges,
         namespaces.values_that_quotas_need,
         autoscaling.autoscale_without_request,
     ),
-    "ecs": (*_EVERYWHERE, ecs_validation.ecs_refusals, ecs_cpu.cpu_units, gpus.gpu_requests),
+    "ecs": (*_EVERYWHERE, ecs.ecs_refusals, ecs.cpu_units, gpus.gpu_requests),
     "compose": (*_EVERYWHERE, validation.docker_refusals),
     "table": _EVERYWHERE,
 }
@@ -59,6 +58,8 @@ _CHECKS: dict[Platform, tuple[Check, ...]] = {
 
 @dataclass
 class Audit:
+    """All that the rules found, with the thread ceilings that `plan` goes on to use."""
+
     #: The gravest first, and then by file and line.
     findings: list[Finding] = field(default_factory=list)
     waived: list[Waived] = field(default_factory=list)
@@ -77,6 +78,17 @@ class Audit:
             wasted[key] = max(wasted[key], finding.wasted_cpus)
         return sum(wasted.values())
 
+    def result(self, left_out: Sequence[Skipped]) -> AuditResult:
+        """`left_out` is what the readers skipped."""
+        again = "is defined again; each definition is audited, and totals count it once"
+        skipped = [
+            Skipped(each.file, each.reason.replace(DEFINED_AGAIN, again)) for each in left_out
+        ]
+        wasted = round(self.wasted_cpus, 6)
+        return AuditResult(
+            self.findings, self.containers, wasted, self.waived, skipped + self.skipped
+        )
+
 
 @collector_paused()
 def audit_cluster(
@@ -85,14 +97,18 @@ def audit_cluster(
     evidence: Evidence | None = None,
     assumptions: Assumptions = NO_ASSUMPTIONS,
 ) -> Audit:
-    """`observing.observe` makes the evidence from a usage summary."""
-    surroundings = Surroundings(cluster, assumptions)
+    """Check every definition of every workload, also those that another supersedes."""
+    # 1. Give each container its thread ceiling: inferred, stated in the config, or measured.
+    index = ClusterIndex(cluster, assumptions)
     workloads = cluster.superseded + cluster.workloads
-    subjects = [Subject(config.applied_to(w), surroundings, evidence or {}) for w in workloads]
+    subjects = [Subject(config.applied_to(w), index, evidence or {}) for w in workloads]
+    # 2. Documents that could not be read are findings too.
     audit = Audit(list(input_findings(cluster.errors)), skipped=config.unmatched(workloads))
+    # 3. Run each platform's rules on each workload, and set the waived findings aside.
     for subject in subjects:
         _audit_workload(subject, audit)
-    _audit_quotas(surroundings, subjects[len(cluster.superseded) :], audit)
+    # 4. Add up each namespace against its quotas. Superseded definitions do not run.
+    _audit_quotas(index, subjects[len(cluster.superseded) :], audit)
     audit.findings.sort(key=lambda f: (SEVERITIES.index(f.severity), f.file, f.line or 0))
     return audit
 
@@ -107,29 +123,29 @@ def _audit_workload(subject: Subject, audit: Audit) -> None:
         audit.skipped.append(Skipped(workload.origin.file, reason))
         return
     for check in _CHECKS[workload.platform]:
-        for problem in check(subject):
-            if (waiver := annotations.waiver_reason(problem, workload)) is None:
-                audit.findings.append(_finding(problem, workload.key))
+        for violation in check(subject):
+            if (waiver := annotations.waiver_reason(violation, workload)) is None:
+                audit.findings.append(_finding(violation, workload.key))
             else:
-                place = problem.origin.file, workload.key, problem.container
-                audit.waived.append(Waived(problem.rule, *place, waiver))
+                place = violation.origin.file, workload.key, violation.container
+                audit.waived.append(Waived(violation.rule, *place, waiver))
 
 
-def _audit_quotas(surroundings: Surroundings, subjects: Sequence[Subject], audit: Audit) -> None:
+def _audit_quotas(index: ClusterIndex, subjects: Sequence[Subject], audit: Audit) -> None:
     by_namespace = defaultdict(list)
     for subject in subjects:
         if subject.workload.platform == "kubernetes":
             by_namespace[subject.workload.namespace].append(subject)
-    for quota in surroundings.cluster.quotas:
+    for quota in index.cluster.quotas:
         if quota.scoped:
             reason = f"the quota {quota.name}, which has scopes"
             audit.skipped.append(Skipped(quota.origin.file, reason))
         else:
             overruns = namespaces.quota_overruns(quota, by_namespace[quota.namespace])
-            audit.findings += [_finding(problem, None) for problem in overruns]
+            audit.findings += [_finding(violation, None) for violation in overruns]
 
 
-def _finding(problem: Problem, workload: str | None) -> Finding:
-    rule, severity, origin, container, message, fix, wasted_cpus = problem
+def _finding(violation: Violation, workload: str | None) -> Finding:
+    rule, severity, origin, container, message, fix, wasted_cpus = violation
     place = origin.file, origin.line, workload, container
     return Finding(rule, severity, *place, message, fix, round(wasted_cpus, 6))

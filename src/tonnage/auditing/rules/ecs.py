@@ -1,20 +1,24 @@
-"""What ECS refuses in a task definition or a service."""
+"""What ECS refuses in a task or service, and CPU units that are legal but misleading."""
 
 from collections.abc import Iterator
 
-from tonnage.auditing.subject import Problem, Subject
-from tonnage.auditing.validation import Refusal, memory_refusals, repeated_names
+from tonnage.auditing.rules.validation import Refusal, memory_refusals, repeated_names
+from tonnage.auditing.subject import Subject, Violation
 from tonnage.model.container import Container
-from tonnage.model.ecs import EcsTask, fargate_sizes, smallest_fargate_size
+from tonnage.model.ecs import UNITS_PER_VCPU, EcsTask, fargate_sizes, smallest_fargate_size
 from tonnage.model.pod import PodSpec
-from tonnage.model.resources import MEMORY, MIB, NVIDIA_GPU
+from tonnage.model.resources import CPU, MEMORY, MIB, NVIDIA_GPU
 
 _EC2_TASK_UNITS = range(128, 196_608 + 1)
 _MAX_STRATEGIES = 5
 _MAX_CONSTRAINTS = 10
 
 
-def ecs_refusals(subject: Subject) -> Iterator[Problem]:
+#: Below this, a twentieth of a core already reads as about 100%.
+_FEW_UNITS = 64
+
+
+def ecs_refusals(subject: Subject) -> Iterator[Violation]:
     task, spec = subject.workload.ecs, subject.spec
     if task is None:
         return
@@ -22,12 +26,12 @@ def ecs_refusals(subject: Subject) -> Iterator[Problem]:
     for container in spec.containers:
         refusals = [*memory_refusals(container), *_container_refusals(container, task, fargate)]
         for origin, message, fix in refusals:
-            yield Problem("ecs-invalid-task", "error", origin, container.name, message, fix)
+            yield Violation("ecs-invalid-task", "error", origin, container.name, message, fix)
     refusals = [*repeated_names(spec), *_totals(task, spec, fargate), *_placement(subject, task)]
     for origin, message, fix in refusals:
-        yield Problem("ecs-invalid-task", "error", origin, None, message, fix)
+        yield Violation("ecs-invalid-task", "error", origin, None, message, fix)
     for origin, message, fix in _fargate_size(task, spec) if fargate else ():
-        yield Problem("fargate-size", "error", origin, None, message, fix)
+        yield Violation("fargate-size", "error", origin, None, message, fix)
 
 
 def _container_refusals(container: Container, task: EcsTask, fargate: bool) -> Iterator[Refusal]:
@@ -95,3 +99,52 @@ def _fargate_size(task: EcsTask, spec: PodSpec) -> Iterator[Refusal]:
         return
     pair = f"cpu {cpu.written or '(unknown)'} with memory {memory.written or '(unknown)'}"
     yield cpu.origin, f"Fargate{' for Windows' if task.windows else ''} has no {pair}.", fix
+
+
+def cpu_units(subject: Subject) -> Iterator[Violation]:
+    task = subject.workload.ecs
+    if task is None or task.requires_fargate or (task.cpu.is_set and not task.windows):
+        return
+    known = [each.container for each in subject.members if CPU not in each.container.unknown]
+    total = sum(container.cpu_shares or 0 for container in known)
+    all_known = len(known) == len(subject.members)
+    for container in known:
+        origin, units = container.origin_of("requests", CPU), container.cpu_shares
+        if task.windows:
+            if not units:
+                message = "On Windows, cpu is a hard cap, and 0 or none caps it at 1% of the host."
+                fix = "Set cpu, or ECS_ENABLE_CPU_UNBOUNDED_WINDOWS_WORKAROUND=true on the agent."
+                yield Violation("ecs-windows-cpu", "warning", origin, container.name, message, fix)
+        elif not units and container.role != "init":
+            message, fix = _unreserved(subject, total == 0 and all_known)
+            yield Violation("ecs-cpu-unreserved", "info", origin, container.name, message, fix)
+        elif units and total < _FEW_UNITS and all_known:
+            yield Violation("ecs-cpu-tiny", "warning", origin, container.name, *_tiny(units, total))
+
+
+def _unreserved(subject: Subject, whole_task: bool) -> tuple[str, str]:
+    if not whole_task:
+        return (
+            "Reserves no CPU. Its usage still counts in the service's CPUUtilization, against "
+            "the other containers' units.",
+            "Keep it for a small sidecar. Otherwise set cpu to what it uses.",
+        )
+    host = subject.index.host_cpus("ecs")
+    reading = f"about {1 / host:.1%} on {host:g} vCPUs" if host else "about 25% on 4 vCPUs"
+    acts = " Autoscaling acts on that figure." if subject.workload.autoscaler else ""
+    return (
+        "Reserves no CPU, so it is placed by memory alone and yields to every task that does. "
+        f"CPUUtilization is measured against the host: one busy core reads {reading}.{acts}",
+        "Keep it if that is meant. Otherwise set cpu to what it uses; 1024 is one vCPU.",
+    )
+
+
+def _tiny(units: int, total: int) -> tuple[str, str]:
+    return (
+        f"The task reserves {total} of the {UNITS_PER_VCPU} units in a vCPU, and CPUUtilization "
+        f"is measured against that: a tenth of a core reads {0.1 * UNITS_PER_VCPU / total:,.0%}.",
+        f"Set cpu to what it uses ({units} vCPU would be {units * UNITS_PER_VCPU}), "
+        "or to 0 to reserve nothing."
+        if units <= 8
+        else "Set cpu to what it uses, such as 128, or to 0 to reserve nothing.",
+    )

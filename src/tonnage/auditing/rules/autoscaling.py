@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from tonnage.auditing.subject import Member, Problem, Subject, cpus_text
+from tonnage.auditing.subject import AuditedContainer, Subject, Violation, cpus_text
 from tonnage.model.resources import CPU
 from tonnage.model.workload import Autoscaler, ScalingTarget
 
@@ -11,7 +11,7 @@ from tonnage.model.workload import Autoscaler, ScalingTarget
 _SUGGESTED_HEADROOM = 0.7
 
 
-def autoscale_unreachable(subject: Subject) -> Iterator[Problem]:
+def autoscale_unreachable(subject: Subject) -> Iterator[Violation]:
     autoscaler = subject.workload.autoscaler
     for target in autoscaler.targets if autoscaler else ():
         members = _measured(subject, target)
@@ -23,30 +23,30 @@ def autoscale_unreachable(subject: Subject) -> Iterator[Problem]:
             if not denominator or target.utilisation < reach / denominator:
                 continue
             highest = reach / denominator
-            problem = (
+            message = (
                 f"The CPU target is {target.utilisation:.0%}, but utilisation tops out near "
                 f"{highest:.0%} ({reach:g} of {cpus_text(denominator)})"
             )
             fix = f"Lower the target to about {math.floor(100 * highest * _SUGGESTED_HEADROOM)}%"
             fix += f", or reserve {cpus_text(reach)}." if reach < denominator else "."
         elif target.average_amount is not None and target.average_amount >= reach * 1000:
-            problem = (
+            message = (
                 f"The target is {target.average_amount}m, but a pod can use {cpus_text(reach)}"
             )
             fix = f"Lower the target to about {math.floor(1000 * reach * _SUGGESTED_HEADROOM)}m."
         else:
             continue
-        yield Problem(
+        yield Violation(
             "autoscale-unreachable",
             "warning",
             target.origin,
             target.container or subject.sole_container,
-            f"{problem}: {_reasons(members)}. {_consequence(autoscaler)}",
+            f"{message}: {_reasons(members)}. {_consequence(autoscaler)}",
             f"{fix} Confirm with 'tonnage probe' first." if _is_inferred(members) else fix,
         )
 
 
-def autoscale_without_request(subject: Subject) -> Iterator[Problem]:
+def autoscale_without_request(subject: Subject) -> Iterator[Violation]:
     autoscaler = subject.workload.autoscaler
     if autoscaler is None or subject.workload.platform != "kubernetes":
         return
@@ -55,7 +55,7 @@ def autoscale_without_request(subject: Subject) -> Iterator[Problem]:
             continue
         for member in _measured(subject, target):
             if target.resource not in member.container.requests:
-                yield Problem(
+                yield Violation(
                     "autoscale-without-request",
                     "warning",
                     member.container.origin_of("requests", target.resource),
@@ -66,18 +66,18 @@ def autoscale_without_request(subject: Subject) -> Iterator[Problem]:
                 )
 
 
-def _measured(subject: Subject, target: ScalingTarget) -> list[Member]:
+def _measured(subject: Subject, target: ScalingTarget) -> list[AuditedContainer]:
     return [member for member in subject.running if target.container in (None, member.name)]
 
 
-def _reach(subject: Subject, members: Sequence[Member]) -> float | None:
+def _reach(subject: Subject, members: Sequence[AuditedContainer]) -> float | None:
     reaches = [member.reach or math.inf for member in members]
     together = sum(reaches) if subject.all_shown else math.inf
     reach = min(together, subject.shared_limit or math.inf)
     return None if math.isinf(reach) else reach
 
 
-def _denominator(subject: Subject, members: Sequence[Member]) -> float | None:
+def _denominator(subject: Subject, members: Sequence[AuditedContainer]) -> float | None:
     task = subject.workload.ecs
     if subject.shared_request and len(members) == len(subject.running):
         return subject.shared_request
@@ -87,14 +87,14 @@ def _denominator(subject: Subject, members: Sequence[Member]) -> float | None:
     if task.cpu.unknown or any(CPU in member.container.unknown for member in subject.members):
         return None
     reserved = sum(member.request or 0 for member in subject.members)
-    return reserved or subject.surroundings.host_cpus("ecs")
+    return reserved or subject.index.host_cpus("ecs")
 
 
-def _is_held_by_threads(member: Member) -> bool:
+def _is_held_by_threads(member: AuditedContainer) -> bool:
     return member.ceiling.usable_cpus is not None and member.reach != member.limit
 
 
-def _is_inferred(members: Sequence[Member]) -> bool:
+def _is_inferred(members: Sequence[AuditedContainer]) -> bool:
     return any(
         _is_held_by_threads(member)
         and member.observed is None
@@ -103,7 +103,7 @@ def _is_inferred(members: Sequence[Member]) -> bool:
     )
 
 
-def _reasons(members: Sequence[Member]) -> str:
+def _reasons(members: Sequence[AuditedContainer]) -> str:
     reasons = (
         member.ceiling.evidence if _is_held_by_threads(member) else "the CPU limit caps it"
         for member in members

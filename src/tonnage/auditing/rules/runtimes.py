@@ -1,25 +1,30 @@
-"""Rules that compare a container's threads with the CPU that it is given."""
+"""Rules that compare a runtime's threads and heap with the CPU and memory that it is given."""
 
 import math
 from collections.abc import Iterator, Sequence
 
-from tonnage.auditing.subject import Member, Problem, Subject, cpus_text
-from tonnage.auditing.units import is_implausible_cpu
+from tonnage.auditing.rules.requests import is_implausible_cpu
+from tonnage.auditing.subject import AuditedContainer, Subject, Violation, cpus_text
 from tonnage.model.ecs import UNITS_PER_VCPU, smallest_fargate_size
 from tonnage.model.finding import Severity
 from tonnage.model.origin import Origin
-from tonnage.model.resources import CPU
+from tonnage.model.quantity import format_amount
+from tonnage.model.resources import CPU, MEMORY, MIB
+from tonnage.model.runtimes.memory import memory_settings
 from tonnage.model.runtimes.settings import NGINX_AUTOTUNE
 
 #: Garbage collection and helper threads can put this much to use beyond the ceiling.
 _SPARE_CORES = 0.2
 _THROTTLED_OFTEN = 0.1
 _THROTTLED_HARDLY = 0.01
-#: Their idle workers cost little, or their newer versions follow the limit unseen.
+#: Only `info`: idle workers of these cost little, or a newer version reads the CPU limit itself.
 _MOSTLY_HARMLESS = ("nginx", "envoy", "haproxy", "go", "java", "dotnet")
 
 
-def cpu_above_ceiling(subject: Subject) -> Iterator[Problem]:
+_HEAP_SHARE_OF_LIMIT = 0.75
+
+
+def cpu_above_ceiling(subject: Subject) -> Iterator[Violation]:
     ceilings = [member.ceiling.usable_cpus or 0 for member in subject.running]
     if subject.shared_request and ceilings and all(ceilings) and subject.all_shown:
         if subject.shared_request > sum(ceilings) + _SPARE_CORES:
@@ -35,13 +40,15 @@ def cpu_above_ceiling(subject: Subject) -> Iterator[Problem]:
             yield _idle_allowance(member, member.limit or 0, usable)
 
 
-def _own_excess(subject: Subject, member: Member, request: float, usable: float) -> Problem:
+def _own_excess(
+    subject: Subject, member: AuditedContainer, request: float, usable: float
+) -> Violation:
     change = f"request {cpus_text(usable)}"
     if subject.workload.ecs is not None:
         change = f"set cpu to {math.ceil(usable * UNITS_PER_VCPU)}"
     written = member.container.written
     block = "limits" if CPU in written.limits and CPU not in written.requests else "requests"
-    return Problem(
+    return Violation(
         "cpu-above-ceiling",
         "warning",
         member.container.origin_of(block, CPU),
@@ -52,7 +59,7 @@ def _own_excess(subject: Subject, member: Member, request: float, usable: float)
     )
 
 
-def _shared_excess(subject: Subject, request: float, usable: float) -> Problem:
+def _shared_excess(subject: Subject, request: float, usable: float) -> Violation:
     task, needed = subject.workload.ecs, usable
     origin = subject.spec.origin.at("resources", "requests", CPU)
     change = f"request {cpus_text(usable)} for the pod"
@@ -66,14 +73,14 @@ def _shared_excess(subject: Subject, request: float, usable: float) -> Problem:
     name = subject.sole_container
     if needed >= request:
         fix = "Fargate has no smaller size with this memory; run more workers in the task."
-        return Problem("cpu-above-ceiling", "info", origin, name, message, fix)
+        return Violation("cpu-above-ceiling", "info", origin, name, message, fix)
     fix = _confirmed(f"{change}, or run more threads or processes", subject.running)
     wasted = (request - needed) * subject.replicas
-    return Problem("cpu-above-ceiling", "warning", origin, name, message, fix, wasted)
+    return Violation("cpu-above-ceiling", "warning", origin, name, message, fix, wasted)
 
 
-def _idle_allowance(member: Member, limit: float, usable: float) -> Problem:
-    return Problem(
+def _idle_allowance(member: AuditedContainer, limit: float, usable: float) -> Violation:
+    return Violation(
         "cpu-above-ceiling",
         "info",
         member.container.origin_of("limits", CPU),
@@ -83,12 +90,12 @@ def _idle_allowance(member: Member, limit: float, usable: float) -> Problem:
     )
 
 
-def _excess_message(request: float, usable: float, members: Sequence[Member]) -> str:
+def _excess_message(request: float, usable: float, members: Sequence[AuditedContainer]) -> str:
     evidence = "; ".join(dict.fromkeys(member.ceiling.evidence for member in members))
     return f"Reserves {cpus_text(request)} but can use about {usable:g}: {evidence}."
 
 
-def _confirmed(change: str, members: Sequence[Member]) -> str:
+def _confirmed(change: str, members: Sequence[AuditedContainer]) -> str:
     """Worker threads do not show in a manifest, so advice from it alone needs a check."""
     if all(member.observed or member.ceiling.confidence == "stated" for member in members):
         peak = sum(member.observed.peak_cores for member in members if member.observed)
@@ -97,7 +104,7 @@ def _confirmed(change: str, members: Sequence[Member]) -> str:
     return f"Confirm with 'tonnage probe' under load, then {change}."
 
 
-def threads_above_limit(subject: Subject) -> Iterator[Problem]:
+def threads_above_limit(subject: Subject) -> Iterator[Violation]:
     for member in subject.running:
         if member.limit is None:
             continue
@@ -122,31 +129,31 @@ def threads_above_limit(subject: Subject) -> Iterator[Problem]:
         hardly = throttled is not None and throttled < _THROTTLED_HARDLY
         origin = _limit_origin(subject, member)
         severity: Severity = "info" if hardly else "warning"
-        yield Problem("threads-above-limit", severity, origin, member.name, message, fix)
+        yield Violation("threads-above-limit", severity, origin, member.name, message, fix)
 
 
-def _limit_origin(subject: Subject, member: Member) -> Origin:
+def _limit_origin(subject: Subject, member: AuditedContainer) -> Origin:
     if CPU not in member.container.limits and subject.workload.ecs is not None:
         return subject.workload.ecs.cpu.origin
     return member.container.origin_of("limits", CPU)
 
 
-def threads_not_tied(subject: Subject) -> Iterator[Problem]:
+def threads_not_tied(subject: Subject) -> Iterator[Violation]:
     # A Fargate task has a machine of about its own size.
     for member in () if subject.on_fargate else subject.running:
         ceiling = member.ceiling
         if ceiling.sizing == "host" and member.limit is not None and ceiling.knob is not None:
-            yield Problem(
+            yield Violation(
                 "threads-not-tied",
                 "info" if ceiling.runtime in _MOSTLY_HARMLESS else "warning",
                 _limit_origin(subject, member),
                 member.name,
                 f"Its threads ignore the limit of {cpus_text(member.limit)}: {ceiling.evidence}.",
-                _tie(subject, member, ceiling.knob, math.ceil(member.limit)),
+                _how_to_set_threads(subject, member, ceiling.knob, math.ceil(member.limit)),
             )
 
 
-def _tie(subject: Subject, member: Member, knob: str, threads: int) -> str:
+def _how_to_set_threads(subject: Subject, member: AuditedContainer, knob: str, threads: int) -> str:
     if knob == "worker_processes":
         if subject.workload.ecs is None:
             return f"Set {NGINX_AUTOTUNE}=1, or 'worker_processes {threads};' in nginx.conf."
@@ -158,3 +165,22 @@ def _tie(subject: Subject, member: Member, knob: str, threads: int) -> str:
     name = knob if knob.isupper() else "CPU_LIMIT"
     variable = f"{{name: {name}, valueFrom: {{resourceFieldRef: {{resource: limits.cpu}}}}}}"
     return f"Add to env: {variable}" + ("." if knob.isupper() else f", and pass {knob}=$({name}).")
+
+
+def heap_above_limit(subject: Subject) -> Iterator[Violation]:
+    for member in subject.members:
+        container = member.container
+        limit = container.limits.get(MEMORY) or subject.spec.pod_limits.get(MEMORY)
+        if limit and (heap := memory_settings(container).heap_under(limit)) >= limit:
+            fitting_mib = int(limit * _HEAP_SHARE_OF_LIMIT / MIB)
+            needed = math.ceil(heap / _HEAP_SHARE_OF_LIMIT / MIB) * MIB
+            yield Violation(
+                "heap-above-limit",
+                "warning",
+                container.origin_of("limits", MEMORY),
+                container.name,
+                f"Its heap may grow to {format_amount(MEMORY, heap)} under a memory limit of "
+                f"{format_amount(MEMORY, limit)}, so it is killed before the heap is full.",
+                f"Lower the heap to about {fitting_mib} MiB, "
+                f"or raise the limit to {format_amount(MEMORY, needed)}.",
+            )

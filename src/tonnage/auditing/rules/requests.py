@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from tonnage.auditing.subject import Problem, Subject
+from tonnage.auditing.subject import Subject, Violation
 from tonnage.model.container import Container
 from tonnage.model.quantity import parse_amount
 from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, GIB, MEMORY, MIB, is_gpu
@@ -19,7 +19,7 @@ _MANY_CORES = 100
 _LEAST_BYTES_PER_CORE = 256 * MIB
 
 
-def missing_requests(subject: Subject) -> Iterator[Problem]:
+def missing_requests(subject: Subject) -> Iterator[Violation]:
     for member in subject.running:
         container = member.container
         stated = {*container.requests, *subject.spec.pod_requests}
@@ -27,7 +27,7 @@ def missing_requests(subject: Subject) -> Iterator[Problem]:
         # Without an image this is a patch, or an operator fills the container in.
         if missing and container.image:
             first_evicted = ", and it is among the first to be evicted" if MEMORY in missing else ""
-            yield Problem(
+            yield Violation(
                 "missing-requests",
                 "warning",
                 container.origin_of("requests", missing[0]),
@@ -38,22 +38,22 @@ def missing_requests(subject: Subject) -> Iterator[Problem]:
             )
 
 
-def suspicious_units(subject: Subject) -> Iterator[Problem]:
+def suspicious_units(subject: Subject) -> Iterator[Violation]:
     owners = [(each.name, each.written, each) for each in subject.spec.containers]
     for name, written, container in [*owners, (None, subject.spec.written, None)]:
         memory_bytes = container.requests.get(MEMORY) if container else None
         for block, quantities in (("requests", written.requests), ("limits", written.limits)):
             for resource, quantity in quantities.items():
-                if (doubt := _doubt(resource, str(quantity).strip(), memory_bytes)) is None:
+                if (suspicion := _suspicion(resource, str(quantity).strip(), memory_bytes)) is None:
                     continue
                 origin = subject.spec.origin.at("resources", block, resource)
-                yield Problem(
+                yield Violation(
                     "suspicious-unit",
                     "warning",
                     container.origin_of(block, resource) if container else origin,
                     name,
-                    f"{block}.{resource}: {quantity} means {doubt[0]}.",
-                    doubt[1],
+                    f"{block}.{resource}: {quantity} means {suspicion[0]}.",
+                    suspicion[1],
                 )
 
 
@@ -69,7 +69,7 @@ def _too_many_cores(cores: float, memory_bytes: int | None) -> bool:
     return cores > _MOST_CORES or memory_bytes < cores * _LEAST_BYTES_PER_CORE
 
 
-def _doubt(resource: str, text: str, memory_bytes: int | None) -> tuple[str, str] | None:
+def _suspicion(resource: str, text: str, memory_bytes: int | None) -> tuple[str, str] | None:
     """What the quantity means, and what was probably meant."""
     amount = parse_amount(resource, text)
     parts = _NUMBER_AND_UNIT.fullmatch(text)

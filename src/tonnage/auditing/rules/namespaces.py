@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from tonnage.auditing.subject import Problem, Subject
+from tonnage.auditing.subject import Subject, Violation
 from tonnage.model.policies import LimitRange, ResourceQuota
 from tonnage.model.quantity import format_amount
 from tonnage.model.quotas import charge, counted, total_limits
@@ -12,17 +12,17 @@ from tonnage.model.resources import CPU, MEMORY, Amounts
 _NAMED_CONSUMERS = 3
 
 
-def limit_ranges(subject: Subject) -> Iterator[Problem]:
+def limit_ranges(subject: Subject) -> Iterator[Violation]:
     spec = subject.spec
-    for bounds in subject.surroundings.limit_ranges.get(subject.workload.namespace, ()):
+    for bounds in subject.index.limit_ranges.get(subject.workload.namespace, ()):
         fix = f"Change it, or the LimitRange {bounds.name}."
         if bounds.applies_to == "Pod":
             for _, _, message in _outside(bounds, spec.requests(), total_limits(spec)):
-                yield Problem("limit-range", "error", spec.origin, None, message, fix)
+                yield Violation("limit-range", "error", spec.origin, None, message, fix)
         for each in spec.containers if bounds.applies_to == "Container" else ():
             for block, resource, message in _outside(bounds, each.requests, each.limits):
                 origin = each.origin_of(block, resource)
-                yield Problem("limit-range", "error", origin, each.name, message, fix)
+                yield Violation("limit-range", "error", origin, each.name, message, fix)
 
 
 def _outside(
@@ -43,18 +43,18 @@ def _outside(
             yield "limits", resource, message
 
 
-def values_that_quotas_need(subject: Subject) -> Iterator[Problem]:
+def values_that_quotas_need(subject: Subject) -> Iterator[Violation]:
     """A quota on CPU or memory refuses every pod that does not state that value."""
     spec = subject.spec
     if spec.pod_requests or spec.pod_limits:
         return
-    for quota in subject.surroundings.quotas.get(subject.workload.namespace, ()):
+    for quota in subject.index.quotas.get(subject.workload.namespace, ()):
         needed = sorted({counted(key) for key in quota.hard if counted(key)[1] in (CPU, MEMORY)})
         for container in spec.containers:
             stated = {"requests": container.requests, "limits": container.limits}
             if missing := [pair for pair in needed if pair[1] not in stated[pair[0]]]:
                 listed = ", ".join(map(".".join, missing))
-                yield Problem(
+                yield Violation(
                     "quota-exceeded",
                     "error",
                     container.origin_of(*missing[0]),
@@ -64,7 +64,7 @@ def values_that_quotas_need(subject: Subject) -> Iterator[Problem]:
                 )
 
 
-def quota_overruns(quota: ResourceQuota, subjects: Sequence[Subject]) -> Iterator[Problem]:
+def quota_overruns(quota: ResourceQuota, subjects: Sequence[Subject]) -> Iterator[Violation]:
     """`subjects` are those of the quota's namespace."""
     # CronJobs seldom all run at once, so only the pods that they are seen to have count.
     counts = [
@@ -85,7 +85,7 @@ def quota_overruns(quota: ResourceQuota, subjects: Sequence[Subject]) -> Iterato
         overrun = sum(now.values()) > hard
         needed = format_amount(resource, sum(now.values()) if overrun else at_most)
         largest = sorted(filter(now.get, now), key=lambda name: -now[name])[:_NAMED_CONSUMERS]
-        yield Problem(
+        yield Violation(
             "quota-exceeded",
             "error" if overrun else "warning",
             quota.origin.at("spec", "hard", key),

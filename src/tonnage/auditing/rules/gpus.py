@@ -5,7 +5,7 @@ import functools
 import re
 from collections.abc import Iterator
 
-from tonnage.auditing.subject import Problem, Subject
+from tonnage.auditing.subject import Subject, Violation
 from tonnage.model.container import Container
 from tonnage.model.origin import Origin
 from tonnage.model.resources import NVIDIA_GPU, is_extended
@@ -26,8 +26,8 @@ _OTHER_NAMES = (
 )
 
 
-def gpu_requests(subject: Subject) -> Iterator[Problem]:
-    offered = subject.surroundings.largest_node.get(subject.workload.platform)
+def gpu_requests(subject: Subject) -> Iterator[Violation]:
+    offered = subject.index.largest_node.get(subject.workload.platform)
     for container in subject.spec.containers:
         for resource, count in container.requests.items():
             if not (count and is_extended(resource)) or _DEVICE_SHARES.fullmatch(resource):
@@ -36,7 +36,7 @@ def gpu_requests(subject: Subject) -> Iterator[Problem]:
             most = None if offered is None else offered.get(resource, 0)
             if not most and (fix := _respelling(resource)) is not None:
                 message = f"No usual device plugin offers {resource}, so the pod stays pending."
-                yield Problem("gpu-name", "warning", origin, container.name, message, fix)
+                yield Violation("gpu-name", "warning", origin, container.name, message, fix)
             elif most is not None and (needed := subject.spec.requests()[resource]) > most:
                 yield _unavailable(container, resource, needed, most)
             elif count > 1 and (sharing := _sharing(container, resource, count)) is not None:
@@ -59,24 +59,24 @@ def _respelling(resource: str) -> str | None:
     return f"Did you mean {close[0]}?" if close else None
 
 
-def _unavailable(container: Container, resource: str, needed: int, most: int) -> Problem:
+def _unavailable(container: Container, resource: str, needed: int, most: int) -> Violation:
     message = f"No node in the input offers {resource}."
     fix = "Check the name and the device plugin, unless such nodes are added on demand."
     if most:
         message = f"One replica needs {needed} of {resource}, and the largest node has {most}."
         fix = f"Ask for at most {most} in each replica, or add larger nodes."
     origin = _origin(container, resource)
-    return Problem("gpu-unavailable", "warning", origin, container.name, message, fix)
+    return Violation("gpu-unavailable", "warning", origin, container.name, message, fix)
 
 
-def _sharing(container: Container, resource: str, count: int) -> Problem | None:
+def _sharing(container: Container, resource: str, count: int) -> Violation | None:
     origin = _origin(container, resource)
     if resource.endswith(_TIME_SLICED):
         message = f"{count} time-sliced shares can be of one GPU, and give no more compute than 1."
         fix = f"Ask for 1, or for whole devices as {resource.removesuffix(_TIME_SLICED)}."
-        return Problem("gpu-sharing", "warning", origin, container.name, message, fix)
+        return Violation("gpu-sharing", "warning", origin, container.name, message, fix)
     if resource.startswith(_MIG_PREFIX):
         message = f"{count} MIG slices are separate devices, which do not add up to a larger one."
         fix = "Ask for one larger profile, unless the container runs a process for each slice."
-        return Problem("gpu-sharing", "info", origin, container.name, message, fix)
+        return Violation("gpu-sharing", "info", origin, container.name, message, fix)
     return None

@@ -1,0 +1,1 @@
+"""The audit's rules, each a function from a `Subject` to its `Violation`s."""
