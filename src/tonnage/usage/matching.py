@@ -60,6 +60,8 @@ def match_usage(summary: UsageSummary, workloads: Sequence[Workload], source: st
     reasons = [f"usage of {some(list(each))} {why}" for why, each in unmatched.items()]
     if not matching.series:
         known = some([workload.key for workload in workloads])
+        if any("/" in key.pod or " " in key.pod for key in summary.series):
+            reasons.append("in Grafana, set the legend to {{namespace}}/{{pod}}/{{container}}")
         raise InputError(f"no usage can be used: {'; '.join(reasons)}. It has {known}", source)
     matching.skipped = [Skipped(source, reason) for reason in reasons]
     return matching

@@ -99,6 +99,19 @@ def test_amounts(read, kind, cell, value):
         "14-Mar-2025 15:09",
         "Fri, 14 Mar 2025 15:09:00 GMT",
         "March 14, 2025, 3:09:00\u202fpm",
+        "14/03/2025 3:09:00 p.\u00a0m.",
+        "14.3.2025 15.09",
+        "2025-03-14 15.09.00",
+        "14. 3. 2025 15:09",
+        "2025. 03. 14. 15:09",
+        "2025-03-14 오후 3:09:00",
+        "2025/3/14 下午 03:09:00",
+        "14/3/2025 3:09:00 μμ",
+        "15:09 14/03/2025",
+        "14. März 2025 15:09",
+        "14 mars 2025 15h09",
+        "Mar 14, 2025 @ 15:09:00.000",
+        "Fri Mar 14 15:09:00 UTC 2025",
     ],
 )
 def test_one_moment_in_many_spellings(read, cell):
@@ -130,6 +143,80 @@ def test_what_is_wrong_or_ambiguous_is_refused(read, kind, cell, cause):
         read(kind, "", cell)
     assert caught.value.line == 3
     assert cell in caught.value.cause
+
+
+@pytest.mark.parametrize(
+    ("morning", "afternoon"),
+    [("AM", "PM"), ("a. m.", "p. m."), ("오전", "오후"), ("πμ", "μμ"), ("SA", "CH"), ("ص", "م")],
+)
+def test_every_hour_of_a_twelve_hour_clock(read, morning, afternoon):
+    words = [word for word in (morning, afternoon) for _ in range(12)]
+    cells = [f"14/01/1970 {hour % 12 or 12}:30:00 {word}" for hour, word in enumerate(words)]
+    assert read("timestamp", *cells) == [(13 * 24 + hour + 0.5) * HOUR_MS for hour in range(24)]
+
+
+def under_title(tmp_path, title, kind, cell, name="amount", **options):
+    (path := tmp_path / "table.csv").write_text(f'Report\nid,"{title}"\na,{cell}\n')
+    table = Table(path, TableFormat(columns={name: title}, **options))
+    return table.read([Column(name, kind)])[name][0]
+
+
+@pytest.mark.parametrize(
+    ("kind", "title", "factor"),
+    [
+        ("seconds", "Duration (in hours)", 3600),
+        ("seconds", "Duration (H)", 3600),
+        ("seconds", "Duration (hrs.)", 3600),
+        ("seconds", "durationMinutes", 60),
+        ("seconds", "Hours elapsed", 3600),
+        ("seconds", "min_duration", 1),
+        ("seconds", "cpu_time", 1),
+        ("cores", "CPU (milli-cores)", 0.001),
+        ("cores", "cpu_millicores_avg", 0.001),
+        ("cores", "usageNanoCores", 1e-9),
+        ("cores", "CPU (avg)", 1),
+        ("cores", "rate(container_cpu_usage_seconds_total[5m])", 1),
+        ("bytes", "Memory (KBytes)", 1000),
+        ("bytes", "Memory [mebibytes] max", 2**20),
+        ("bytes", "memoryMiB", 2**20),
+        ("bytes", "mem_G", 1e9),
+        ("bytes", "MB used", 1e6),
+        ("bytes", "Memory (working set)", 1),
+        ("bytes", "Value #E", 1),
+    ],
+)
+def test_a_unit_in_a_title_applies_to_bare_numbers(tmp_path, kind, title, factor):
+    assert under_title(tmp_path, title, kind, 2) == pytest.approx(2 * factor)
+
+
+@pytest.mark.parametrize(
+    ("kind", "title"),
+    [
+        ("seconds", "Duration (Stunden)"),
+        ("seconds", "Duration (M)"),
+        ("seconds", "duration_months"),
+        ("cores", "CPU (1000s of cores)"),
+        ("cores", "cpu_pct"),
+        ("cores", "cpu_seconds_total"),
+        ("cores", "CPU MHz"),
+        ("bytes", "Memory (pages)"),
+        ("number", "GPU hours"),
+    ],
+)
+def test_a_unit_that_is_not_understood_is_refused(tmp_path, kind, title):
+    with pytest.raises(InputError, match="no unit for amount") as caught:
+        under_title(tmp_path, title, kind, 2)
+    assert caught.value.line == 2
+    assert title in caught.value.cause
+
+
+def test_a_title_matters_only_where_the_cell_does_not_say(tmp_path):
+    assert under_title(tmp_path, "Duration (hh:mm:ss)", "seconds", "00:01:30") == 90
+    assert under_title(tmp_path, "RAM (GiB)", "number", 2, name="memory_mib") == 2048
+    assert under_title(tmp_path, "Price ($/hr)", "number", 2, name="usd_per_hour") == 2
+    assert under_title(tmp_path, "Time (UTC+1)", "timestamp", "2025-03-14 16:09") == MOMENT_MS
+    with pytest.raises(InputError, match="--timezone"):
+        under_title(tmp_path, "Time (CST)", "timestamp", "2025-03-14 16:09")
 
 
 def test_flags_settle_what_is_ambiguous(read):
@@ -196,7 +283,7 @@ def test_parquet_types(tmp_path):
     columns = list(map(Column, frame.columns, kinds))
     table = Table(path, TableFormat(timezone="Europe/Berlin"))
     assert table.read(columns).row(0) == (1, *[MOMENT_MS] * 3, 90, 0.25, 0.25, "7")
-    assert [table.span_ms(column) for column in columns[:3]] == [(MOMENT_MS, MOMENT_MS)] * 3
+    assert [table.outer_times_ms(column).to_list() for column in columns[:3]] == [[MOMENT_MS]] * 3
 
 
 @settings(max_examples=40)

@@ -107,6 +107,7 @@ def test_pipes_in_cells_are_not_taken_for_the_separator(save):
         (CLEAN + "db,1,5,512\nx,1\n", 4, "the row has 4 cells and the header 3; put quotes"),
         (CLEAN + "db,1,5,\n", 4, "the row has 4 cells"),
         (CLEAN + '"db,1,512\nx,1,1\n', 4, "a quote opens here and never closes"),
+        ('job,cpu,a,b\n"x,1,2,3\ny,1,2,3\nz",1,2,3\n', 2, "joins whole rows"),
         (CLEAN + '"db"x,1,512\n', 4, "text follows a closing quote"),
         ('Title\n\njob,cpu\n"a\nb",1\n\n# note\nc,lots\n', 8, "cpu: cannot read 'lots'"),
         ("Title\njob,cores\na,1\n", 2, "'cpu' is missing; it has job, cores"),

@@ -77,7 +77,7 @@ def test_unusable_values_are_counted_and_never_used(tmp_path):
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("timestamp,workload,cpu_cores\n1,a,1\n", "'memory_bytes' is missing"),
+        ("timestamp,workload,cpu_cores,mem\n1,a,1,1\n", "'memory_bytes' is missing"),
         ("Time,service,cpu_cores,memory_bytes\n1,a,1,1\n", "'workload' is missing"),
         ("Time,service,used\n1,a,1\n", "'workload' is missing"),
         ("timestamp,workload,cpu,memory_bytes\n1,a,1,1\n", "--column cpu_cores=cpu"),
@@ -185,3 +185,137 @@ def test_the_span_is_found_in_the_middle_of_any_file(tmp_path, monkeypatch, kind
         frame = times.to_frame("timestamp").with_columns(workload=1, cpu_cores=1, memory_bytes=1)
         frame.write_parquet(tmp_path / f"{number}.parquet", row_group_size=2, statistics=statistics)
     assert UsageTable(tmp_path).span_ms() == (START_MS + 3, START_MS + 9)
+
+
+def hourly(hours, workload="a"):
+    return "".join(f"{START_MS + hour * 3_600_000},{workload},{hour},1\n" for hour in hours)
+
+
+def test_exports_that_overlap_count_each_sample_once(tmp_path):
+    files = {"1.csv": HEADER + hourly(range(6)), "2.csv": HEADER + hourly(range(9, 3, -1))}
+    table = UsageTable(save(tmp_path, files))
+    assert sorted(row[2] for row in samples(table)) == list(range(10))
+    assert reasons(table) == ["rows left out for repeating an earlier one: 2"]
+
+
+def test_replicas_at_one_time_are_no_repeats(tmp_path):
+    table = UsageTable(save(tmp_path, {"usage.csv": HEADER + "1,a,1,1\n1,a,2,1\n"}))
+    assert len(samples(table)) == 2
+    assert reasons(table) == []
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("wild", [[48 + 29], [90_000], [-90_000], [-9000, 5000, 90_000]])
+def test_a_wild_timestamp_moves_neither_end(tmp_path, monkeypatch, suffix, wild):
+    monkeypatch.setattr(parquet_file, "BATCH_ROWS", 2)
+    text = HEADER + hourly(range(20)) + hourly(wild, "b") + hourly(range(20, 49))
+    path = save(tmp_path, {"usage.csv": text})
+    if suffix == "parquet":
+        pl.read_csv(path).write_parquet(path := tmp_path / "usage.parquet", row_group_size=4)
+    table = UsageTable(path)
+    assert table.span_ms() == (START_MS, START_MS + 48 * 3_600_000)
+    assert len(samples(table)) == 49
+    assert len(reasons(table)) == len(wild)
+    assert f"(line {22 if suffix == 'csv' else 21})" in reasons(table)[0]
+    assert sum(len(samples(shard)) for shard in table.shards(10)) == 49
+
+
+@pytest.mark.parametrize("hours", [range(0, 24 * 70, 24 * 7), [*range(50), *range(500, 510)]])
+def test_sparse_samples_and_a_pause_are_not_wild(tmp_path, hours):
+    table = UsageTable(save(tmp_path, {"usage.csv": HEADER + hourly(hours)}))
+    assert len(samples(table)) == len(hours)
+
+
+def test_files_of_one_metric_are_joined_replica_by_replica(tmp_path):
+    files = {
+        "a.csv": "timestamp,workload,cpu_cores\n1,a,1\n1,a,2\n2,a,3\n",
+        "b.csv": "timestamp,workload,memory_bytes\n2,a,30\n1,a,10\n1,a,20\n3,a,40\n",
+    }
+    found = [row[1:] for row in samples(UsageTable(save(tmp_path, files)))]
+    assert found == [(1000, 1, 10), (1000, 2, 20), (2000, 3, 30), (3000, None, 40)]
+    alone = UsageTable(tmp_path / "a.csv")
+    assert [row[2:] for row in samples(alone)] == [(1, None), (2, None), (3, None)]
+    assert "without memory_bytes" in reasons(alone)[0]
+
+
+POD = "web-7d9f8b6c5-x2x9z"
+
+
+@pytest.mark.parametrize("columns", [{}, {"cpu_cores": "Value"}])
+def test_grafana_table_panels_are_joined(tmp_path, columns):
+    rows = "Time,container,namespace,pod,Value\n" + "".join(
+        f"{START_MS},{container},shop,{POD},{{}}\n" for container in ("app", "POD", "")
+    )
+    files = {"CPU-data.csv": rows.format(0.5, 0, 1), "Memory-data.csv": rows.format(2e8, 1, 3e8)}
+    table = UsageTable(save(tmp_path, files), TableFormat(columns=columns))
+    assert samples(table) == [(key("web", "shop", "app", POD), START_MS, 0.5, 2e8)]
+
+
+@pytest.mark.parametrize(
+    ("legend", "namespace", "container"),
+    [
+        (f"{POD}/app", "", "app"),
+        (f"{POD} - app", "", "app"),
+        (f"app ({POD})", "", "app"),
+        (f"shop/{POD}", "shop", ""),
+        (f"shop / {POD} / app", "shop", "app"),
+        (f"pod={POD}, container=app", "", "app"),
+        (f'{{k8s_container_name=""app"", k8s_pod_name=""{POD}""}}', "", "app"),
+        (f'{{""k8s.namespace.name""=""shop"", ""k8s.pod.name""=""{POD}""}}', "shop", ""),
+    ],
+)
+def test_grafana_legends(tmp_path, legend, namespace, container):
+    table = UsageTable(save(tmp_path, {"cpu.csv": f'Time,"{legend}"\n{START_MS},2\n'}))
+    assert samples(table) == [(key("web", namespace, container, POD), START_MS, 2, None)]
+
+
+def test_a_legend_that_names_nothing_says_which_to_set(tmp_path):
+    path = save(tmp_path, {"cpu.csv": f'Time,"{{id=""/kubepods""}}"\n{START_MS},2\n'})
+    with pytest.raises(InputError, match=r"/kubepods.*legend to \{\{namespace"):
+        UsageTable(path)
+
+
+def datadog(query, value, group=f"kube_container_name:app,pod_name:{POD}"):
+    return f'query,group,time,value\n"{query}","{group}",2025-03-14T15:00:00.000Z,{value}\n'
+
+
+def test_datadog_graphs_are_joined_in_cores_and_bytes(tmp_path):
+    scope = "{kube_namespace:shop} by {pod_name,kube_container_name}"
+    files = {
+        "extract-1.csv": datadog(f"avg:kubernetes.cpu.usage.total{scope}", 250_000_000),
+        "extract-2.csv": datadog(f"max:kubernetes.memory.working_set{scope}.rollup(max, 60)", 2e8),
+        "extract-3.csv": datadog(f"max:kubernetes.memory.limits{scope}", 9e9),
+    }
+    table = UsageTable(save(tmp_path, files))
+    assert samples(table) == [(key("web", "shop", "app", POD), START_MS, 0.25, 2e8)]
+    assert table.skipped[0].file.endswith("extract-3.csv")
+
+
+@pytest.mark.parametrize(
+    ("query", "cause"),
+    [
+        ("sum:kubernetes.cpu.usage.total{*} by {kube_deployment}", "adds up"),
+        ("avg:kubernetes.cpu.usage.total{*} by {kube_deployment} / 1000000", "no formula"),
+    ],
+)
+def test_a_datadog_query_that_is_not_one_replicas_usage_is_refused(tmp_path, query, cause):
+    with pytest.raises(InputError, match=cause) as caught:
+        UsageTable(save(tmp_path, {"cpu.csv": datadog(query, 5, "kube_deployment:web")}))
+    assert caught.value.line == 2
+
+
+def test_other_files_in_a_folder_are_listed(tmp_path):
+    others = {
+        "advice.csv": "workload,cpu_request_cores\na,1\n",
+        "empty.csv": "",
+        "events.csv": "time,pod,message\n1,a,started\n",
+        "network.csv": f"Time,web\n{START_MS},2\n",
+        "nodes.csv": "node,cpu_cores\nn,8\n",
+        "notes.txt": "exported on Monday",
+    }
+    table = UsageTable(save(tmp_path, others | {"usage.csv": HEADER + "1,a,1,1\n"}))
+    assert samples(table) == [(key("a"), 1000, 1, 1)]
+    assert [each.file for each in table.skipped] == [str(tmp_path / name) for name in others]
+    (tmp_path / "more.csv").write_text("timestamp,service,cpu_cores,memory_bytes\n1,a,1,1\n")
+    with pytest.raises(InputError, match=r"more\.csv:1: the column 'workload' is missing"):
+        UsageTable(tmp_path)

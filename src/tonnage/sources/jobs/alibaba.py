@@ -15,7 +15,7 @@ _CREATED, _SCHEDULED, _DELETED = map(pl.col, _TIMES)
 
 
 def read_openb(table: Table, tiers: TierMapping) -> JobLog:
-    builder = JobLogBuilder(table.name, tiers)
+    builder = JobLogBuilder(table, tiers)
     pods = read_pods(table, [*_TIME_COLUMNS, Column("qos", "text")])
     pods = builder.leave_out(pods, _SCHEDULED.is_null(), "never scheduled, so with no duration")
     count = pl.col("num_gpu")
@@ -32,7 +32,7 @@ def read_openb(table: Table, tiers: TierMapping) -> JobLog:
             gpu_models="gpu_spec",
         )
     )
-    return builder.finish(table.skipped)
+    return builder.finish()
 
 
 def is_alibaba_2025(table: Table) -> bool:
@@ -45,7 +45,7 @@ def read_alibaba_2025(table: Table) -> JobLog:
     ]
     names = [Column(name, "text", required=True) for name in ("instance_sn", "role", "app_name")]
     rows = table.read([*names, *amounts, *_TIME_COLUMNS])
-    builder = JobLogBuilder(table.name)
+    builder = JobLogBuilder(table)
     builder.notes.append("RDMA, disk and the limit of instances per node are not modelled")
     never_ran = _SCHEDULED.is_null() & _CREATED.is_not_null()
     rows = builder.leave_out(rows, never_ran, "never scheduled, so with no duration")
@@ -65,4 +65,4 @@ def read_alibaba_2025(table: Table) -> JobLog:
             user="app_name",
         )
     )
-    return builder.finish(table.skipped)
+    return builder.finish()

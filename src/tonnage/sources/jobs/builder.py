@@ -1,5 +1,6 @@
 """Turns batches of rows in the job table's columns into a `JobLog`, counting what is unusable."""
 
+import dataclasses
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -25,8 +26,11 @@ from tonnage.model.job import (
 from tonnage.model.result import Skipped
 from tonnage.model.tier import DEFAULT_TIER
 from tonnage.model.tier_mapping import DEFAULT_MAPPING, TierMapping, unknown_tier
+from tonnage.model.units import DAY_SECONDS
 from tonnage.model.wording import counted
-from tonnage.sources.tables.table import LINE
+from tonnage.sources.jobs import repeats
+from tonnage.sources.outliers import usual_span
+from tonnage.sources.tables.table import LINE, Table
 
 _LARGEST = {
     "submit": MAX_SECONDS,
@@ -37,21 +41,31 @@ _LARGEST = {
 }
 TINY_MEMORY = "with under 64Ki of memory: a bare number is bytes, so write 16Gi for gibibytes"
 _TEXT = ("user", "team", "class", "gpu_models")
+#: sacct lists a job that still ran in the period asked for, though it was submitted long before.
+_OUTLIER_GAP_US = 180 * int(DAY_SECONDS) * SECOND_US
 
 
 class JobLogBuilder:
-    """Takes frames with `LINE`, `submit` and `duration`, and any other job table columns.
+    """A job log under construction, from frames with the job table's columns and `LINE`.
 
-    Times are Float64 seconds, `cpu` is cores and `memory` is bytes.
+    Times are Float64 seconds, `cpu` is cores and `memory` is bytes. A log that gives `start` may
+    list one run of a job at several stages, and the longest counts.
     """
 
     def __init__(
-        self, source: str, tiers: TierMapping = DEFAULT_MAPPING, *, spans_nodes: bool = False
+        self,
+        source: str | Table,
+        tiers: TierMapping = DEFAULT_MAPPING,
+        *,
+        spans_nodes: bool = False,
+        arrays_share_ids: bool = False,
     ) -> None:
-        self.source = source
+        self._table = source if isinstance(source, Table) else None
+        self.source = source.name if isinstance(source, Table) else source
         self._tier_mapping = tiers
         self.notes: list[str] = []
         self._spans_nodes = spans_nodes
+        self._arrays_share_ids = arrays_share_ids
         self._count = 0
         self._ids: list[pl.Series] = []
         self._parts: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
@@ -84,12 +98,15 @@ class JobLogBuilder:
                 self._parts[name].append(self._encode(rows[name]))
         if "tier" in rows:
             self._parts["tier"].append(self._tiers(rows))
+        self._parts[LINE].append(rows[LINE].fill_null(0).cast(pl.UInt32).to_numpy())
+        if "start" in rows:
+            self._parts["start"].append(rows["start"].hash().to_numpy())
         if "job" in rows:
             self._ids.append(rows["job"].fill_null(""))
 
     def finish(self, skipped: Iterable[Skipped] = ()) -> JobLog:
-        reasons = _sentences(self._left_out)
         if not self._count:
+            reasons = _sentences(self._left_out)
             raise InputError("; ".join(["has no usable jobs", *reasons]), self.source)
         log = JobLog(
             source=self.source,
@@ -106,12 +123,53 @@ class JobLogBuilder:
             job_class=self._categories("class"),
             gpu_models=self._categories("gpu_models"),
             spans_nodes=self._spans_nodes,
-            skipped=(*skipped, *(Skipped(self.source, reason) for reason in reasons)),
             notes=(*self.notes, *_sentences(self._adjusted)),
         )
-        if np.all(log.submit_us[:-1] <= log.submit_us[1:]):
-            return log
-        return log.take(np.argsort(log.submit_us, kind="stable"))
+        rows = pl.DataFrame({LINE: self._column(LINE, 0, np.uint32), "submit": log.submit_us})
+        if "start" in self._parts:
+            rows = rows.with_columns(start=self._column("start", 0, np.uint64))
+        rows = rows.with_row_index("row")
+        if not (in_order := bool(np.all(log.submit_us[:-1] <= log.submit_us[1:]))):
+            rows = rows.sort("submit", maintain_order=True)
+        rows = self._without_outliers(self._without_repeats(rows, log))
+        if not in_order or len(rows) < len(log):
+            log = log.take(rows["row"].to_numpy().astype(np.intp))
+        reasons = [Skipped(self.source, reason) for reason in _sentences(self._left_out)]
+        of_table = self._table.skipped if self._table else []
+        return dataclasses.replace(log, skipped=(*skipped, *of_table, *reasons))
+
+    def _without_repeats(self, rows: pl.DataFrame, log: JobLog) -> pl.DataFrame:
+        """A job is its id and its submit time, since ids are used again. `rows` are sorted."""
+        if log.ids is None:
+            return rows
+        submit = pl.col("submit")
+        tied = rows.filter((submit == submit.shift(1)) | (submit == submit.shift(-1)))
+        tied = tied.with_columns(job=log.ids.gather(tied["row"]))
+        identity = [name for name in ("job", "submit", "start") if name in tied]
+        if (tied := repeats.sharing_identity(tied, identity)).is_empty():
+            return rows
+        jobs = log.take(tied["row"].to_numpy().astype(np.intp))
+        if "start" in tied:
+            longest = tied.sort(pl.lit(jobs.duration_us), descending=True, maintain_order=True)
+            copies = longest.filter(~pl.struct(identity).is_first_distinct())
+        elif self._table is None:
+            sizes = [jobs.duration_us, jobs.gpu_milli, jobs.cpu_milli, jobs.memory_bytes]
+            tied = tied.with_columns(hash=pl.DataFrame([each.copy() for each in sizes]).hash_rows())
+            copies = repeats.later_copies(tied, identity, self.source)
+        elif self._arrays_share_ids:
+            copies = repeats.later_array_copies(
+                repeats.with_row_hashes(tied, self._table), identity
+            )
+        else:
+            tied = repeats.with_row_hashes(tied, self._table)
+            copies = repeats.later_copies(tied, identity, self.source)
+        is_copy = pl.col("row").is_in(copies["row"].implode())
+        return self.leave_out(rows, is_copy, "of jobs that are listed more than once")
+
+    def _without_outliers(self, rows: pl.DataFrame) -> pl.DataFrame:
+        first, last = usual_span(rows["submit"].to_numpy(), _OUTLIER_GAP_US)
+        reason = "with a submit time far from all the others"
+        return self.leave_out(rows, ~pl.col("submit").is_between(first, last), reason)
 
     def _usable(self, rows: pl.DataFrame) -> pl.DataFrame:
         for name in ("submit", "duration"):
@@ -193,7 +251,7 @@ def _tally(
 ) -> int:
     lines = rows.select(pl.col(LINE).filter(where))[LINE]
     if len(lines):
-        count, first = tallies.get(remark, (0, lines[0]))
+        count, first = tallies.get(remark, (0, lines.sort()[0] or None))
         tallies[remark] = count + len(lines), first
     return len(lines)
 

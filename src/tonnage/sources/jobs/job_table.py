@@ -31,11 +31,11 @@ _COLUMNS = [
 
 
 def read_job_table(table: Table, tiers: TierMapping = DEFAULT_MAPPING) -> JobLog:
-    builder = JobLogBuilder(table.name, tiers)
+    builder = JobLogBuilder(table, tiers)
     for batch in table.batches(_COLUMNS):
         builder.add(batch)
     builder.notes += unread_sizes(table, _COLUMNS)
-    return builder.finish(table.skipped)
+    return builder.finish()
 
 
 def unread_sizes(table: Table, read: Sequence[Column]) -> list[str]:

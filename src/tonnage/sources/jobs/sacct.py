@@ -24,7 +24,7 @@ _NO_TIME = ["Unknown", "None"]
 
 def is_sacct(table: Table) -> bool:
     header = set(table.header)
-    return bool(header & {"jobid", "jobidraw"}) and "duration" not in header
+    return bool(header & {"jobid", "jobidraw"}) and not table.has(Column("duration", "seconds"))
 
 
 def read_sacct(table: Table) -> JobLog:
@@ -33,7 +33,8 @@ def read_sacct(table: Table) -> JobLog:
         header & {"elapsed", "elapsedraw"} or {"start", "end"} <= header
     ):
         raise InputError(f"Submit and Elapsed are needed; run: {COMMAND}", table.name)
-    builder = JobLogBuilder(table.name, spans_nodes=True)
+    table.ignore_quotes()
+    builder = JobLogBuilder(table, spans_nodes=True)
     columns = [Column("submit", "seconds"), *(Column(name, "text") for name in _TEXT)]
     for batch in table.batches(columns):
         absent = [pl.lit(None, pl.String).alias(name) for name in _TEXT if name not in batch]
@@ -45,6 +46,7 @@ def read_sacct(table: Table) -> JobLog:
                 LINE,
                 "submit",
                 "user",
+                "start",
                 pl.col("partition").alias("class"),
                 job=pl.coalesce("jobid", "jobidraw"),
                 team="account",
@@ -55,7 +57,7 @@ def read_sacct(table: Table) -> JobLog:
                 gpus=_gpus(),
             )
         )
-    return builder.finish(table.skipped)
+    return builder.finish()
 
 
 def _jobs_only(builder: JobLogBuilder, rows: pl.DataFrame) -> pl.DataFrame:

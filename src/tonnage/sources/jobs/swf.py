@@ -15,6 +15,9 @@ from tonnage.sources.tables.table import LINE
 _FIELDS = 18
 _JOB, _SUBMIT, _RUN, _PROCESSORS = 0, 1, 3, 4
 _ASKED_PROCESSORS, _ASKED_TIME, _ASKED_KIB, _USER, _GROUP, _QUEUE = 7, 8, 9, 11, 12, 14
+_STATUS = 10
+#: A job that was checkpointed has a line for each part of its run, besides one for the whole.
+_PARTIAL_STATUSES = [2.0, 3.0, 4.0]
 _UNKNOWN = -1
 _BATCH_LINES = 200_000
 
@@ -33,7 +36,11 @@ def read_swf(text: str, source: str) -> JobLog:
     lines = pl.DataFrame({"text": text.splitlines()}).with_row_index(LINE, 1)
     lines = lines.filter(~pl.col("text").str.contains(r"^\s*(;|$)"))
     for batch in lines.iter_slices(_BATCH_LINES):
-        builder.add(_rows(batch, source))
+        rows = _rows(batch, source)
+        partial = pl.col("status").is_in(_PARTIAL_STATUSES)
+        builder.add(
+            builder.leave_out(rows, partial, "of parts of jobs whose whole run has its own row")
+        )
     log = builder.finish()
     if (processors := _MAX_PROCS.search(text)) is None:
         return log
@@ -70,4 +77,5 @@ def _rows(lines: pl.DataFrame, source: str) -> pl.DataFrame:
         memory=known(_ASKED_KIB) * 1024 * processors,
         user=name(_USER),
         team=name(_GROUP),
+        status=known(_STATUS),
     )

@@ -15,9 +15,12 @@ _IDENTIFYING = ("submit", "duration", "gpus")
 
 
 class Dialect(NamedTuple):
+    """How one published trace names its columns."""
+
     #: The job table's name for a column, and the trace's.
     titles: Mapping[str, str]
     submit_in_microseconds: bool = False
+    arrays_share_ids: bool = False
 
 
 _DIALECTS = (
@@ -39,7 +42,8 @@ _DIALECTS = (
     Dialect(
         {"job": "job_id", "submit": "submit_time", "duration": "run_time", "gpus": "gpus_req"}
         | {"cpu": "processors_req", "estimate": "wallclock_req", "user": "user"}
-        | {"team": "account", "class": "partition"}
+        | {"team": "account", "class": "partition"},
+        arrays_share_ids=True,
     ),
 )
 
@@ -54,10 +58,10 @@ def read_trace(table: Table, dialect: Dialect) -> JobLog:
     if dialect.submit_in_microseconds:
         kinds["submit"] = "number"
     columns = [Column(title, kinds.get(name, "text")) for name, title in dialect.titles.items()]
-    builder = JobLogBuilder(table.name, spans_nodes=True)
+    builder = JobLogBuilder(table, spans_nodes=True, arrays_share_ids=dialect.arrays_share_ids)
     for batch in table.batches(columns):
         rows = batch.rename({title: name for name, title in dialect.titles.items()}, strict=False)
         if dialect.submit_in_microseconds:
             rows = rows.with_columns(pl.col("submit") / 1e6)
         builder.add(rows)
-    return builder.finish(table.skipped)
+    return builder.finish()

@@ -12,7 +12,7 @@ from tonnage.model.resources import MIB
 from tonnage.model.result import Skipped
 from tonnage.model.wording import counted
 from tonnage.sources import openb
-from tonnage.sources.jobs import alibaba, sacct, traces
+from tonnage.sources.jobs import alibaba, repeats, sacct, traces
 from tonnage.sources.jobs.builder import TINY_MEMORY, is_tiny_memory
 from tonnage.sources.jobs.formats import read_job_log
 from tonnage.sources.jobs.job_table import CPU, GPUS, MEMORY, unread_sizes
@@ -31,6 +31,8 @@ _NAME_COLUMNS = ("job", "pod", "name")
 
 @dataclass(frozen=True)
 class PodList:
+    """Pods to pack, with what their reader left out or assumed."""
+
     #: From `pod_frame`, in order of arrival.
     pods: pl.DataFrame
     skipped: tuple[Skipped, ...] = ()
@@ -69,7 +71,7 @@ def _is_job_log(table: Table) -> bool:
 
 
 def _from_openb(table: Table) -> PodList:
-    rows = openb.read_pods(table)
+    rows = _without_repeats(table, openb.read_pods(table), ["name"])
     pods = pod_frame(
         rows["name"],
         rows["gpu_spec"],
@@ -95,11 +97,16 @@ def _from_jobs(table: Table) -> PodList:
 
 
 def _from_sizes(table: Table) -> PodList:
-    texts = [Column(name, "text") for name in (*_NAME_COLUMNS, "gpu_models")]
+    texts = [Column(name, "text") for name in (*_NAME_COLUMNS, "namespace", "gpu_models")]
     if not any(map(table.has, _AMOUNTS)):
         cause = "no column gives the pods' gpus, cpu, memory or gpu_memory"
         raise InputError(f"{cause}; it has {', '.join(table.header)}", table.name)
     rows = table.read([*_AMOUNTS, *texts, Column("submit", "seconds")])
+    if "job" in rows and "submit" in rows:
+        rows = _without_repeats(table, rows, ["job", "submit"])
+    elif "pod" in rows:
+        namespace = ["namespace"] if "namespace" in rows else []
+        rows = _without_repeats(table, rows, ["pod", *namespace])
     blank = pl.all_horizontal(pl.col(each.name).is_null() for each in _AMOUNTS if each.name in rows)
     lines, rows = rows.filter(blank)[LINE], rows.filter(~blank)
     skipped = list(table.skipped)
@@ -127,6 +134,14 @@ def _from_sizes(table: Table) -> PodList:
     if tiny := pods.filter(is_tiny_memory(pl.col("memory"))).height:
         notes.append(f"The table has {counted(tiny, 'row')} {TINY_MEMORY}.")
     return PodList(pods, tuple(skipped), tuple(notes))
+
+
+def _without_repeats(table: Table, rows: pl.DataFrame, identity: list[str]) -> pl.DataFrame:
+    if (tied := repeats.sharing_identity(rows, identity)).is_empty():
+        return rows
+    copies = repeats.later_copies(repeats.with_row_hashes(tied, table), identity, table.name)
+    table.notes["rows left out for repeating an earlier one"] = len(copies)
+    return rows.filter(~pl.col(LINE).is_in(copies[LINE].implode()))
 
 
 def _amount(table: Table, rows: pl.DataFrame, column: Column) -> pl.Series:

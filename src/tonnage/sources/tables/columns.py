@@ -22,6 +22,8 @@ _NAMES_SHOWN = 20
 
 
 class Column(NamedTuple):
+    """A column that a reader asks a table for."""
+
     name: str
     kind: Kind
     required: bool = False
@@ -67,15 +69,6 @@ class Header:
         if not found and column.required:
             raise InputError(self._missing(column.name), self._file, self._line)
         return found[0] if found else None
-
-    def unit(self, column: Column, position: int) -> str:
-        """What may be a unit at the end of the title, as in `Memory (MiB)` or `memory_mb`."""
-        title = self.titles[position]
-        if bracketed := _BRACKETED.search(title):
-            return bracketed[1].strip()
-        if self._plain[position] == column.name:
-            return ""
-        return "%" if title.endswith("%") else self._plain[position].rpartition("_")[2]
 
     def unmet_rename(self, column: Column) -> str | None:
         """Why `--column` had no effect on this column, if it had none."""

@@ -5,9 +5,11 @@ count of lines, so any other block goes through the standard library's slower re
 """
 
 import csv
+import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
@@ -15,13 +17,20 @@ from tonnage.errors import InputError
 from tonnage.sources.documents.decoding import decode_chunks
 from tonnage.sources.files import read_chunks
 from tonnage.sources.tables.columns import LINE
-from tonnage.sources.tables.csv_layout import find_layout, is_blank, split_cells
 
 MAX_LINE_BYTES = 16 * 2**20
 MAX_COLUMNS = 100_000
 BLOCK_BYTES = 8 * 2**20
+#: The header has to be among this many rows, not counting comments and empty rows.
+MAX_ROWS_ABOVE_HEADER = 50
 
 _LINES_FOR_LAYOUT = 2000
+_SAMPLE_CHARACTERS = 2**15
+_SEPARATORS = ",;\t|"
+_EXCEL_SEPARATOR = re.compile(r'"?sep=([,;\t|])"?[,;\s]*', re.IGNORECASE)
+_QUOTED = re.compile(r'(?<![^,;\t| \n])"(?:[^"]|"")*+"(?![^,;\t|\n])')
+_VALUE = re.compile(r"[-+$]?[.,]?\d")
+_RULE = re.compile(r"[-=+|:\s]*")
 _TOTALS = ("Total", "TOTAL", "Totals", "Grand Total", "Grand total")
 _OTHER_FORMATS = {
     b"PK\x03\x04": "a workbook or a zip archive; save or unpack it as CSV",
@@ -32,19 +41,30 @@ _OTHER_FORMATS = {
 }
 
 
+class NotATableError(InputError):
+    """A file that is empty or of another format, as opposed to a table with a fault."""
+
+
 class CsvFile:
+    """A CSV file whose separator and header have been found."""
+
     def __init__(self, path: Path, name: str) -> None:
         self._path = path
         self._name = name
         self._is_windows_1252 = False
         self._refuse_other_formats()
-        self._layout = find_layout(self._first_lines(), name)
+        self._layout = _find_layout(self._first_lines(), name)
+        self._quoting = True
         self.titles = self._layout.titles
         self.header_line: int | None = self._layout.header_line
         #: Spreadsheets separate with semicolons where the decimal mark is a comma.
         self.suggests_decimal_comma = self._layout.separator == ";"
         if len(self.titles) > MAX_COLUMNS:
             raise InputError(f"has over {MAX_COLUMNS:,} columns", name, self.header_line)
+
+    def ignore_quotes(self) -> None:
+        """Take quotes as text, unless commas or a quoted header show that a CSV writer made it."""
+        self._quoting = self._layout.separator != "|" or self._layout.header_is_quoted
 
     def batches(self, positions: Sequence[int], notes: Counter[str]) -> Iterator[pl.DataFrame]:
         """The cells at `positions`, in columns named by position. `notes` counts odd lines."""
@@ -69,7 +89,7 @@ class CsvFile:
         start = next(read_chunks(self._path, self._name, 8), b"")
         for magic, what in _OTHER_FORMATS.items():
             if start.startswith(magic):
-                raise InputError(f"this is {what}", self._name)
+                raise NotATableError(f"this is {what}", self._name)
 
     def _first_lines(self) -> list[str]:
         lines: list[bytes] = []
@@ -80,7 +100,7 @@ class CsvFile:
             if len(lines) >= _LINES_FOR_LAYOUT or size > MAX_LINE_BYTES:
                 break
         if lines and b"\0" in lines[0]:
-            raise InputError("not a CSV or Parquet file", self._name)
+            raise NotATableError("not a CSV or Parquet file", self._name)
         return [line.decode() + "\n" for line in lines]
 
     def _blocks(self) -> Iterator[tuple[int, bytes]]:
@@ -109,6 +129,8 @@ class CsvFile:
         separator, width = self._layout.separator, self._layout.widths[0]
         if width < len(self.titles) or not _is_regular(block, separator.encode(), width):
             return None
+        if not self._quoting and b'"' in block:
+            return None
         wanted = sorted({0, *positions, *range(len(self.titles), width)})
         schema = dict.fromkeys(map(str, range(width)), pl.String)
         try:
@@ -133,10 +155,13 @@ class CsvFile:
     ) -> tuple[pl.DataFrame, bytes, int]:
         """The rows, then what is left of a row that goes on in the next block, and its line."""
         lines = _Lines(block, self._layout.separator, len(self.titles), notes)
-        reader = split_cells(lines, self._layout.separator)
+        reader = _split_cells(lines, self._layout.separator, self._quoting)
         rows, numbers, unfinished = [], [], b""
         try:
             for cells in reader:
+                if lines.joins_whole_rows():
+                    cause = "a quote here joins whole rows into one cell; remove or double it"
+                    raise InputError(cause, self._name, line + lines.row_start)
                 if self._is_row(cells, line + lines.row_start, notes):
                     rows.append(cells)
                     numbers.append(line + lines.row_start)
@@ -151,7 +176,7 @@ class CsvFile:
 
     def _is_row(self, cells: list[str], line: int, notes: Counter[str]) -> bool:
         width = len(self.titles)
-        if is_blank(cells):
+        if _is_blank(cells):
             return False
         first = cells[0].strip()
         if first == self.titles[0] and [cell.strip() for cell in cells[:width]] == self.titles:
@@ -200,8 +225,122 @@ class _Lines:
     def end_row(self) -> None:
         self.row_start = self._next
 
+    def joins_whole_rows(self) -> bool:
+        """Whether the row spans lines that each have a row's separators. A few may be chance."""
+        if self._next - self.row_start < 2 or self._width < 4:
+            return False
+        lines = self._lines[self.row_start : self._next]
+        return all(line.count(self._separator) >= self._width - 1 for line in lines if line.strip())
+
     def current_row(self) -> bytes:
         return b"".join(self._lines[self.row_start :])
+
+
+class _Layout(NamedTuple):
+    separator: str
+    titles: list[str]
+    header_line: int
+    header_is_quoted: bool
+    first_row_line: int
+    #: How many cells most rows have, and the header, with the empty ones at the end.
+    widths: tuple[int, int]
+    #: Lines above the header that have as many cells as a row and hold numbers.
+    rows_above: int
+
+
+class _Record(NamedTuple):
+    line: int
+    next_line: int
+    cells: list[str]
+
+    @property
+    def is_comment(self) -> bool:
+        return self.cells[0].startswith("#")
+
+    @property
+    def has_values(self) -> bool:
+        return any(map(_VALUE.match, self.cells))
+
+
+def _find_layout(lines: list[str], file: str) -> _Layout:
+    """From the file's first lines, each with its line end."""
+    if lines and (stated := _EXCEL_SEPARATOR.fullmatch(lines[0])):
+        lines, separator = ["\n", *lines[1:]], stated[1]
+    else:
+        separator = _separator(lines)
+    records = list(_records(lines, separator))
+    rows = [record for record in records if not record.is_comment]
+    if not rows:
+        raise NotATableError("the file is empty, or has no header row", file)
+    # Titles above the header seldom have a separator, so they must not set the width.
+    widths = Counter(len(row.cells) for row in rows)
+    width = max(widths, key=lambda each: (widths[each] * (each - 1), each))
+
+    def header_score(record: _Record) -> tuple[int, bool, bool]:
+        """A header has more words than the titles above it, and than the rows below."""
+        fits = len(record.cells) == width
+        words = sum(bool(cell) and not _VALUE.match(cell) for cell in record.cells)
+        may_be_header = not record.is_comment or (fits and not record.has_values)
+        return min(words, width) * may_be_header, not record.is_comment, fits
+
+    plain_rows = [row for row in rows if len(row.cells) == width and not row.has_values]
+    header = max(rows if plain_rows else records, key=header_score)
+    titles = [header.cells[0].lstrip("# "), *header.cells[1:]]
+    while titles and not titles[-1]:
+        titles.pop()
+    above = [row for row in rows if row.line < header.line and row.has_values]
+    return _Layout(
+        separator,
+        titles,
+        header.line,
+        '"' in lines[header.line - 1],
+        header.next_line,
+        (width, len(header.cells)),
+        sum(sum(map(bool, row.cells)) >= max(len(titles), 3) for row in above),
+    )
+
+
+def _separator(lines: list[str]) -> str:
+    rows = [line for line in lines if not line.startswith("#")][: 2 * MAX_ROWS_ABOVE_HEADER]
+    sample = _QUOTED.sub("text", "".join(rows)[:_SAMPLE_CHARACTERS]).replace('"', "")
+    candidates = [each for each in _SEPARATORS if each in sample] or [","]
+    if len(candidates) == 1:
+        return candidates[0]
+    # Imported late, since that takes longer than reading most tables.
+    from clevercsv import Detector
+
+    dialect = Detector().detect(sample, delimiters=candidates, method="consistency")
+    return str(dialect.delimiter if dialect and dialect.delimiter else candidates[0])
+
+
+def _records(lines: list[str], separator: str) -> Iterator[_Record]:
+    """The first rows that hold anything. Broken ones are left for the reader to report."""
+    start, rows = 0, 0
+    while start < len(lines) and rows <= MAX_ROWS_ABOVE_HEADER:
+        # A quote in a comment must not swallow the lines below.
+        rest = iter(lines[start : start + 1] if lines[start].startswith("#") else lines[start:])
+        reader = csv.reader(rest, delimiter=separator, skipinitialspace=True, strict=True)
+        try:
+            cells, length = [cell.strip() for cell in next(reader)], reader.line_num
+        except csv.Error:
+            cells, length = [], 1
+        if not _is_blank(cells):
+            record = _Record(start + 1, start + length + 1, cells)
+            rows += not record.is_comment
+            yield record
+        start += length
+
+
+def _split_cells(lines: Iterable[str], separator: str, quoting: bool) -> Iterator[list[str]]:
+    quote = '"' if quoting else None
+    return csv.reader(
+        lines, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=True
+    )
+
+
+def _is_blank(cells: list[str]) -> bool:
+    """Whether the row is empty or a ruled line."""
+    return all(map(_RULE.fullmatch, cells))
 
 
 def _is_regular(block: bytes, separator: bytes, width: int) -> bool:

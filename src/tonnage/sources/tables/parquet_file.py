@@ -13,6 +13,8 @@ BATCH_ROWS = 250_000
 
 
 class ParquetFile:
+    """A Parquet file whose schema has been read."""
+
     header_line = None
     suggests_decimal_comma = False
 
@@ -40,20 +42,25 @@ class ParquetFile:
                 yield batch.with_columns(numbers.alias(LINE))
                 number += len(batch)
 
-    def ends(self, position: int) -> pl.Series | None:
-        """The column's least and greatest values, or None if it is text, which sorts otherwise."""
-        if not (self._types[position].is_numeric() or self._types[position].is_temporal()):
+    def outer_values(self, position: int) -> pl.Series | None:
+        """Distinct values that include the column's least and greatest. None if it is text."""
+        kind = self._types[position]
+        if not (kind.is_numeric() or kind.is_temporal()):
             return None
         with self._explained():
             column = self._scan().select(pl.nth(position))
             # These rows tend to hold both ends, whether the file is sorted by time or by series.
             # Polars then passes over each row group whose statistics show nothing beyond them.
-            known = _ends_of(_ends(column.head(BATCH_ROWS)), _ends(column.tail(1)))
-            if known.has_nulls() or not (known.dtype.is_integer() or known.dtype == pl.Datetime):
-                return _ends(column)
-            least, most = (pl.lit(end, known.dtype) for end in known.to_physical())
-            beyond = _ends(column.filter((pl.first() < least) | (pl.first() > most)))
-            return _ends_of(known, beyond)
+            known = _distinct(pl.concat([column.head(BATCH_ROWS), column.tail(BATCH_ROWS)]))
+            if known.is_empty() or not (kind.is_integer() or kind == pl.Datetime):
+                return _distinct(column)
+            least, most = (pl.lit(end, kind) for end in known.to_physical().sort()[[0, -1]])
+            beyond = column.filter((pl.first() < least) | (pl.first() > most))
+            return pl.concat([known, _distinct(beyond)])
+
+    def flat(self, positions: Sequence[int]) -> list[int]:
+        """Those of the columns that hold neither lists nor records."""
+        return [at for at in positions if not self._types[at].is_nested()]
 
     def is_within(self, position: int, span_ms: tuple[int, int]) -> bool:
         """Whether the column holds only times of the span, taking those without a zone as UTC."""
@@ -88,10 +95,5 @@ class ParquetFile:
             raise InputError(cause, self._name) from error
 
 
-def _ends(column: pl.LazyFrame) -> pl.Series:
-    ends = column.select(least=pl.first().min(), most=pl.first().max())
-    return pl.concat(ends.collect(engine="streaming").get_columns())
-
-
-def _ends_of(*parts: pl.Series) -> pl.Series:
-    return _ends(pl.concat(parts).to_frame().lazy())
+def _distinct(column: pl.LazyFrame) -> pl.Series:
+    return column.drop_nulls().unique().collect(engine="streaming").to_series()

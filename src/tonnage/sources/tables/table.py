@@ -3,7 +3,7 @@
 import copy
 import stat
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -19,13 +19,11 @@ from tonnage.sources.files import (
     read_chunks,
     unreadable,
 )
-from tonnage.sources.tables.cells import NumberReader, as_text
+from tonnage.sources.tables.cells import CELL, NumberReader, Survey, as_text
 from tonnage.sources.tables.columns import LINE, Column, Header, Kind
-from tonnage.sources.tables.conventions import CELL, Survey
 from tonnage.sources.tables.csv_file import CsvFile
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.tables.parquet_file import ParquetFile
-from tonnage.sources.tables.stacked_file import StackedFile
 
 __all__ = ["LINE", "Column", "Kind", "Table"]
 
@@ -33,10 +31,11 @@ __all__ = ["LINE", "Column", "Kind", "Table"]
 MAX_ROWS_AT_ONCE = 50_000_000
 
 _TEXT_KINDS = ("text", "label")
+_RawBatches = Callable[[Sequence[int], Counter[str]], Iterator[pl.DataFrame]]
 
 
 class Table:
-    """It can be read any number of times, even from standard input."""
+    """A CSV or Parquet file. It can be read any number of times, even from standard input."""
 
     def __init__(self, path: PathLike, table_format: TableFormat | None = None) -> None:
         file = input_file(path)
@@ -50,7 +49,7 @@ class Table:
             self._path = self._copy.path
         else:
             self._path = file.path.absolute()
-        self._file: CsvFile | ParquetFile | StackedFile
+        self._file: CsvFile | ParquetFile | _StackedFile
         file_type = ParquetFile if _is_parquet(self._path, self.name) else CsvFile
         self._file = file_type(self._path, self.name)
         self._header = Header(
@@ -84,6 +83,16 @@ class Table:
     def is_piped(self) -> bool:
         """Whether only this process can read it."""
         return self._copy is not None
+
+    def ignore_quotes(self) -> None:
+        """For the output of a program that never quotes, in which a quote is part of a name."""
+        if isinstance(self._file, CsvFile):
+            self._file.ignore_quotes()
+
+    def rename(self, name: str, title: str) -> None:
+        """As if `--column` had said that `title` is the column `name`."""
+        columns = {**self._format.columns, name: title}
+        self._header = Header(self.titles, columns, self.name, self._file.header_line)
 
     def has(self, column: Column) -> bool:
         return self._header.position(column._replace(required=False)) is not None
@@ -141,23 +150,33 @@ class Table:
     def stacked(self, positions: Sequence[int], names: tuple[str, str, str]) -> "Table":
         """A row for each filled cell at `positions`: the first column, the position, the cell."""
         table = copy.copy(self)
-        table._file = StackedFile(self._raw_batches, positions, self._file.suggests_decimal_comma)
+        table._file = _StackedFile(self._raw_batches, positions, self._file.suggests_decimal_comma)
         table._header = Header(names, {}, self.name, self._file.header_line)
         return table
 
-    def span_ms(self, column: Column) -> tuple[int, int] | None:
-        """The first and last of a required column of timestamps, or None if it has none."""
+    def row_hashes(self, lines: pl.Series) -> pl.DataFrame:
+        """`LINE` and `hash` of all titled cells of those rows, the unread ones included."""
+        positions = [at for at, title in enumerate(self.titles) if title]
+        if isinstance(self._file, ParquetFile):
+            positions = self._file.flat(positions)
+        wanted = pl.col(LINE).cast(pl.Int64).is_in(lines.cast(pl.Int64).implode())
+        rows = (batch.filter(wanted) for batch in self._raw_batches(positions, Counter()))
+        found = pl.concat(rows)
+        return found.select(pl.col(LINE).cast(pl.Int64), hash=found.drop(LINE).hash_rows())
+
+    def outer_times_ms(self, column: Column) -> pl.Series | None:
+        """Some of the times, the first and last among them. None unless Parquet has them typed."""
         at = self._header.position(column)
-        assert at is not None
-        if isinstance(self._file, ParquetFile) and (ends := self._file.ends(at)) is not None:
-            try:
-                first, last = self._readers({column: at})[column].read(ends, pl.Series([0, 0]))
-                return None if first is None else (first, last)
-            except InputError:
-                pass  # Reading every row finds the number of the bad one.
-        found = (batch[column.name].drop_nulls().to_numpy() for batch in self.batches([column]))
-        spans = [(int(times.min()), int(times.max())) for times in found if len(times)]
-        return (min(spans)[0], max(last for _, last in spans)) if spans else None
+        if at is None or not isinstance(self._file, ParquetFile):
+            return None
+        if (values := self._file.outer_values(at)) is None:
+            return None
+        try:
+            return self._readers({column: at})[column].read(
+                values, pl.zeros(len(values), eager=True)
+            )
+        except InputError:
+            return None  # Reading every row finds the number of the bad one.
 
     def is_known_within(self, column: Column, span_ms: tuple[int, int]) -> bool:
         """Whether Parquet shows, mostly by its statistics, that all times are in the span."""
@@ -188,8 +207,9 @@ class Table:
 
         numeric = [column for column in positions if column.kind not in _TEXT_KINDS]
         by_comma, in_order = self._file.suggests_decimal_comma, first is not None
-        survey = Survey(self.name, self._format, cells_of, numeric, by_comma, in_order)
-        return {c: NumberReader(c, self._header.unit(c, positions[c]), survey) for c in numeric}
+        line = self._file.header_line
+        survey = Survey(self.name, line, self._format, cells_of, numeric, by_comma, in_order)
+        return {c: NumberReader(c, self.titles[positions[c]], survey) for c in numeric}
 
     def _raw_batches(
         self,
@@ -204,6 +224,25 @@ class Table:
         if isinstance(self._file, ParquetFile):
             return self._file.batches(positions, labels, rows)
         return self._file.batches(positions, notes)
+
+
+class _StackedFile:
+    """A wide table seen with a row for each cell: the first column, the position, the cell."""
+
+    header_line = None
+
+    def __init__(
+        self, wide: _RawBatches, stacked: Sequence[int], suggests_decimal_comma: bool
+    ) -> None:
+        self._wide = wide
+        self._stacked = stacked
+        self.suggests_decimal_comma = suggests_decimal_comma
+
+    def batches(self, positions: Sequence[int], notes: Counter[str]) -> Iterator[pl.DataFrame]:
+        for batch in self._wide([0, *self._stacked], notes):
+            cells = batch.unpivot(index=[LINE, "0"]).rename({"variable": "1", "value": "2"})
+            filled = cells.drop_nulls("2").sort(LINE, maintain_order=True)
+            yield filled.select(LINE, *map(str, positions))
 
 
 def as_skipped(file: str, note: str, count: int) -> Skipped:

@@ -2,7 +2,9 @@
 
 import contextlib
 import datetime as dt
+import functools
 import re
+import threading
 from collections.abc import Callable
 from typing import Literal
 from zoneinfo import ZoneInfo
@@ -15,24 +17,18 @@ from tonnage.model.units import DAY_SECONDS, parse_duration_seconds
 DateOrder = Literal["dmy", "mdy"]
 
 #: 01/02/2025 or 1-2-25. With dots the day comes first everywhere.
-UNORDERED_DATE = r"^(\d\d?)[-/](\d\d?)[-/](?:\d{4}|\d\d)\b"
+UNORDERED_DATE = r"(?:^|\s)(\d\d?)[-/ ]+(\d\d?)[-/ ]+(?:\d{4}|\d\d)\b"
 
-_MONTHS = "january february march april may june july august september october november december"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
-_CLOCK = (
-    r"(?:(?:T|,? +(?:at )?)(?P<hour>\d\d?):(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
-    r"(?: ?(?P<half>[ap])\.?m\b\.?)? *(?P<zone>.*))?"
+_DOTTED_DATE = re.compile(r"(\d\d?)\. ?(\d\d?)\.(?: ?\d{4}|\d\d)\b")
+#: 14:05:00, or 14.05 after a date.
+_CLOCK = re.compile(
+    r"(?:(?<![\d:+-])(?=\d\d?[:h])|(?<=[\d.,] )(?=\d\d?\.\d\d(?:\.\d\d|\s|$)))"
+    r"(\d\d?)[:.h](\d\d)(?:[:.](\d\d(?:[.,]\d+)?))?"
 )
-_YEAR = r"(?P<year>\d{4}|\d\d)"
-_DATE_TIMES = [
-    re.compile(_WEEKDAY + date + _CLOCK, re.IGNORECASE | re.ASCII)
-    for date in (
-        r"(?P<year>\d{4})[-/.年](?P<month>\d\d?)[-/.月](?P<day>\d\d?)日?",
-        r"(?P<first>\d\d?)(?P<between>[-/.])(?P<other>\d\d?)(?P=between)" + _YEAR,
-        r"(?P<day>\d\d?)\.?[- ](?P<month>[a-z]{3,9})\.?,?[- ]" + _YEAR,
-        r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?),? " + _YEAR,
-    )
-]
+_ZONE = re.compile(r"(?:UTC|GMT)? ?[+-]\d.*|\b[A-Za-z]+/[A-Za-z][\w/+-]+|\b[A-Z]{3,5}\b|Z$")
+_WORD = re.compile(r" ?(?!Uhr|h\b)[^\W\d][^\d]*")
+#: dateparser keeps state between calls.
+_PARSER_LOCK = threading.Lock()
 _OFFSET = re.compile(r"(?:UTC|GMT)? ?([+-])(\d\d?)(?::?([0-5]\d))?(?: ?[A-Z(\[+-].*)?")
 _CLOCK_DURATION = re.compile(
     r"(?:(\d{1,6})(?:-| days?,? ))?(\d{1,9}):([0-5]\d):([0-5]\d(?:[.,]\d+)?)"
@@ -52,6 +48,17 @@ def time_zone(name: str) -> dt.tzinfo:
     raise InputError(f"no zone {name!r}; write it as Europe/Berlin, UTC or +02:00", "--timezone")
 
 
+def title_zone(title: str, flag: str) -> dt.tzinfo:
+    """The zone of times that state none: that of a title such as `Time (UTC+1)`, or the flag's."""
+    for name in re.findall(r"[(\[]([^()\[\]]+)[)\]]", title):
+        if re.fullmatch("[A-Z]{2,4}T", name) and name != "GMT":
+            if flag == "UTC":
+                raise TimeError(f"say which zone {name} is, as in --timezone America/Chicago")
+        elif zone := _named_zone(name):
+            return zone
+    return time_zone(flag)
+
+
 def iso_seconds(cells: pl.Series, zone: dt.tzinfo) -> pl.Series:
     """The quick reading, of the usual ISO 8601 forms. Null for any other cell."""
     seconds = pl.repeat(None, len(cells), dtype=pl.Float64, eager=True)
@@ -67,14 +74,14 @@ def iso_seconds(cells: pl.Series, zone: dt.tzinfo) -> pl.Series:
 
 def date_seconds(text: str, zone: dt.tzinfo, order: Callable[[], DateOrder]) -> float | None:
     """Seconds since 1970, or None if this is no date. A repeated hour counts as its first."""
-    match = next(filter(None, (pattern.fullmatch(text) for pattern in _DATE_TIMES)), None)
-    try:
-        time = _local_time(match.groupdict(), order) if match else dt.datetime.fromisoformat(text)
-    except (ValueError, OverflowError):
-        return None
-    if match and match["zone"]:
-        time = time.replace(tzinfo=_stated_zone(match["zone"], time, zone))
-    return (time if time.tzinfo else time.replace(tzinfo=zone)).timestamp()
+    clock, time = _CLOCK.search(text), None
+    # Python would read the minutes of 14.05 as a fraction of a second.
+    if clock is None or ":" in clock[0]:
+        with contextlib.suppress(ValueError):
+            time = dt.datetime.fromisoformat(text)
+    if time is None:
+        time = _with_clock(clock, zone, order) if clock else _parsed(text, "", "", order)
+    return time and (time if time.tzinfo else time.replace(tzinfo=zone)).timestamp()
 
 
 def duration_seconds(text: str) -> float | None:
@@ -90,30 +97,63 @@ def duration_seconds(text: str) -> float | None:
     return None
 
 
-def _local_time(parts: dict[str, str], order: Callable[[], DateOrder]) -> dt.datetime:
-    if "first" in parts:
-        day, month = parts["first"], parts["other"]
-        if parts["between"] != "." and order() == "mdy":
-            day, month = month, day
+def _with_clock(
+    clock: re.Match[str], zone: dt.tzinfo, order: Callable[[], DateOrder]
+) -> dt.datetime | None:
+    """dateparser takes milliseconds for a cell, so it sees only three times of each day."""
+    hour, minute, second = (float(part.replace(",", ".")) for part in clock.groups("0"))
+    before, after = clock.string[: clock.start()], clock.string[clock.end() :]
+    if stated := _ZONE.search(after):
+        after = after[: stated.start()] + after[stated.end() :]
+    # A word for AM or PM moves all the hours of each of these three groups alike.
+    asked = 1 if hour < 12 else 12 if hour == 12 else 13
+    time = _parsed(before, f"{asked}:00", after, order)
+    if time is None or hour > 23 or minute > 59 or second >= 61 or time.year == dt.MAXYEAR:
+        return None
+    # dateparser passes over a word that it takes for a weekday, which may have meant AM.
+    if time.hour == asked == 12 and _WORD.fullmatch(after):
+        at_one = _parsed(before, "1:00", after, order)
+        if at_one is None or at_one.hour == 1:
+            raise TimeError(f"{after.strip()!r} is not known as AM or PM; use a 24-hour clock")
+    time += dt.timedelta(hours=hour - asked, minutes=minute, seconds=second)
+    return time.replace(tzinfo=_stated_zone(stated[0].strip(), time, zone)) if stated else time
+
+
+def _parsed(
+    before: str, clock: str, after: str, order: Callable[[], DateOrder]
+) -> dt.datetime | None:
+    """dateparser swaps day and month to make a date fit, which a column must never do."""
+    date, text = f"{before} {after}", before + clock + after
+    numbers = re.findall(r"\d{1,5}", date)
+    if len(numbers) == 2:
+        return _dateparser(text, "ymd" if len(numbers[0]) == 4 else "dmy")
+    if len(numbers) != 3:
+        return None
+    if len(numbers[0]) == 4:
+        wanted, (month, day) = "ymd", numbers[1:]
+    elif _DOTTED_DATE.search(date) or (re.search(UNORDERED_DATE, date) and order() == "dmy"):
+        wanted, (day, month) = "dmy", numbers[:2]
+    elif re.search(UNORDERED_DATE, date):
+        wanted, (month, day) = "mdy", numbers[:2]
     else:
-        day, month = parts["day"], parts["month"]
-    year = int(parts["year"]) + (2000 if len(parts["year"]) == 2 else 0)
-    hour = int(parts["hour"] or 0)
-    if parts["half"]:
-        if not 1 <= hour <= 12:
-            raise ValueError(hour)
-        hour = hour % 12 + (12 if parts["half"].lower() == "p" else 0)
-    seconds = float((parts["second"] or "0").replace(",", "."))
-    if seconds >= 61:
-        raise ValueError(seconds)
-    minute = dt.datetime(year, _month(month), int(day), hour, int(parts["minute"] or 0))
-    return minute + dt.timedelta(seconds=seconds)
+        return None
+    time = _dateparser(text, wanted)
+    return time if time and (time.month, time.day) == (int(month), int(day)) else None
 
 
-def _month(text: str) -> int:
-    if text.isdigit():
-        return int(text)
-    return [name.startswith(text.lower()) for name in _MONTHS.split()].index(True) + 1
+@functools.lru_cache(maxsize=2**14)
+def _dateparser(text: str, order: str) -> dt.datetime | None:
+    from dateparser.date import DateDataParser
+
+    settings = {"DATE_ORDER": order.upper(), "STRICT_PARSING": True, "PARSERS": ["absolute-time"]}
+    # It lacks the Spanish "p. m.", and takes the Vietnamese for AM to be Saturday.
+    text = text.replace(". m.", ".m.").replace(":00 SA", ":00 AM")
+    with _PARSER_LOCK:
+        found = DateDataParser(settings=settings).get_date_data(text)
+    time: dt.datetime | None = found.date_obj
+    if time and time.tzinfo:
+        raise TimeError("its zone is not clear; write it as Europe/Berlin, UTC or +02:00")
+    return time
 
 
 def _stated_zone(name: str, time: dt.datetime, default: dt.tzinfo) -> dt.tzinfo:

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
@@ -10,40 +10,52 @@ import polars as pl
 from tonnage.engine.kernel import Floats
 from tonnage.errors import InputError
 from tonnage.model.result import Skipped
+from tonnage.model.units import DAY_MS
 from tonnage.sources.files import PathLike, input_file
-from tonnage.sources.tables.columns import Column
+from tonnage.sources.outliers import MAX_OUTLIERS, Times, outer_times, usual_span
+from tonnage.sources.tables.columns import LINE, Column
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.tables.table import as_skipped
-from tonnage.sources.usage.pieces import (
+from tonnage.sources.usage.exports import REPEATED
+from tonnage.sources.usage.history import time_text
+from tonnage.sources.usage.parts import (
     CPU_AND_MEMORY,
     GPUS,
     KEYS,
     OTHER_VALUES,
     TIMESTAMP,
-    FilePiece,
     Notes,
-    Piece,
-    open_pieces,
+    Part,
+    UsageFile,
+    open_parts,
 )
 from tonnage.sources.usage.series_index import NO_SERIES, LabelNumbering, SeriesIndex
 from tonnage.usage.samples import CPU_THROTTLED_SHARE, Batch, SeriesKey
 
+#: Finding repeats in any order takes holding every row, which a larger table is spared.
+MAX_ROWS_CHECKED_FOR_REPEATS = 10_000_000
+
+#: Enough for any timestamp in milliseconds, and with it any series' number fits 63 bits.
+_TIME_BITS = 43
 #: No machine has this many cores or bytes, so a larger value is a fault in the export.
 _LARGEST = {"cores": 1e6, "number": 1e6, "bytes": 2.0**53}
 
 
 class UsageTable:
-    """A `UsageSource` over a CSV or Parquet file, a folder of them, or Grafana's exports."""
+    """A `UsageSource` over a CSV or Parquet file, a folder of them, or a tool's exports."""
 
     def __init__(self, path: PathLike, table_format: TableFormat | None = None) -> None:
         self.name = input_file(path).name
         self._other_files: list[Skipped] = []
-        self._start(open_pieces(path, table_format or TableFormat(), self._other_files))
-
-    def _start(self, pieces: list[Piece]) -> None:
-        self._pieces = pieces
-        self._index = SeriesIndex(self.name)
+        self._start(open_parts(path, table_format or TableFormat(), self._other_files))
         self._span_ms: tuple[int, int] | None = None
+        self._has_outliers = False
+        rows = sum(part.about_rows for part in self._parts)
+        self._checks_repeats = rows <= MAX_ROWS_CHECKED_FOR_REPEATS
+
+    def _start(self, parts: list[Part]) -> None:
+        self._parts = parts
+        self._index = SeriesIndex(self.name)
         self.notes: Notes = Counter()
 
     @property
@@ -57,41 +69,47 @@ class UsageTable:
 
     def span_ms(self) -> tuple[int, int]:
         if self._span_ms is None:
-            known = None
-            for piece in self._pieces:
-                if span := piece.span_ms(known):
-                    ends = (*span, *(known or ()))
-                    known = min(ends), max(ends)
-            if known is None:
+            times = np.zeros(0, np.int64)
+            for part in self._parts:
+                known = (int(times[0]), int(times[-1])) if len(times) else None
+                times = _with_times(times, part.outer_times_ms(known))
+            if not len(times):
                 raise InputError("the table has no rows with a timestamp", self.name)
-            self._span_ms = known
+            gaps = np.diff(times)
+            # Parquet gave only some of its times, so a gap among them has to be confirmed.
+            if (np.append(gaps[:MAX_OUTLIERS], gaps[-MAX_OUTLIERS:]) >= DAY_MS).any():
+                times = _with_times(times, (t for part in self._parts for t in part.times_ms()))
+            self._span_ms = usual_span(times, DAY_MS)
+            self._has_outliers = self._span_ms != (times[0], times[-1])
         return self._span_ms
 
     def batches(self) -> Iterator[Batch]:
         notes: Notes = Counter()
-        numberings: dict[tuple[str, ...], LabelNumbering] = {}
-        for piece in self._pieces:
-            for frame in piece.frames(notes):
-                names = tuple(key.name for key in KEYS if key.name in frame)
-                if names not in numberings:
-                    numberings[names] = LabelNumbering(self._index, list(names))
-                batch = self._batch(frame, numberings[names], notes)
-                if len(batch.series):
-                    yield batch
+        batches = self._all_batches(notes)
+        if self._checks_repeats:
+            held, rows = [], 0
+            while rows <= MAX_ROWS_CHECKED_FOR_REPEATS and (batch := next(batches, None)):
+                held.append(batch)
+                rows += len(batch.series)
+            held = _without_repeats(held)
+            notes[self.name, REPEATED] += rows - sum(len(batch.series) for batch in held)
+            yield from held
+        yield from batches
         self.notes = notes
 
     def shards(self, most_rows: int) -> list["UsageTable"]:
         """Runs of the table's rows, in order. Which ones they are depends only on the files."""
-        if any(isinstance(piece, FilePiece) and piece.table.is_piped for piece in self._pieces):
+        if any(isinstance(part, UsageFile) and part.table.is_piped for part in self._parts):
             return [self]
-        groups: list[list[Piece]] = []
+        self.span_ms()  # Found once, since a shard cannot tell an outlier by itself.
+        groups: list[list[Part]] = []
         room = -1
-        for piece in (part for whole in self._pieces for part in whole.split(most_rows)):
-            if piece.about_rows > room:
+        for part in (each for whole in self._parts for each in whole.split(most_rows)):
+            if part.about_rows > room:
                 groups.append([])
                 room = most_rows
-            groups[-1].append(piece)
-            room -= piece.about_rows
+            groups[-1].append(part)
+            room -= part.about_rows
         shards = [copy.copy(self) for _ in groups]
         for shard, group in zip(shards, groups, strict=True):
             shard._start(group)
@@ -102,6 +120,21 @@ class UsageTable:
         for key in series:
             self._index.number(key)
         self.notes = notes
+
+    def _all_batches(self, notes: Notes) -> Iterator[Batch]:
+        span_ms = self.span_ms()
+        numberings: dict[tuple[str, ...], LabelNumbering] = {}
+        for part in self._parts:
+            name = part.table.name if isinstance(part, UsageFile) else self.name
+            for frame in part.frames(notes):
+                if self._has_outliers:
+                    frame = _without_outliers(frame, span_ms, name, notes)
+                names = tuple(key.name for key in KEYS if key.name in frame)
+                if names not in numberings:
+                    numberings[names] = LabelNumbering(self._index, list(names))
+                batch = self._batch(frame, numberings[names], notes)
+                if len(batch.series):
+                    yield batch
 
     def _batch(self, frame: pl.DataFrame, numbering: LabelNumbering, notes: Notes) -> Batch:
         rows = len(frame)
@@ -128,3 +161,41 @@ class UsageTable:
             cause = f"NaN, negative or out-of-range values of {column.name}"
             notes[self.name, cause] += int(unusable.sum()) - cells.null_count()
         return values
+
+
+def _with_times(known: Times, batches: Iterable[pl.Series]) -> Times:
+    """The earliest and latest distinct times of both."""
+    for times in batches:
+        known = outer_times(np.sort(np.append(known, times.drop_nulls().unique().to_numpy())))
+    return known
+
+
+def _without_outliers(
+    frame: pl.DataFrame, span_ms: tuple[int, int], file: str, notes: Notes
+) -> pl.DataFrame:
+    usual = pl.col(TIMESTAMP.name).is_between(*span_ms).fill_null(True)
+    outliers = frame.filter(~usual).group_by(TIMESTAMP.name).agg(pl.min(LINE), pl.len())
+    for time_ms, line, count in outliers.iter_rows():
+        when = f"{time_text(time_ms / 1000)} (line {line})"
+        notes[file, f"rows left out for a time far from all the others, {when}"] += count
+    return frame.filter(usual)
+
+
+def _without_repeats(batches: list[Batch]) -> list[Batch]:
+    """A row that differs in any value stays, since it may be that of another replica."""
+    if not batches:
+        return batches
+    keys = [(batch.series.astype(np.int64) << _TIME_BITS) | batch.timestamp_ms for batch in batches]
+    ordered = np.concatenate(keys)
+    ordered.sort()
+    if not (ordered[1:] == ordered[:-1]).any():
+        return batches
+    frames = (pl.DataFrame({"key": key, **b.values}) for key, b in zip(keys, batches, strict=True))
+    rows = pl.concat(frames, how="diagonal").fill_nan(None)
+    is_new = rows.hash_rows().is_first_distinct().to_numpy()
+    masks = np.split(is_new, np.cumsum([len(key) for key in keys])[:-1])
+    return [
+        Batch(series[new], times[new], {name: each[new] for name, each in values.items()})
+        for (series, times, values), new in zip(batches, masks, strict=True)
+        if new.any()
+    ]
