@@ -84,6 +84,19 @@ def test_quotes_in_sacct_are_text(save, names):
     assert read_work(save(SACCT + rows)).ids.to_list() == ["0", "1", "2"]
 
 
+def test_sacct_saved_by_a_spreadsheet_keeps_its_durations(save):
+    text = "JobID;Submit;Start;End\n1;14.3.2025 9:00;14.3.2025 9:00;14.3.2025 10:00\n"
+    assert read_work(save(text)).duration_us.tolist() == [3600e6]
+
+
+def test_submit_times_in_a_spreadsheets_days_are_not_taken_for_seconds(save):
+    rows = "45727.25,60\n45728.5,60\n"
+    with pytest.raises(InputError, match=r"jobs:2: .* a date kept as a number"):
+        read_work(save("submit,duration\n" + rows))
+    first, second = read_work(save("submit (days),duration\n" + rows)).submit_us
+    assert second - first == 30 * 3600e6
+
+
 @pytest.mark.parametrize("wild", ["1970-01-01", "2052-03-01"])
 def test_a_wild_submit_time_is_left_out(save, wild):
     days = ["2025-03-01", "2025-03-02", wild, "2025-03-04", "2025-01-05"]

@@ -134,9 +134,9 @@ class JobLogBuilder:
         rows = self._without_outliers(self._without_repeats(rows, log))
         if not in_order or len(rows) < len(log):
             log = log.take(rows["row"].to_numpy().astype(np.intp))
-        reasons = [Skipped(self.source, reason) for reason in _sentences(self._left_out)]
+        left_out = [Skipped(self.source, reason) for reason in _sentences(self._left_out)]
         of_table = self._table.skipped if self._table else []
-        return dataclasses.replace(log, skipped=(*skipped, *of_table, *reasons))
+        return dataclasses.replace(log, skipped=(*skipped, *of_table, *left_out))
 
     def _without_repeats(self, rows: pl.DataFrame, log: JobLog) -> pl.DataFrame:
         """A job is its id and its submit time, since ids are used again. `rows` are sorted."""
@@ -153,8 +153,8 @@ class JobLogBuilder:
             longest = tied.sort(pl.lit(jobs.duration_us), descending=True, maintain_order=True)
             copies = longest.filter(~pl.struct(identity).is_first_distinct())
         elif self._table is None:
-            sizes = [jobs.duration_us, jobs.gpu_milli, jobs.cpu_milli, jobs.memory_bytes]
-            tied = tied.with_columns(hash=pl.DataFrame([each.copy() for each in sizes]).hash_rows())
+            sizes = (jobs.duration_us, jobs.gpu_milli, jobs.cpu_milli, jobs.memory_bytes)
+            tied = tied.with_columns(hash=pl.DataFrame(np.column_stack(sizes)).hash_rows())
             copies = repeats.later_copies(tied, identity, self.source)
         elif self._arrays_share_ids:
             copies = repeats.later_array_copies(

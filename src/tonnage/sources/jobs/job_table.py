@@ -9,6 +9,7 @@ from tonnage.model.tier_mapping import DEFAULT_MAPPING, TierMapping
 from tonnage.sources.jobs.builder import JobLogBuilder
 from tonnage.sources.tables.table import Column, Table
 
+SUBMIT = Column("submit", "seconds", holds_dates=True)
 GPUS = Column("gpus", "number", aliases=("gpu", "num_gpus", "gpu_count"))
 CPU = Column("cpu", "cores", aliases=("cpus", "cpu_cores", "cores"))
 MEMORY = Column("memory", "bytes", aliases=("memory_bytes", "mem"))
@@ -20,7 +21,7 @@ _HINTS = {
 }
 _COLUMNS = [
     Column("job", "text", aliases=("job_id",)),
-    Column("submit", "seconds", required=True),
+    SUBMIT._replace(required=True),
     Column("duration", "seconds", required=True),
     Column("estimate", "seconds"),
     GPUS,

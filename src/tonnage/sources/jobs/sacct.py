@@ -6,6 +6,7 @@ from tonnage.errors import InputError
 from tonnage.model.job import JobLog
 from tonnage.model.resources import MIB
 from tonnage.sources.jobs.builder import JobLogBuilder
+from tonnage.sources.jobs.job_table import SUBMIT
 from tonnage.sources.tables.table import LINE, Column, Table
 
 COMMAND = (
@@ -13,13 +14,18 @@ COMMAND = (
     "--format JobID,User,Account,Partition,State,Submit,Start,Elapsed,Timelimit,AllocTRES"
 )
 
-_FIELDS = ("jobid", "jobidraw", "user", "account", "partition", "state", "start", "end", "elapsed")
+_FIELDS = ("jobid", "jobidraw", "user", "account", "partition", "state", "elapsed")
 _FIELDS_OF_SIZE = ("alloctres", "reqtres", "allocgres", "reqgres", "reqmem", "nnodes")
 _CPU_FIELDS = ("alloccpus", "ncpus", "reqcpus")
-_TEXT = (*_FIELDS, *_FIELDS_OF_SIZE, *_CPU_FIELDS, "elapsedraw", "timelimit", "timelimitraw")
+_TEXT = (*_FIELDS, *_FIELDS_OF_SIZE, *_CPU_FIELDS, "timelimit")
+_NO_LIMIT = ("unlimited", "partition_limit", "invalid")
+_COLUMNS = [
+    *(Column(name, "text") for name in _TEXT),
+    *(Column(name, "number", empty_words=_NO_LIMIT) for name in ("elapsedraw", "timelimitraw")),
+    *(SUBMIT._replace(name=name, empty_words=("unknown",)) for name in ("submit", "start", "end")),
+]
 _CLOCK = r"^(?:(?<d>\d+)-)?(?:(?<h>\d+):)?(?<m>\d+):(?<s>\d+(?:\.\d+)?)$"
 _POWERS = {suffix: 1024.0**power for power, suffix in enumerate("KMGTP", 1)}
-_NO_TIME = ["Unknown", "None"]
 
 
 def is_sacct(table: Table) -> bool:
@@ -35,10 +41,13 @@ def read_sacct(table: Table) -> JobLog:
         raise InputError(f"Submit and Elapsed are needed; run: {COMMAND}", table.name)
     table.ignore_quotes()
     builder = JobLogBuilder(table, spans_nodes=True)
-    columns = [Column("submit", "seconds"), *(Column(name, "text") for name in _TEXT)]
-    for batch in table.batches(columns):
-        absent = [pl.lit(None, pl.String).alias(name) for name in _TEXT if name not in batch]
-        rows = _jobs_only(builder, batch.with_columns(absent))
+    for batch in table.batches(_COLUMNS):
+        absent = [
+            pl.lit(None, pl.String if each.kind == "text" else pl.Float64).alias(each.name)
+            for each in _COLUMNS
+            if each.name not in batch
+        ]
+        rows = _jobs_only(builder, batch.with_columns(absent), has_start="start" in batch)
         _check_readable(rows, table.name)
         cpu = pl.coalesce(_amount(_tres("cpu"), 1), *(_amount(pl.col(n), 1) for n in _CPU_FIELDS))
         builder.add(
@@ -51,7 +60,7 @@ def read_sacct(table: Table) -> JobLog:
                 job=pl.coalesce("jobid", "jobidraw"),
                 team="account",
                 duration=_duration(),
-                estimate=pl.coalesce(_seconds("timelimit"), _number(pl.col("timelimitraw")) * 60),
+                estimate=pl.coalesce(_seconds("timelimit"), pl.col("timelimitraw") * 60),
                 cpu=cpu,
                 memory=_memory(cpu),
                 gpus=_gpus(),
@@ -60,22 +69,22 @@ def read_sacct(table: Table) -> JobLog:
     return builder.finish()
 
 
-def _jobs_only(builder: JobLogBuilder, rows: pl.DataFrame) -> pl.DataFrame:
+def _jobs_only(builder: JobLogBuilder, rows: pl.DataFrame, *, has_start: bool) -> pl.DataFrame:
     is_step = pl.coalesce("jobid", "jobidraw").str.contains(".", literal=True)
     rows = builder.leave_out(rows, is_step, "of steps, which run inside their jobs")
     state = pl.col("state").fill_null("")
-    unstarted = state.str.contains("^(PENDING|CANCELLED)") & (_duration().fill_null(0) == 0)
-    never_ran = pl.col("start").is_in(_NO_TIME).fill_null(False) | unstarted
+    unstarted = state.str.contains("^(PENDING|CANCELLED)") | (pl.col("start").is_null() & has_start)
+    never_ran = unstarted & (_duration().fill_null(0) == 0)
     rows = builder.leave_out(rows, never_ran, "of jobs that never started")
     builder.remark(rows, state == "RUNNING", "of jobs still running, taken to end when sacct ran")
     return rows
 
 
 def _check_readable(rows: pl.DataFrame, file: str) -> None:
-    readings = {"elapsed": _seconds("elapsed"), "reqmem": _amount(pl.col("reqmem"), MIB)}
-    readings |= {name: _amount(pl.col(name), 1) for name in _CPU_FIELDS}
+    readings = {name: _seconds(name) for name in ("elapsed", "timelimit")}
+    readings |= {name: _amount(pl.col(name), 1) for name in (*_CPU_FIELDS, "reqmem")}
     for name, reading in readings.items():
-        stated = pl.col(name).is_not_null() & (pl.col(name) != "INVALID")
+        stated = ~pl.col(name).str.to_lowercase().is_in(_NO_LIMIT)
         if len(wrong := rows.filter(stated & reading.is_null())):
             raise InputError(f"{name}: cannot read {wrong[name][0][:60]!r}", file, wrong[LINE][0])
 
@@ -92,18 +101,18 @@ def _seconds(field: str) -> pl.Expr:
 
 
 def _duration() -> pl.Expr:
-    start, end = (
-        pl.col(name).str.to_datetime("%Y-%m-%dT%H:%M:%S", strict=False).dt.epoch("s")
-        for name in ("start", "end")
-    )
-    return pl.coalesce(_number(pl.col("elapsedraw")), _seconds("elapsed"), end - start)
+    return pl.coalesce("elapsedraw", _seconds("elapsed"), pl.col("end") - pl.col("start"))
 
 
 def _amount(text: pl.Expr, bare_unit: float) -> pl.Expr:
-    """Slurm's suffixes are powers of 1024. ReqMem may end in `c`, `n` or `?`."""
+    """Slurm's suffixes are powers of 1024. ReqMem may end in `c`, `n` or `?`.
+
+    A bare `1.000` is not read, since it may be a spreadsheet's thousand.
+    """
     pattern = r"^(\d+(?:\.\d+)?)([KMGTP]?)[cn?]?$"
     unit = text.str.extract(pattern, 2).replace_strict(_POWERS, default=float(bare_unit))
-    return _number(text.str.extract(pattern, 1)) * unit
+    is_clear = ~text.str.contains(r"^\d{1,3}\.\d{3}$")
+    return pl.when(is_clear).then(_number(text.str.extract(pattern, 1)) * unit)
 
 
 def _tres(name: str) -> pl.Expr:

@@ -57,7 +57,10 @@ def read_trace(table: Table, dialect: Dialect) -> JobLog:
     kinds = _KINDS.copy()
     if dialect.submit_in_microseconds:
         kinds["submit"] = "number"
-    columns = [Column(title, kinds.get(name, "text")) for name, title in dialect.titles.items()]
+    columns = [
+        Column(title, kinds.get(name, "text"), holds_dates=title == "submit_time")
+        for name, title in dialect.titles.items()
+    ]
     builder = JobLogBuilder(table, spans_nodes=True, arrays_share_ids=dialect.arrays_share_ids)
     for batch in table.batches(columns):
         rows = batch.rename({title: name for name, title in dialect.titles.items()}, strict=False)

@@ -15,7 +15,7 @@ from tonnage.sources import openb
 from tonnage.sources.jobs import alibaba, repeats, sacct, traces
 from tonnage.sources.jobs.builder import TINY_MEMORY, is_tiny_memory
 from tonnage.sources.jobs.formats import read_job_log
-from tonnage.sources.jobs.job_table import CPU, GPUS, MEMORY, unread_sizes
+from tonnage.sources.jobs.job_table import CPU, GPUS, MEMORY, SUBMIT, unread_sizes
 from tonnage.sources.tables.table import LINE, Column, Table
 
 MAX_PODS = 5_000_000
@@ -67,7 +67,8 @@ def _is_job_log(table: Table) -> bool:
     """A job log has no GPU memory, so a job table that states some is read as sizes."""
     if traces.find_dialect(table) or alibaba.is_alibaba_2025(table) or sacct.is_sacct(table):
         return True
-    return {"submit", "duration"} <= set(table.header) and "gpu_memory" not in table.header
+    has_times = table.has(SUBMIT) and table.has(Column("duration", "seconds"))
+    return has_times and "gpu_memory" not in table.header
 
 
 def _from_openb(table: Table) -> PodList:
@@ -101,7 +102,7 @@ def _from_sizes(table: Table) -> PodList:
     if not any(map(table.has, _AMOUNTS)):
         cause = "no column gives the pods' gpus, cpu, memory or gpu_memory"
         raise InputError(f"{cause}; it has {', '.join(table.header)}", table.name)
-    rows = table.read([*_AMOUNTS, *texts, Column("submit", "seconds")])
+    rows = table.read([*_AMOUNTS, *texts, SUBMIT])
     if "job" in rows and "submit" in rows:
         rows = _without_repeats(table, rows, ["job", "submit"])
     elif "pod" in rows:

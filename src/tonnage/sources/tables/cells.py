@@ -40,6 +40,8 @@ _SAMPLE_CELLS = 1000
 #: 2000 to 2100, in seconds since 1970, and 1982 to 2091 in a spreadsheet's days.
 _THIS_CENTURY = (946_684_800, 4_102_444_800)
 _SPREADSHEET_DAYS = (30_000, 70_000)
+#: 2009 to 2036. It is narrower, since a log may count seconds from its own start.
+_RECENT_SPREADSHEET_DAYS = (40_000, 50_000)
 _PACKED_DATES = (19_700_101, 21_001_231)
 
 
@@ -120,8 +122,7 @@ class Conventions:
             batch = batch.drop_nulls().head(_SAMPLE_CELLS)
             numbers = self._bare_numbers(batch[CELL]).sort()
             if len(numbers):
-                if self._column.kind == "timestamp":
-                    self._refuse_other_calendars(numbers, batch)
+                self._refuse_other_calendars(numbers, batch)
                 middle = numbers[len(numbers) // 2]
                 units = (1e-3, 1e-6, 1e-9)
                 return next((u for u in units if _within(middle * u, _THIS_CENTURY)), 1.0)
@@ -135,10 +136,16 @@ class Conventions:
         return numbers.filter(units == "").drop_nulls()
 
     def _refuse_other_calendars(self, numbers: pl.Series, batch: pl.DataFrame) -> None:
-        for bounds in (_SPREADSHEET_DAYS, _PACKED_DATES):
-            if _within(numbers[0], bounds) and _within(numbers[-1], bounds):
-                cause = "looks like a date kept as a number; save it as in 2025-03-01 14:05:00"
-                raise self._error(batch[LINE][0], batch[CELL][0], cause)
+        cause = "looks like a date kept as a number; save it as in 2025-03-01 14:05:00"
+        if self._column.kind == "timestamp":
+            calendars = [_SPREADSHEET_DAYS, _PACKED_DATES]
+        elif self._column.holds_dates and len(numbers) > 1:
+            calendars = [_RECENT_SPREADSHEET_DAYS]
+            cause += ", or end the title with (seconds) or (days)"
+        else:
+            return
+        if any(_within(numbers[0], each) and _within(numbers[-1], each) for each in calendars):
+            raise self._error(batch[LINE][0], batch[CELL][0], cause)
 
     def _find_mark(self, column: Column) -> tuple[amounts.Mark | None, tuple[int, str] | None]:
         """The first mark that a cell proves, and the first cell that reads both ways."""
@@ -264,7 +271,8 @@ class NumberReader:
                 return values
         text = amounts.tidied(distinct)
         values = values.fill_null(self._with_units(text, mark))
-        unread = (values.is_null() & ~text.str.to_lowercase().is_in(_EMPTY_WORDS)).arg_true()
+        empty_words = [*_EMPTY_WORDS, *self._column.empty_words]
+        unread = (values.is_null() & ~text.str.to_lowercase().is_in(empty_words)).arg_true()
         read = []
         for index, cell in zip(unread, text.gather(unread), strict=True):
             try:

@@ -29,6 +29,10 @@ class Column(NamedTuple):
     required: bool = False
     #: Other names that mean the same.
     aliases: tuple[str, ...] = ()
+    #: Words, in lower case, that mean "no value" in this column besides the usual ones.
+    empty_words: tuple[str, ...] = ()
+    #: Whether its `seconds` are points in time, and not durations.
+    holds_dates: bool = False
 
 
 @functools.lru_cache(maxsize=4096)

@@ -81,7 +81,9 @@ def date_seconds(text: str, zone: dt.tzinfo, order: Callable[[], DateOrder]) -> 
             time = dt.datetime.fromisoformat(text)
     if time is None:
         time = _with_clock(clock, zone, order) if clock else _parsed(text, "", "", order)
-    return time and (time if time.tzinfo else time.replace(tzinfo=zone)).timestamp()
+    if time is None:
+        return None
+    return (time if time.tzinfo else time.replace(tzinfo=zone)).timestamp()
 
 
 def duration_seconds(text: str) -> float | None:

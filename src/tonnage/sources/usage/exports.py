@@ -24,7 +24,7 @@ REPEATED = "rows left out for repeating an earlier one"
 _TIME = Column("timestamp", "timestamp", required=True, aliases=("time",))
 _LABEL_NAMES = {name for key, aliases in labels.LABEL_ALIASES.items() for name in (key, *aliases)}
 _LONG_TITLE = re.compile(r"(cpu|mem|memory|value|gpu)(_.*)?")
-_NUMBER = r"(?i)^([-+]?[\d.,]|nan$|null$|undefined$|-$)"
+_NUMBER = r"(?i)^([-+]?[\d.,]|[-+]?(inf|infinity|\u221e)$|(nan|n/a|null|undefined|-)$)"
 
 _LABEL = re.compile(r'([\w.]+)"?\s*[=:]\s*(?:"([^"]*)"|([\w./-]+))')
 _METRIC_NAME = re.compile(r"([\w:.]+)\s*\{")
@@ -33,7 +33,7 @@ _GUIDE_LINE = re.compile(r"(quota - |max |cpu |memory )?(requests?|limits?|capac
 
 _DATADOG_COLUMNS = ("query", "group", "time", "value")
 _DATADOG_QUERY = re.compile(
-    r"(?P<aggregation>\w+):(?P<metric>[\w.]+)\{(?P<scope>[^{}]*)\}(?: ?by ?\{[^{}]*\})?"
+    r"(?P<aggregation>\w+):(?P<metric>[\w.]+)\{(?P<scope>[^{}]*)\}(?:\s*by\s*\{[^{}]*\})?"
     r"(?:\.(?:rollup\((?:avg|max|min)\b[^()]*|fill\([^()]*)\))*"
 )
 #: What each metric holds, and how many of its units make a core or a byte.
@@ -167,9 +167,8 @@ def read_datadog_graph(
                 cause = "the query adds up a workload's replicas; group it by pod_name as well"
                 raise InputError(cause, table.name, line)
             notes["series not grouped by pod_name, which can hide a pod's peak"] += len(keys)
-        yield _labelled(
-            samples.with_columns((pl.col("value") / per_unit).alias(metric)), keys, metric
-        )
+        values = pl.Series(metric, samples["value"].to_numpy() / per_unit, nan_to_null=True)
+        yield _labelled(samples.with_columns(values), keys, metric)
 
 
 def _tags(text: str) -> dict[str, str]:

@@ -171,8 +171,8 @@ def open_parts(path: PathLike, table_format: TableFormat, skipped: list[Skipped]
     parts: list[Part] = [*files, *([JoinedFiles(name, frames, notes)] if frames else [])]
     if len(found := {metric for part in parts for metric in part.metrics}) == 1:
         [lacking] = set(CPU_AND_MEMORY) - found
-        for file in files:
-            _refuse_if_misnamed(file, lacking, table_format)
+        for each in files:
+            _refuse_if_misnamed(each, lacking, table_format)
         cause = f"samples without {lacking.name}, which takes a second export in a folder"
         skipped.append(Skipped(name, cause))
     return parts
