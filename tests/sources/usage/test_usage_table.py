@@ -198,6 +198,17 @@ def test_exports_that_overlap_count_each_sample_once(tmp_path):
     assert reasons(table) == ["rows left out for repeating an earlier one: 2"]
 
 
+@pytest.mark.parametrize("seed", range(6))
+def test_repeats_are_those_that_a_set_finds(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(parquet_file, "BATCH_ROWS", 7)
+    rows = np.random.default_rng(seed).integers(0, (30, 3, 2, 2), (60, 4))
+    frame = pl.DataFrame(rows, HEADER.strip().split(","))
+    frame = frame.sort("timestamp", descending=seed > 3) if seed > 1 else frame
+    frame.write_parquet(path := tmp_path / "usage.parquet")
+    found = [(at // 1000, int(key.workload), *used) for key, at, *used in samples(UsageTable(path))]
+    assert found == list(dict.fromkeys(frame.rows()))
+
+
 def test_replicas_at_one_time_are_no_repeats(tmp_path):
     table = UsageTable(save(tmp_path, {"usage.csv": HEADER + "1,a,1,1\n1,a,2,1\n"}))
     assert len(samples(table)) == 2

@@ -302,7 +302,8 @@ def _find_layout(lines: list[str], file: str) -> _Layout:
 
 def _separator(lines: list[str]) -> str:
     rows = [line for line in lines if not line.startswith("#")][: 2 * MAX_ROWS_ABOVE_HEADER]
-    sample = _QUOTED.sub("text", "".join(rows)[:_SAMPLE_CHARACTERS]).replace('"', "")
+    sample = _QUOTED.sub("text", "".join(rows)[:_SAMPLE_CHARACTERS])
+    sample = re.sub('["\0]', "", sample)
     candidates = [each for each in _SEPARATORS if each in sample] or [","]
     if len(candidates) == 1:
         return candidates[0]

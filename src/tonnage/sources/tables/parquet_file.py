@@ -42,8 +42,8 @@ class ParquetFile:
                 yield batch.with_columns(numbers.alias(LINE))
                 number += len(batch)
 
-    def outer_values(self, position: int) -> pl.Series | None:
-        """Distinct values that include the column's least and greatest. None if it is text."""
+    def outer_values(self, position: int, wanted: int) -> pl.Series | None:
+        """About `wanted` distinct values or more, with the least and greatest. None for text."""
         kind = self._types[position]
         if not (kind.is_numeric() or kind.is_temporal()):
             return None
@@ -51,7 +51,10 @@ class ParquetFile:
             column = self._scan().select(pl.nth(position))
             # These rows tend to hold both ends, whether the file is sorted by time or by series.
             # Polars then passes over each row group whose statistics show nothing beyond them.
-            known = _distinct(pl.concat([column.head(BATCH_ROWS), column.tail(BATCH_ROWS)]))
+            for rows in (BATCH_ROWS // 16 + 1, BATCH_ROWS * 4):
+                known = _distinct(pl.concat([column.head(rows), column.tail(rows)]))
+                if len(known) >= wanted:
+                    break
             if known.is_empty() or not (kind.is_integer() or kind == pl.Datetime):
                 return _distinct(column)
             least, most = (pl.lit(end, kind) for end in known.to_physical().sort()[[0, -1]])

@@ -19,6 +19,7 @@ from tonnage.sources.files import (
     read_chunks,
     unreadable,
 )
+from tonnage.sources.outliers import OUTER_TIMES
 from tonnage.sources.tables.cells import CELL, NumberReader, Survey, as_text
 from tonnage.sources.tables.columns import LINE, Column, Header, Kind
 from tonnage.sources.tables.csv_file import CsvFile
@@ -169,7 +170,7 @@ class Table:
         at = self._header.position(column)
         if at is None or not isinstance(self._file, ParquetFile):
             return None
-        if (values := self._file.outer_values(at)) is None:
+        if (values := self._file.outer_values(at, OUTER_TIMES)) is None:
             return None
         try:
             return self._readers({column: at})[column].read(

@@ -30,13 +30,12 @@ from tonnage.sources.usage.parts import (
     open_parts,
 )
 from tonnage.sources.usage.series_index import NO_SERIES, LabelNumbering, SeriesIndex
+from tonnage.usage.repeats import without_repeats
 from tonnage.usage.samples import CPU_THROTTLED_SHARE, Batch, SeriesKey
 
-#: Finding repeats in any order takes holding every row, which a larger table is spared.
+#: Finding repeats in any order takes memory for every row, which a larger table is spared.
 MAX_ROWS_CHECKED_FOR_REPEATS = 10_000_000
 
-#: Enough for any timestamp in milliseconds, and with it any series' number fits 63 bits.
-_TIME_BITS = 43
 #: No machine has this many cores or bytes, so a larger value is a fault in the export.
 _LARGEST = {"cores": 1e6, "number": 1e6, "bytes": 2.0**53}
 
@@ -87,13 +86,11 @@ class UsageTable:
         notes: Notes = Counter()
         batches = self._all_batches(notes)
         if self._checks_repeats:
-            held, rows = [], 0
-            while rows <= MAX_ROWS_CHECKED_FOR_REPEATS and (batch := next(batches, None)):
-                held.append(batch)
-                rows += len(batch.series)
-            held = _without_repeats(held)
-            notes[self.name, REPEATED] += rows - sum(len(batch.series) for batch in held)
-            yield from held
+            batches = without_repeats(
+                batches,
+                lambda: self._all_batches(Counter()),
+                lambda count: notes.update({(self.name, REPEATED): count}),
+            )
         yield from batches
         self.notes = notes
 
@@ -179,23 +176,3 @@ def _without_outliers(
         when = f"{time_text(time_ms / 1000)} (line {line})"
         notes[file, f"rows left out for a time far from all the others, {when}"] += count
     return frame.filter(usual)
-
-
-def _without_repeats(batches: list[Batch]) -> list[Batch]:
-    """A row that differs in any value stays, since it may be that of another replica."""
-    if not batches:
-        return batches
-    keys = [(batch.series.astype(np.int64) << _TIME_BITS) | batch.timestamp_ms for batch in batches]
-    ordered = np.concatenate(keys)
-    ordered.sort()
-    if not (ordered[1:] == ordered[:-1]).any():
-        return batches
-    frames = (pl.DataFrame({"key": key, **b.values}) for key, b in zip(keys, batches, strict=True))
-    rows = pl.concat(frames, how="diagonal").fill_nan(None)
-    is_new = rows.hash_rows().is_first_distinct().to_numpy()
-    masks = np.split(is_new, np.cumsum([len(key) for key in keys])[:-1])
-    return [
-        Batch(series[new], times[new], {name: each[new] for name, each in values.items()})
-        for (series, times, values), new in zip(batches, masks, strict=True)
-        if new.any()
-    ]

@@ -1,0 +1,78 @@
+"""Leaves out samples that a source repeats, as exports that overlap do."""
+
+from collections.abc import Callable, Iterator
+
+import numpy as np
+import polars as pl
+
+from tonnage.engine.kernel import Floats, Ints, Longs, kernel
+from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, Batch
+
+#: How many rows of one series and time the quick check tells apart: replicas without a pod label.
+_REPLICAS = 16
+_FIRST, _LAST, _PREVIOUS, _ROWS_AT_PREVIOUS = range(4)
+
+
+def without_repeats(
+    batches: Iterator[Batch],
+    read_again: Callable[[], Iterator[Batch]],
+    count: Callable[[int], None],
+) -> Iterator[Batch]:
+    """A row that differs in any value stays, since it may be that of another replica.
+
+    Series that run forward or backward in time need no memory of their rows. At the first row that
+    does not, the source is read again for a hash of each. `count` is told of the rows left out.
+    """
+    times, values = np.zeros((0, 4), np.int64), np.zeros((0, _REPLICAS))
+    is_new, start = None, 0
+    for batch in batches:
+        if is_new is None:
+            if (series_count := batch.series.max() + 1) > len(times):
+                more = ((0, 2 * series_count - len(times)), (0, 0))
+                times, values = np.pad(times, more), np.pad(values, more)
+            used = batch.values[CPU_CORES], batch.values[MEMORY_BYTES]
+            if not _all_new(batch.series, batch.timestamp_ms, *used, times, values):
+                is_new = pl.concat(map(_row_hashes, read_again())).is_first_distinct().to_numpy()
+                count(len(is_new) - np.count_nonzero(is_new))
+        rows = slice(start, start := start + len(batch.series))
+        if is_new is None or is_new[rows].all():
+            yield batch
+        elif (new := is_new[rows]).any():
+            kept = {name: each[new] for name, each in batch.values.items()}
+            yield Batch(batch.series[new], batch.timestamp_ms[new], kept)
+
+
+def _row_hashes(batch: Batch) -> pl.Series:
+    """The same whether a row's file lacks a column or leaves it empty."""
+    hashes = pl.DataFrame({"series": batch.series, "time": batch.timestamp_ms}).hash_rows()
+    for name, values in batch.values.items():
+        of_column = pl.Series(values).hash(seed=sum(name.encode())).to_numpy()
+        hashes ^= pl.Series(np.where(np.isnan(values), np.uint64(0), of_column))
+    return hashes
+
+
+@kernel
+def _all_new(
+    series: Ints, times_ms: Longs, cores: Floats, memory: Floats, times: Longs, values: Floats
+) -> bool:
+    """Whether no row can be a repeat. `times` and `values` [series] carry over between batches."""
+    for row in range(len(series)):
+        at, time, tied = np.uint32(series[row]), times_ms[row], 0
+        value = cores[row] if cores[row] >= 0 else -1.0
+        value += memory[row] * np.pi if memory[row] >= 0 else -2.0
+        if times[at, _ROWS_AT_PREVIOUS] == 0:
+            times[at, _FIRST] = times[at, _LAST] = time
+        elif time > times[at, _LAST]:
+            times[at, _LAST] = time
+        elif time < times[at, _FIRST]:
+            times[at, _FIRST] = time
+        else:
+            tied = times[at, _ROWS_AT_PREVIOUS]
+            if time != times[at, _PREVIOUS] or tied == _REPLICAS:
+                return False
+            for earlier in range(tied):
+                if values[at, earlier] == value:
+                    return False
+        times[at, _PREVIOUS], times[at, _ROWS_AT_PREVIOUS] = time, tied + 1
+        values[at, tied] = value
+    return True
