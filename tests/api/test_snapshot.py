@@ -115,7 +115,8 @@ def test_bad_input_is_blamed_on_its_own_file_and_the_old_snapshot_stays(saved, t
 
 def test_an_input_is_never_overwritten(source, cli):
     before = source.read_bytes()
-    assert "is also an input" in cli("snapshot", source.parent, "--to", source).err
+    assert "is also an input" in cli("snapshot", source, "--to", source).err
+    assert "did not write this file" in cli("snapshot", source.parent, "--to", source).err
     assert source.read_bytes() == before
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from tests.support.patching import MIB, advice, assert_diff_applies, patch_text
 from tests.support.shared import shared
-from tonnage.api.patches import make_patches, write_edits
+from tonnage.api.patches import make_patches, write_patches
 from tonnage.sources.manifests import read_cluster
 
 TASK = "ecs/TaskDefinition/web"
@@ -193,7 +193,7 @@ def test_real_files_read_back_with_the_advice(platform):
         faults = [e for e in patches.left_alone if "read back" in e.reason or "changed" in e.reason]
         assert not faults, source
         assert_diff_applies(patches)
-        write_edits(patches)
+        write_patches(patches, edit=True)
         again = read_cluster(["real"], tolerant=True)
         assert len(again.errors) == len(cluster.errors)
         assert not make_patches(again, wanted).changes, source

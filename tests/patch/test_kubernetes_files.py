@@ -1,4 +1,3 @@
-import codecs
 import gzip
 import json
 import shutil
@@ -11,9 +10,9 @@ import yaml
 from tests.support.builders import container, workload
 from tests.support.patching import MIB, advice, assert_diff_applies, patch_text
 from tests.support.shared import shared
-from tonnage.api.patches import make_patches, write_edits
+from tonnage.api.patches import make_patches, write_patches
 from tonnage.errors import InputError
-from tonnage.patch import splices
+from tonnage.patch.text import splices
 from tonnage.sources.manifests import read_cluster
 
 HEAD = """\
@@ -126,14 +125,35 @@ def test_the_file_sets_the_indentation():
     assert "\n" + " " * 24 + "cpu: 250m" in patch_text(text, ADVICE)[1]
 
 
-def test_utf16_is_edited_and_said_to_be_missing_from_the_diff():
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-16-be", "utf-16-le", "utf-32-be", "utf-32-le"])
+def test_wide_text_is_edited_and_said_to_be_missing_from_the_diff(encoding, mark):
     before, after = (
-        codecs.BOM_UTF16_BE + manifest(f"- name: app\n{tail}").encode("utf-16-be")
-        for tail in ("", BLOCK)
+        (mark + manifest(f"- name: app\n{tail}")).encode(encoding) for tail in ("", BLOCK)
     )
     patches, edited = patch_text(before, ADVICE)
     assert (edited, patches.diff) == (after, "")
-    assert "UTF-16" in patches.notes[0]
+    assert encoding[:6].upper() in patches.notes[0]
+
+
+def test_windows_1252_is_edited_and_its_diff_applies():
+    before, after = (
+        manifest(f"- name: app  # café\n{tail}").encode("cp1252", "ignore") for tail in ("", BLOCK)
+    )
+    patches, edited = patch_text(before, ADVICE)
+    assert edited == after
+    assert "caf" in patches.diff
+
+
+def test_the_changed_lines_show_values_and_their_keys_only():
+    flow = "- {name: app, resources: {requests: {cpu: 9}}, image: secret}\n"
+    block = "- name: app\n  resources:\n    requests:\n      cpu: 9\n"
+    shown = [patch_text(manifest(each), advice(2))[0].changed_lines for each in (flow, block)]
+    assert shown[0].splitlines()[3:] == ["- ... cpu: 9 ...", "+ ... cpu: 2 ..."]
+    assert [line.split() for line in shown[1].splitlines()[3:]] == [
+        ["-", "cpu:", "9"],
+        ["+", "cpu:", "2"],
+    ]
 
 
 @pytest.mark.parametrize("step", [None, 2, 4, "\t"])
@@ -245,7 +265,7 @@ def test_a_file_that_changes_meanwhile_is_not_edited():
     patches = make_patches(cluster, both)
     Path("b.yaml").write_text(ONE_CORE.replace("web", "api").replace("1}", "3}"))
     with pytest.raises(InputError, match=r"b\.yaml: has changed"):
-        write_edits(patches)
+        write_patches(patches, edit=True)
     assert Path("a.yaml").read_text() == ONE_CORE
     assert sorted(path.name for path in Path().iterdir()) == ["a.yaml", "b.yaml"]
     assert "has changed" in make_patches(cluster, both).left_alone[0].reason
@@ -255,7 +275,7 @@ def test_writing_keeps_links_and_permissions():
     Path("real.yaml").write_text(ONE_CORE)
     Path("real.yaml").chmod(0o640)
     Path("link.yaml").symlink_to("real.yaml")
-    write_edits(make_patches(read_cluster(["link.yaml"]), [ADVICE]))
+    write_patches(make_patches(read_cluster(["link.yaml"]), [ADVICE]), edit=True)
     assert Path("link.yaml").is_symlink()
     assert "250m" in Path("real.yaml").read_text()
     assert Path("real.yaml").stat().st_mode & 0o777 == 0o640
@@ -281,7 +301,7 @@ def test_every_real_manifest_reads_back_with_the_advice():
         if patches.left_alone or not patches.files:
             continue
         assert_diff_applies(patches)
-        write_edits(patches)
+        write_patches(patches, edit=True)
         for each in read_cluster(["real.yaml"], tolerant=True).workloads:
             for member in each.template.containers:
                 assert (member.requests["cpu"], member.limits["memory"]) == (123, 654 * MIB)

@@ -1,5 +1,6 @@
 """Commands run against a real API server, and Kustomize patches through the real Kustomize."""
 
+import gzip
 import json
 import os
 import shlex
@@ -7,15 +8,19 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 
+import tonnage
 from tests.support.builders import container, pod, workload, write_list
 from tests.support.control_plane import control_plane
 from tests.support.patching import MIB, advice
 from tests.support.programs import program
-from tonnage.api.patches import make_patches, write_overlays
+from tonnage.api.patches import make_patches, write_patches
 from tonnage.errors import InputError
 from tonnage.sources.manifests import read_cluster
 
+DUMP = "kubectl get deploy,cronjob,hpa -o json > dump.json"
+RECREATE = "kubectl delete --ignore-not-found -f source.json; kubectl create -f source.json"
 NIGHTLY = "default/CronJob/nightly"
 ADVICE = [
     advice(cpu=0.5, memory=512, cpu_target_utilisation=0.9),
@@ -68,31 +73,162 @@ def assert_resized(path):
     assert found[NIGHTLY].template.containers[0].requests["cpu"] == 2000
 
 
-def test_the_scripts_resize_a_real_cluster(tmp_path):
-    with control_plane() as plane:
-        path = f"{Path(program('kubectl')).parent}:{os.defpath}"
-        env = {"KUBECONFIG": str(plane.kubeconfig), "HOME": str(tmp_path), "PATH": path}
+@pytest.fixture(scope="module")
+def plane():
+    with control_plane() as running:
+        yield running
 
-        def shell(command):
-            subprocess.run(["sh", "-ec", command], env=env, check=True)
 
-        write_list(tmp_path, *objects(), name="source.json")
-        dump = "kubectl get deploy,cronjob,hpa -o json > dump.json"
-        shell(f"kubectl create -f source.json; {dump}")
-        patches = make_patches(read_cluster(["dump.json"]), ADVICE)
-        assert not patches.files
-        write_overlays(patches, "out")
-        shell(f'for script in out/*.sh; do sh "$script"; done; {dump}')
+@pytest.fixture
+def shell(plane, tmp_path):
+    """Runs a command against a cluster that holds `objects()`, as `dump.json` shows them."""
+    path = f"{Path(program('kubectl')).parent}:{os.defpath}"
+    env = {"KUBECONFIG": str(plane.kubeconfig), "HOME": str(plane.directory), "PATH": path}
+
+    def run(command, check=True):
+        done = subprocess.run(["sh", "-ec", command], env=env, capture_output=True, text=True)
+        assert not (check and done.returncode), done.stderr
+        return done
+
+    write_list(tmp_path, *objects(), name="source.json")
+    run(f"{RECREATE}; {DUMP}")
+    return run
+
+
+def write_folder(*inputs, wanted=ADVICE):
+    patches = make_patches(read_cluster(inputs), wanted)
+    assert not patches.files
+    write_patches(patches, folder="out")
+    return patches
+
+
+def test_the_scripts_resize_a_real_cluster_in_any_order_and_again(shell):
+    write_folder("dump.json", wanted=[*ADVICE[:2], advice(2, 256, workload=NIGHTLY)])
+    status = """--subresource=status --type=merge -p '{"status":{"observedGeneration":1}}'"""
+    shell(f"kubectl patch deploy/web {status}; kubectl scale deploy/web --replicas=5")
+    shell(f"for stage in 3 1 2 1; do sh out/$stage-*.sh; done; {DUMP}")
     assert_resized("dump.json")
 
 
-def test_kustomize_applies_the_component(tmp_path):
-    dump = write_list(tmp_path, *dumped(objects()))
-    write_overlays(make_patches(read_cluster([dump]), ADVICE), "resize")
-    write_list(tmp_path, *objects(), name="base.json")
-    Path("kustomization.yaml").write_text("resources: [base.json]\ncomponents: [resize]\n")
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (RECREATE, "is not the object that tonnage read"),
+        ("kubectl set resources deploy/web -c app --requests=memory=900Mi", "app memory request"),
+        ("kubectl set image deploy/web app=app:2", "app image"),
+        ("kubectl set env cronjob/nightly JAVA_OPTS=-Xmx8g", "generation"),
+        ("kubectl get hpa/web -o json | sed 's/: 45,/: 50,/' | kubectl replace -f -", "cpu target"),
+        ("kubectl delete cronjob/nightly", "cannot be read"),
+    ],
+)
+def test_a_script_changes_nothing_once_an_object_has_changed(shell, change, cause):
+    write_folder("dump.json", wanted=[*ADVICE[:2], advice(0.5, workload=NIGHTLY)])
+    before = shell(f"{change}; {DUMP}; cat dump.json").stdout.partition("{")[2]
+    done = shell("sh out/2-cpu-decreases.sh", check=False)
+    assert done.returncode == 1
+    assert cause in done.stderr
+    assert shell(f"{DUMP}; cat dump.json").stdout.partition("{")[2] == before
+
+
+def test_a_command_on_its_own_fits_no_other_object(shell):
+    commands = write_folder("dump.json").commands
+    shell(RECREATE)
+    before = shell(f"{DUMP}; cat dump.json").stdout
+    for step in (step for each in commands for step in each.command.split(" && ")):
+        assert shell(step, check=False).returncode
+    assert shell(f"{DUMP}; cat dump.json").stdout == before
+
+
+def test_input_that_names_no_cluster_needs_the_context_named(shell):
+    Path("source.json.gz").write_bytes(gzip.compress(Path("source.json").read_bytes()))
+    patches = write_folder("source.json.gz")
+    assert "Name its context" in shell("sh out/1-increases.sh", check=False).stderr
+    assert "TONNAGE_CONTEXT" in shell(patches.commands[0].command, check=False).stderr
+    shell(f'for script in out/*.sh; do sh "$script" test; done; {DUMP}')
+    assert_resized("dump.json")
+
+
+def test_a_snapshot_names_its_objects_too(shell):
+    tonnage.snapshot("dump.json", to="snapshot.json")
+    assert write_folder("snapshot.json").scripts == write_folder("dump.json").scripts
+
+
+def build(*items, overlay=""):
+    write_list(Path(), *items, name="base.json")
+    Path("kustomization.yaml").write_text(f"resources: [base.json]\ncomponents: [out]\n{overlay}")
     subprocess.run([program("kubectl"), "kustomize", ".", "-o", "built.yaml"], check=True)
-    assert_resized("built.yaml")
+    return "built.yaml"
+
+
+def built_objects():
+    return list(yaml.safe_load_all(Path(build(*objects())).read_text()))
+
+
+def app_requests(path):
+    [web] = (each for each in read_cluster([path]).workloads if each.name == "web")
+    return web.template.containers[-1].requests
+
+
+def test_kustomize_applies_the_component(tmp_path):
+    write_folder(write_list(tmp_path, *dumped(objects())))
+    assert_resized(build(*objects()))
+    assert app_requests(build(objects()[0]))["cpu"] == 500
+
+
+def test_the_component_applies_before_the_overlay_sets_the_namespace(tmp_path):
+    def in_namespace(namespace):
+        web = objects()[0]
+        return web | {"metadata": {"name": "web"} | ({"namespace": namespace} if namespace else {})}
+
+    wanted = [advice(0.5, workload="shop/Deployment/web")]
+    write_folder(write_list(tmp_path, *dumped([in_namespace("shop")])), wanted=wanted)
+    assert app_requests(build(in_namespace(None), overlay="namespace: shop"))["cpu"] == 500
+    assert app_requests(build(in_namespace("other")))["cpu"] == 1000
+    both = dumped([in_namespace("shop"), in_namespace("default")])
+    write_folder(write_list(tmp_path, *both), wanted=wanted)
+    assert app_requests(build(in_namespace("default")))["cpu"] == 1000
+
+
+def test_a_second_run_keeps_what_was_applied(tmp_path):
+    write_folder(write_list(tmp_path, *dumped(objects())))
+    applied = write_list(tmp_path, *dumped(built_objects()))
+    write_folder(applied, wanted=[])
+    assert_resized(build(*objects()))
+    write_folder(write_list(tmp_path, *dumped([workload("other")]), name="part.json"), wanted=[])
+    assert_resized(build(*objects()))
+    write_folder(applied, wanted=[advice(memory=700)])
+    assert app_requests(build(*objects())) == {"cpu": 500, "memory": 700 * MIB}
+    # That was not applied, and is no longer recommended.
+    write_folder(applied, wanted=[])
+    assert_resized(build(*objects()))
+
+
+def test_a_second_run_drops_a_container_that_is_gone(tmp_path):
+    write_folder(write_list(tmp_path, *dumped(objects())))
+    web = workload("web", containers=[container("app", "500m")])
+    write_folder(write_list(tmp_path, *dumped([web])), wanted=[])
+    assert "proxy" not in Path(build(web)).read_text()
+
+
+def test_an_earlier_patch_does_not_override_an_edit_to_the_manifest(tmp_path):
+    write_folder(write_list(tmp_path, *dumped(objects())))
+    manifest = write_list(tmp_path, objects()[0], name="web.json")
+    write_patches(make_patches(read_cluster([manifest]), [advice(3)]), edit=True, folder="out")
+    assert app_requests(build(*objects())) == {"cpu": 3000, "memory": 512 * MIB}
+
+
+def test_what_people_added_to_the_component_is_never_lost(tmp_path):
+    dump = write_list(tmp_path, *dumped(objects()))
+    write_folder(dump)
+    with Path("out/kustomization.yaml").open("a") as top:
+        top.write("- path: mine.yaml\nlabels: []\n")
+    write_folder(dump)
+    top = yaml.safe_load(Path("out/kustomization.yaml").read_text())
+    assert (top["patches"][-1], top["labels"]) == ({"path": "mine.yaml"}, [])
+    with Path("out/default_deployment_web.yaml").open("a") as patch:
+        patch.write("  replicas: 7\n")
+    with pytest.raises(InputError, match=r"out/default_deployment_web\.yaml: has been edited"):
+        write_folder(dump)
 
 
 @pytest.mark.parametrize(
@@ -140,9 +276,9 @@ def test_names_stay_text_in_commands_and_file_names(tmp_path):
 
 def test_someone_elses_kustomization_is_not_overwritten(tmp_path):
     patches = make_patches(read_cluster([write_list(tmp_path, *dumped(objects()))]), ADVICE)
-    write_overlays(patches, "out")
-    write_overlays(patches, "out")
+    write_patches(patches, folder="out")
+    write_patches(patches, folder="out")
     Path("kustomization.yaml").write_text("resources: []\n")
-    with pytest.raises(InputError, match="choose another folder"):
-        write_overlays(patches, ".")
+    with pytest.raises(InputError, match="did not write this file"):
+        write_patches(patches, folder=".")
     assert Path("kustomization.yaml").read_text() == "resources: []\n"

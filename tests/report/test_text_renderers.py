@@ -28,7 +28,7 @@ def parsed(markdown):
     blocks, tag = [], None
     for token in MarkdownIt("commonmark").enable(["table", "strikethrough"]).parse(markdown):
         if token.type == "inline":
-            parts = [part for part in token.children if part.content != "<!---->"]
+            parts = [p for p in token.children if (p.type, p.content) != ("html_inline", "<!---->")]
             assert {part.type for part in parts} <= {"text", "strong_open", "strong_close"}
             blocks.append((tag, "".join(part.content for part in parts)))
         elif token.nesting == 1:

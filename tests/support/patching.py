@@ -34,7 +34,9 @@ def assert_diff_applies(patches):
         return
     for command in (["git", "apply", "--whitespace=nowarn"], ["patch", "-p1", "-F0", "--binary"]):
         command[0] = program(command[0])
-        done = subprocess.run(command, input=patches.diff.encode(), capture_output=True)
+        done = subprocess.run(
+            command, input=patches.diff.encode(errors="surrogateescape"), capture_output=True
+        )
         assert done.returncode == 0, done.stdout + done.stderr
         assert b"offset" not in done.stdout
         for name, rewrite in patches.files.items():

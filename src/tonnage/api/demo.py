@@ -10,7 +10,7 @@ from tonnage.api.sizing import sizing_options
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import NO_CONFIG
-from tonnage.patch.plan import Patches
+from tonnage.patch.result import Patches
 from tonnage.planning.history import read_history
 from tonnage.planning.options import PlanOptions
 from tonnage.planning.result import PlanResult

@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from pathlib import Path
 
 import polars as pl
 
-from tonnage.output_files import replacing
-from tonnage.report.escaping import spreadsheet_text
+from tonnage.output_files.kinds import JOB_OUTCOMES
+from tonnage.output_files.transaction import write_file
 from tonnage.simulation.study import Measured
 from tonnage.sources.files import PathLike
-
-_SUSPECT_TEXT = r"^ *[=+\-@]|\p{C}"
+from tonnage.sources.tables.text_marks import with_marks
 
 
 def write_jobs(path: PathLike, studied: Sequence[Measured]) -> None:
@@ -26,17 +26,12 @@ def write_jobs(path: PathLike, studied: Sequence[Measured]) -> None:
             labels["memory_overcommit"] = pl.lit(settings.memory_overcommit)
         frames.append(jobs.with_columns(**labels) if len(studied) > 1 else jobs)
     frame = pl.concat(frames)
-    with replacing(path) as temporary, temporary.open("wb") as stream:
-        if os.fspath(path).lower().endswith((".parquet", ".pq")):
-            frame.write_parquet(stream)
-        else:
-            _safe_for_spreadsheets(frame).write_csv(stream, float_precision=3)
 
+    def save(temporary: Path) -> None:
+        with temporary.open("wb") as stream:
+            if os.fspath(path).lower().endswith((".parquet", ".pq")):
+                frame.write_parquet(stream)
+            else:
+                with_marks(frame).write_csv(stream, float_precision=3)
 
-def _safe_for_spreadsheets(frame: pl.DataFrame) -> pl.DataFrame:
-    suspects = frame["job"].filter(frame["job"].str.contains(_SUSPECT_TEXT)).unique()
-    if suspects.is_empty():
-        return frame
-    return frame.with_columns(
-        pl.col("job").replace({job: spreadsheet_text(job) for job in suspects})
-    )
+    write_file(path, JOB_OUTCOMES, save)

@@ -1,24 +1,26 @@
-"""Reads the files that advice would change, and writes the changes out."""
+"""Reads the files that recommendations would change, and writes the changes out."""
 
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
-from tonnage.errors import InputError, TonnageError
+from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.recommendation import Recommendation
-from tonnage.output_files import replacing, write_file
-from tonnage.patch.overlays import HEADER, kustomize_component, scripts
-from tonnage.patch.plan import Patches, Source
-from tonnage.patch.planner import plan_patches, source_files
+from tonnage.output_files.kinds import PATCH_FOLDER
+from tonnage.output_files.transaction import EditedFile, NewFile, make_folder, write_files
+from tonnage.patch.planner import plan_patches
+from tonnage.patch.result import Patches, Source
+from tonnage.patch.targets.files import source_files
+from tonnage.patch.targets.kustomize import component_files
+from tonnage.sources.documents.decoding import decode_text
 from tonnage.sources.files import PathLike, unreadable
 from tonnage.sources.manifests import collector_paused
 
 
 def make_patches(cluster: Cluster, recommendations: Sequence[Recommendation]) -> Patches:
-    """What it takes to apply the advice. Nothing is written."""
+    """What it takes to apply the recommendations. Nothing is written."""
     paths = {name: Path(name).resolve() for name in source_files(cluster) if _is_file(name)}
     top = _top_folder(list(paths.values()))
     sources = {
@@ -34,28 +36,25 @@ def make_patches(cluster: Cluster, recommendations: Sequence[Recommendation]) ->
     return replace(patches, notes=notes)
 
 
-def write_edits(patches: Patches) -> None:
-    """Edit the files in place. None is replaced until all have been written beside them."""
-    with ExitStack() as staged:
-        for name, rewrite in patches.files.items():
-            if _read(name) != rewrite.before:
-                raise InputError("has changed since it was read, so no file was edited", name)
-            staged.enter_context(replacing(name)).write_bytes(rewrite.after)
+def write_patches(patches: Patches, *, edit: bool = False, folder: PathLike | None = None) -> None:
+    """Edit the user's files, fill a `--patch-dir`, or both: all of it, or none."""
+    files: list[NewFile | EditedFile] = []
+    if edit:
+        files += [EditedFile(name, *rewrite) for name, rewrite in patches.files.items()]
+    if folder is not None:
+        make_folder(folder)
+        texts = _component(patches, Path(folder)) | dict(patches.scripts)
+        files += [NewFile(Path(folder, name), PATCH_FOLDER.kind, texts[name]) for name in texts]
+    write_files(files)
 
 
-def write_overlays(patches: Patches, folder: PathLike) -> None:
-    """Write the Kustomize component and a script for each stage, over those of an earlier run."""
-    texts = (patches.kustomize or kustomize_component([])) | scripts(patches.commands)
-    paths = {Path(folder, name): text for name, text in texts.items()}
-    for path in paths:
-        if path.exists() and not _read(str(path)).startswith(HEADER.encode()):
-            raise InputError("tonnage did not write this file; choose another folder", str(path))
+def _component(patches: Patches, folder: Path) -> dict[str, str]:
+    own = [each for each in PATCH_FOLDER.own_files(folder) if each.suffix == ".yaml"]
+    earlier = {each.name: decode_text(_read(str(each)), each.name).text for each in own}
     try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise TonnageError(f"{folder}: cannot be made: {error.strerror or error}") from error
-    for path, text in paths.items():
-        write_file(path, text)
+        return component_files(patches.component, earlier)
+    except InputError as error:
+        raise InputError(error.cause, str(folder / str(error.file)), error.line) from error
 
 
 def _is_file(name: str) -> bool:

@@ -20,7 +20,7 @@ from tonnage.model.definitions import use_matching_definitions
 from tonnage.model.prices import parse_rates
 from tonnage.model.resources import UNLIMITED
 from tonnage.model.units import parse_share
-from tonnage.patch.plan import Patches
+from tonnage.patch.result import Patches
 from tonnage.planning.ecs.run import is_ecs, plan_ecs
 from tonnage.planning.history import History, days_wanted, read_history
 from tonnage.planning.options import PlanOptions, Replicas, Survive

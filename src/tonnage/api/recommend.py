@@ -7,7 +7,7 @@ from tonnage.api.patches import make_patches
 from tonnage.api.sizing import sizing_options
 from tonnage.api.usage import Usage, open_usage
 from tonnage.model.definitions import use_matching_definitions
-from tonnage.patch.plan import Patches
+from tonnage.patch.result import Patches
 from tonnage.rightsize.advice import full_advice, rule_of
 from tonnage.rightsize.gpus import gpu_advice
 from tonnage.rightsize.options import DEFAULT_STRATEGY, Strategy

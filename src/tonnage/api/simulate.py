@@ -23,6 +23,8 @@ from tonnage.model.job import JobLog
 from tonnage.model.scenario import MAX_REPLICATIONS, MAX_SCENARIO_JOBS, Scenario
 from tonnage.model.tier import Tier
 from tonnage.model.tier_mapping import parse_tier_mapping
+from tonnage.output_files.guard import Output, check_outputs
+from tonnage.output_files.kinds import JOB_OUTCOMES
 from tonnage.packing.policies import check_policy
 from tonnage.simulation import options, remarks
 from tonnage.simulation.arrays import teams_of
@@ -132,6 +134,7 @@ def simulate(
         table_format: How to read a table that is ambiguous.
         executor: Where to run the replications. By default on this machine's cores.
     """
+    check_outputs([Output(jobs_out, JOB_OUTCOMES, "--jobs-out")], [source, node_file])
     refuse(seed < 0, "must be 0 or more", "--seed")
     refuse(backfill and non_blocking, "choose this or --non-blocking", "--backfill")
     refuse(borrow not in get_args(Borrowing), "must be none, idle or reclaim", "--borrow")

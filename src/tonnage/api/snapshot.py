@@ -3,10 +3,12 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from tonnage.api.inputs import Inputs, LiveSource, input_list, read_inputs
+from tonnage.api.inputs import Inputs, input_list, read_inputs
 from tonnage.errors import InputError
 from tonnage.model.snapshot import KindCount, SnapshotResult
-from tonnage.sources.files import STDIN, PathLike, find_documents
+from tonnage.output_files.guard import Output, claim_outputs
+from tonnage.output_files.kinds import SNAPSHOT
+from tonnage.sources.files import STDIN, PathLike
 from tonnage.sources.kubernetes.snapshot import FORMAT
 from tonnage.sources.kubernetes.snapshot_writer import SnapshotWriter
 
@@ -27,10 +29,12 @@ def snapshot(inputs: Inputs, *, to: PathLike) -> SnapshotResult:
     sources, path = input_list(inputs), Path(to)
     if not sources:
         raise InputError("nothing to save; pass --live, --context NAME, or files")
-    _check_target(path, [each for each in sources if not isinstance(each, LiveSource)])
+    if str(path) == STDIN or path.is_dir():
+        raise InputError("name a file to write, as in cluster.json.gz", "--to")
     taken_at = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     writer = SnapshotWriter()
-    read_inputs(sources, writer)
+    with claim_outputs([Output(path, SNAPSHOT, "--to")], sources):
+        read_inputs(sources, writer)
     counts = writer.counts()
     if not counts:
         raise InputError("nothing to save: the input has no Kubernetes object that tonnage reads")
@@ -38,13 +42,3 @@ def snapshot(inputs: Inputs, *, to: PathLike) -> SnapshotResult:
     objects = [KindCount(kind, count) for kind, count in counts.most_common()]
     size = path.stat().st_size
     return SnapshotResult(str(path), FORMAT, taken_at, size, objects, writer.left_out())
-
-
-def _check_target(path: Path, inputs: list[PathLike]) -> None:
-    """Before a long read, not after it."""
-    if str(path) == STDIN or path.is_dir():
-        raise InputError("name a file to write, as in cluster.json.gz", "--to")
-    if not path.parent.is_dir():
-        raise InputError("cannot be written: no such folder", str(path))
-    if path.resolve() in (file.path and file.path.resolve() for file in find_documents(inputs, [])):
-        raise InputError("is also an input, and a snapshot keeps only part of it", str(path))

@@ -4,7 +4,9 @@ import os
 from typing import TYPE_CHECKING
 
 from tonnage.model.cluster import Cluster
-from tonnage.output_files import replacing
+from tonnage.output_files.guard import Output, check_outputs
+from tonnage.output_files.kinds import USAGE_TABLE
+from tonnage.output_files.transaction import write_file
 from tonnage.sources.cloudwatch.settings import CloudWatch
 from tonnage.sources.files import PathLike
 from tonnage.sources.prometheus.settings import Prometheus
@@ -26,12 +28,11 @@ def open_usage(
         from tonnage.sources.usage.table import UsageTable
 
         return UsageTable(usage, table_format)
-    if usage.save_to is None:
-        return _fetch(usage, cluster, history_days)
-    # Opened first, so that a path that cannot be written is refused before the long wait.
-    with replacing(usage.save_to) as path:
-        spool = _fetch(usage, cluster, history_days)
-        spool.save(path, as_csv=os.fspath(usage.save_to).lower().endswith(".csv"))
+    check_outputs([Output(usage.save_to, USAGE_TABLE, "--save-usage")])
+    spool = _fetch(usage, cluster, history_days)
+    if usage.save_to is not None:
+        as_csv = os.fspath(usage.save_to).lower().endswith(".csv")
+        write_file(usage.save_to, USAGE_TABLE, lambda path: spool.save(path, as_csv=as_csv))
     return spool
 
 

@@ -13,7 +13,6 @@ from typing import TYPE_CHECKING, Literal, NoReturn, TextIO
 from tonnage import progress
 from tonnage.cli import interrupts
 from tonnage.cli.display import StderrDisplay
-from tonnage.cli.overwriting import refuse_overwriting
 from tonnage.errors import TonnageError
 from tonnage.report.escaping import printable
 
@@ -51,8 +50,6 @@ def build_app(loaded: Collection[str] = tuple(COMMANDS)) -> "App":
         help_epilogue="Start with: tonnage demo. Add --debug to any command to see tracebacks.",
         help_format="plaintext",
         default_parameter=Parameter(negative=()),
-        result_action="return_value",
-        suppress_keyboard_interrupt=False,
         version=_version,
     )
     for position, (name, summary) in enumerate(COMMANDS.items()):
@@ -86,9 +83,8 @@ def run(arguments: Sequence[str]) -> int:
     if debug:
         tokens.remove("--debug")
     try:
-        refuse_overwriting(tokens[1:])
         with progress.shown_on(StderrDisplay()):
-            status = build_app(tokens[:1])(tokens, exit_on_error=False, print_error=False)
+            status = _dispatch(tokens)
         sys.stdout.flush()
     except BrokenPipeError:
         return _PIPE_CLOSED
@@ -108,6 +104,18 @@ def run(arguments: Sequence[str]) -> int:
             print(f"tonnage: {printable(_describe(error))}", file=sys.stderr)
         return BAD_INPUT
     return status if isinstance(status, int) else 0
+
+
+def _dispatch(tokens: list[str]) -> object:
+    from tonnage.cli.declared_outputs import claim_declared_outputs
+
+    app = build_app(tokens[:1])
+    command, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)
+    if not command.__module__.startswith("tonnage."):
+        return command(*bound.args, **bound.kwargs)  # the help or the version
+    bound.apply_defaults()
+    with claim_declared_outputs(command, bound.arguments):
+        return command(*bound.args, **bound.kwargs)
 
 
 def _describe(error: Exception) -> str:

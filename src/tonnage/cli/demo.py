@@ -1,14 +1,20 @@
 """`tonnage demo`."""
 
 from pathlib import Path
+from typing import Annotated
 
 from tonnage import progress
 from tonnage.cli.options import Format, Html, Seed
 from tonnage.cli.output import show
+from tonnage.output_files.kinds import SAMPLE_FOLDER
 
 
 def run(
-    *, export: Path | None = None, seed: Seed = 0, output: Format = "table", html: Html = None
+    *,
+    export: Annotated[Path | None, SAMPLE_FOLDER] = None,
+    seed: Seed = 0,
+    output: Format = "table",
+    html: Html = None,
 ) -> None:
     """Plan a generated sample cluster, offline.
 

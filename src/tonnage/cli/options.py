@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 from cyclopts import Parameter
 
 from tonnage.errors import InputError
+from tonnage.output_files.kinds import PAGE
 from tonnage.sources.tables.options import TableFormat
 
 
@@ -30,7 +31,9 @@ Format = Annotated[
     Parameter(name=["--output", "-o"], help="The output format."),
 ]
 Html = Annotated[
-    Path | None, Parameter(name="--html", help="Also write one self-contained page to this file.")
+    Path | None,
+    PAGE,
+    Parameter(name="--html", help="Also write one self-contained page to this file."),
 ]
 Nodes = Annotated[
     list[str] | None,

@@ -7,7 +7,8 @@ from typing import TypeVar
 
 from tonnage.errors import InputError
 from tonnage.model.result import Result
-from tonnage.output_files import write_file
+from tonnage.output_files.kinds import PAGE
+from tonnage.output_files.transaction import write_file
 from tonnage.report.csv import render_csv
 from tonnage.report.layout import Report
 from tonnage.report.markdown import render_markdown
@@ -26,7 +27,7 @@ def show(result: R, view: Callable[[R], Report], output: str, html: Path | None 
 def write_page(report: Report, path: Path) -> None:
     from tonnage.report.html import render_html
 
-    write_file(path, render_html(report))
+    write_file(path, PAGE, render_html(report))
 
 
 def _text(report: Report, output: str) -> str:

@@ -1,11 +1,13 @@
 """`tonnage pack`."""
 
 from pathlib import Path
+from typing import Annotated
 
 from tonnage.cli.cluster_flags import NO_CLUSTER_FLAGS, ClusterFlags
 from tonnage.cli.options import NO_TABLE_FLAGS, Dask, Format, Html, Nodes, Paths, Seed, TableFlags
 from tonnage.cli.output import show
-from tonnage.output_files import write_file
+from tonnage.output_files.kinds import ASSIGNMENTS, SCHEDULER_CONFIG
+from tonnage.output_files.transaction import write_file
 from tonnage.parallel import dask_executor
 
 
@@ -19,8 +21,8 @@ def run(
     seeds: int = 1,
     seed: Seed = 0,
     repack: bool = False,
-    assignments: Path | None = None,
-    scheduler_config: Path | None = None,
+    assignments: Annotated[Path | None, ASSIGNMENTS] = None,
+    scheduler_config: Annotated[Path | None, SCHEDULER_CONFIG] = None,
     dask: Dask = None,
     cluster: ClusterFlags = NO_CLUSTER_FLAGS,
     table: TableFlags = NO_TABLE_FLAGS,
@@ -69,7 +71,7 @@ def run(
             executor=executor,
         )
     if assignments is not None:
-        write_file(assignments, assignments_csv(result))
+        write_file(assignments, ASSIGNMENTS, assignments_csv(result))
     if scheduler_config is not None and result.scheduler is not None:
-        write_file(scheduler_config, result.scheduler.configuration)
+        write_file(scheduler_config, SCHEDULER_CONFIG, result.scheduler.configuration)
     show(result, view, output, html)

@@ -2,20 +2,21 @@
 
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from tonnage import progress
 from tonnage.cli.output import R, show, write_page
 from tonnage.model.wording import counted
+from tonnage.output_files.kinds import PATCH_FOLDER
 from tonnage.report.escaping import printable
 from tonnage.report.layout import Report
 
 if TYPE_CHECKING:
-    from tonnage.patch.plan import Patches
+    from tonnage.patch.result import Patches
 
 
 @Parameter(name="*", group="Patches")
@@ -35,7 +36,7 @@ class PatchFlags:
 
     diff: bool = False
     write: bool = False
-    patch_dir: Path | None = None
+    patch_dir: Annotated[Path | None, PATCH_FOLDER] = None
 
     @property
     def wanted(self) -> bool:
@@ -52,6 +53,7 @@ class PatchFlags:
         """Write what the flags ask for, and then do as `cli.output.show` does."""
         if patches is not None:
             self._write(patches)
+            result = replace(result, patches=replace(patches, diff_in_json=self.diff))  # type: ignore[call-arg]
         if patches is None or not (self.diff and output == "table"):
             show(result, view, output, html)
             return
@@ -65,14 +67,13 @@ class PatchFlags:
         _print_diff(patches.diff)
 
     def _write(self, patches: "Patches") -> None:
-        from tonnage.api.patches import write_edits, write_overlays
+        from tonnage.api.patches import write_patches
 
+        write_patches(patches, edit=self.write, folder=self.patch_dir)
         if self.patch_dir is not None:
-            write_overlays(patches, self.patch_dir)
             commands = counted(len(patches.commands), "command")
             progress.notice(f"Wrote {commands} and their Kustomize patches to {self.patch_dir}")
         if self.write:
-            write_edits(patches)
             progress.notice(f"Edited {counted(len(patches.files), 'file')}")
 
 

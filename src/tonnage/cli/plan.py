@@ -10,6 +10,7 @@ from tonnage.cli.options import NO_TABLE_FLAGS, Dask, Format, Html, Nodes, Paths
 from tonnage.cli.patch_flags import NO_PATCH_FLAGS, PatchFlags
 from tonnage.cli.sizing_flags import NO_SIZING_FLAGS, SizingFlags
 from tonnage.cli.usage_flags import NO_USAGE_FLAGS, UsageFlags
+from tonnage.output_files.kinds import CATALOG
 
 T = TypeVar("T")
 Machines = Annotated[T, Parameter(group="Machines")]
@@ -21,7 +22,7 @@ def run(
     usage: UsageFlags = NO_USAGE_FLAGS,
     nodes: Machines[Nodes] = None,
     catalog: Machines[str | None] = None,
-    save_catalog: Machines[Path | None] = None,
+    save_catalog: Machines[Annotated[Path | None, CATALOG]] = None,
     arch: Machines[list[str] | None] = None,
     burstable: Machines[bool] = False,
     rates: Machines[str | None] = None,

@@ -19,6 +19,7 @@ from tonnage.cli.options import (
 )
 from tonnage.cli.output import show
 from tonnage.cli.usage_flags import NO_USAGE_FLAGS, UsageFlags
+from tonnage.output_files.kinds import JOB_OUTCOMES
 
 
 @Parameter(name="*", group="The queue")
@@ -158,7 +159,7 @@ def run(
     jobs: int | None = None,
     replications: int | None = None,
     seed: Seed = 0,
-    jobs_out: Path | None = None,
+    jobs_out: Annotated[Path | None, JOB_OUTCOMES] = None,
     tables: TableFlags = NO_TABLE_FLAGS,
     dask: Dask = None,
     output: Format = "table",

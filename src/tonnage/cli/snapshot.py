@@ -1,15 +1,17 @@
 """`tonnage snapshot`."""
 
 from pathlib import Path
+from typing import Annotated
 
 from tonnage.cli.cluster_flags import NO_CLUSTER_FLAGS, ClusterFlags
 from tonnage.cli.options import Format, Html, Paths
 from tonnage.cli.output import show
+from tonnage.output_files.kinds import SNAPSHOT
 
 
 def run(
     *paths: Paths,
-    to: Path = Path("tonnage-snapshot.json.gz"),
+    to: Annotated[Path, SNAPSHOT] = Path("tonnage-snapshot.json.gz"),
     cluster: ClusterFlags = NO_CLUSTER_FLAGS,
     output: Format = "table",
     html: Html = None,

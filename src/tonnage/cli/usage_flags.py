@@ -9,6 +9,7 @@ from cyclopts import Parameter
 from tonnage.cli.options import OR_STDIN, key_values
 from tonnage.errors import InputError
 from tonnage.model.units import parse_duration_seconds
+from tonnage.output_files.kinds import USAGE_TABLE
 from tonnage.sources.cloudwatch.settings import CloudWatch
 from tonnage.sources.files import unreadable
 from tonnage.sources.prometheus.settings import Prometheus
@@ -60,7 +61,7 @@ class UsageFlags:
     usage: Annotated[str | None, OR_STDIN] = None
     prometheus: str | None = None
     cloudwatch: str | None = None
-    save_usage: Path | None = None
+    save_usage: Annotated[Path | None, USAGE_TABLE] = None
     until: str | None = None
     prometheus_namespace: list[str] | None = None
     prometheus_label: list[str] | None = None

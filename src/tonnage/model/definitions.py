@@ -1,7 +1,7 @@
 """Chooses among several definitions of one workload, as where each environment has a folder."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import PurePath
 from typing import TypeVar
 
@@ -21,17 +21,20 @@ DEFINED_AGAIN = "is defined again; its earlier definition is unused"
 Traits = Sequence[object]
 
 
-def best_match(candidates: Sequence[tuple[T, Traits]], running: Traits | None) -> T | None:
+def best_match(
+    candidates: Sequence[T], running: T | None, traits: Callable[[T], Traits]
+) -> T | None:
     """The one that has the running sizes, and more in common with what runs than any other."""
     if running is None:
         return None
+    wanted = traits(running)
     shared = [
-        (candidate, {index for index, trait in enumerate(traits) if trait == running[index]})
-        for candidate, traits in candidates
+        (each, {index for index, trait in enumerate(traits(each)) if trait == wanted[index]})
+        for each in candidates
     ]
     best, most = max(shared, key=lambda each: len(each[1]))
-    others = (traits for candidate, traits in shared if candidate is not best)
-    return best if 0 in most and all(traits < most for traits in others) else None
+    others = (same for candidate, same in shared if candidate is not best)
+    return best if 0 in most and all(same < most for same in others) else None
 
 
 def spec_traits(spec: PodSpec, like: PodSpec | None = None) -> Traits:
@@ -104,7 +107,7 @@ def _chosen_workload(last: Workload, files: list[Workload], running: Workload | 
         replicas = None if last.autoscaler else each.replicas
         return *spec_traits(each.template, like=last.template), replicas
 
-    best = best_match([(each, traits(each)) for each in files], running and traits(running))
+    best = best_match(files, running, traits)
     if best is None:
         rivals = tuple(each.template.origin for each in files if each is not last)
         return replace(last, rivals=last.rivals + rivals)
@@ -143,7 +146,7 @@ def _chosen_autoscaler(
         targets = [replace(target, origin=Origin("")) for target in each.targets]
         return targets, each.min_replicas, each.max_replicas
 
-    best = best_match([(each, traits(each)) for each in own], running and traits(running))
+    best = best_match(own, running, traits)
     return best or replace(own[-1], rivals=tuple(each.origin for each in own[:-1]))
 
 

@@ -13,11 +13,20 @@ Written = str | int | float
 _BINARY = {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40, "Pi": 2**50, "Ei": 2**60}
 _DECIMAL_EXPONENTS = {"n": -9, "u": -6, "m": -3, "": 0, "k": 3, "M": 6, "G": 9}
 _DECIMAL_EXPONENTS |= {"T": 12, "P": 15, "E": 18}
+#: A number with a short unit, or a variable.
+_ATTEMPT = re.compile(r"([-+]?[\d.,_]{1,20}([eE][-+]?\d+)?\s?[^\W\d]{0,6}%?)?|\$[{(]\w+[)}]")
 _QUANTITY = re.compile(r"([+-]?)([0-9]*)(?:\.([0-9]*))?(.*)", re.DOTALL)
 _EXPONENT = re.compile(r"[eE]([+-]?[0-9]+)")
 _MAX_LENGTH = 100
 # Past this power of ten, any number of `_MAX_LENGTH` digits is capped or rounds up to 1m.
 _MAX_EXPONENT = 200
+
+
+def quoted_amount(text: str) -> str:
+    """For a message. Text that is no attempt at an amount may be a secret on the wrong line."""
+    if _ATTEMPT.fullmatch(text):
+        return repr(text)
+    return "'{{ ... }}'" if "{{" in text else "the value"
 
 
 class QuantityError(ValueError):
@@ -29,7 +38,7 @@ def parse_quantity(written: Written) -> Fraction:
     text = str(written).strip()
     match = _QUANTITY.fullmatch(text)
     if not text or len(text) > _MAX_LENGTH or match is None:
-        raise QuantityError(f"{text[:_MAX_LENGTH]!r} is not a quantity")
+        raise QuantityError(f"{quoted_amount(text)} is not a quantity")
     sign, whole, decimals, suffix = match.groups("")
     number = Fraction(int(whole + decimals or "0"), 10 ** len(decimals))
     value = number * _multiplier(text, suffix)
@@ -45,8 +54,9 @@ def _multiplier(text: str, suffix: str) -> Fraction:
         return Fraction(10) ** _DECIMAL_EXPONENTS[suffix]
     if exponent := _EXPONENT.fullmatch(suffix):
         return Fraction(10) ** max(-_MAX_EXPONENT, min(_MAX_EXPONENT, int(exponent[1])))
-    if suffix == text:
-        raise QuantityError(f"{text!r} is not a quantity; write a number such as 500m, 2 or 4Gi")
+    if suffix == text or not _ATTEMPT.fullmatch(text):
+        fix = "write a number such as 500m, 2 or 4Gi"
+        raise QuantityError(f"{quoted_amount(text)} is not a quantity; {fix}")
     raise QuantityError(
         f"unknown unit {suffix!r} in {text!r}; the units are m, k, M, G, T and Ki, Mi, Gi, Ti"
     )

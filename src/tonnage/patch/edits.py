@@ -1,4 +1,4 @@
-"""What a platform's patcher asks of the files."""
+"""An edit to a file, and the reasons why one cannot be made."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -26,6 +26,8 @@ class NoSourceError(CannotEditError):
 
 
 class Edit(NamedTuple):
+    """A new value for one place in a file."""
+
     origin: Origin
     #: An `int` is written as a number and a `str` as text, unless the old value is in quotes.
     value: str | int

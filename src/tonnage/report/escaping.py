@@ -2,6 +2,8 @@
 
 import re
 
+from tonnage.model.spreadsheet import marked_as_text
+
 # Control characters, and the marks that reverse the direction of what follows.
 _CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&#!$]|(?<![^\W_])_|_(?![^\W_])")
@@ -9,7 +11,6 @@ _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&#!$]|(?<![^\W_])_|_(?![^\W_])")
 _LIST_MARK = re.compile(r"^(?=[-+](?:[- ]|$))|^[0-9]+(?=[.)](?: |$))")
 # GitHub turns these into links and mentions, whatever is escaped around them.
 _AUTOLINK = re.compile(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?<=@)(?=\w)")
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def printable(text: str) -> str:
@@ -27,5 +28,4 @@ def markdown_text(text: str) -> str:
 
 
 def spreadsheet_text(text: str) -> str:
-    """A leading apostrophe keeps a spreadsheet from running the cell as a formula."""
-    return printable(f"'{text}" if text.lstrip(" ").startswith(_FORMULA_STARTS) else text)
+    return printable(marked_as_text(text))

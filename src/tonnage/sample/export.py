@@ -5,8 +5,8 @@ from pathlib import Path
 
 import yaml
 
-from tonnage.errors import TonnageError
-from tonnage.output_files import replacing, write_file
+from tonnage.output_files.kinds import SAMPLE_FOLDER
+from tonnage.output_files.transaction import FileContent, NewFile, make_folder, write_files
 from tonnage.sample.dump import dump_object
 from tonnage.sample.jobs import sample_jobs
 from tonnage.sample.machines import catalog_csv
@@ -21,14 +21,13 @@ JOBS = "jobs.csv"
 
 
 def write_sample(folder: Path, seed: int) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise TonnageError(f"{folder}: cannot be created: {error.strerror}") from error
-    write_file(folder / CLUSTER, json.dumps(dump_object(), indent=2) + "\n")
     manifests = yaml.safe_dump_all(manifest_objects(), sort_keys=False)
-    write_file(folder / MANIFESTS, f"# An invented shop, written by `tonnage demo`.\n{manifests}")
-    write_file(folder / CATALOG, catalog_csv())
-    write_file(folder / JOBS, sample_jobs(seed).write_csv())
-    with replacing(folder / USAGE) as path:
-        usage_frame(seed).write_parquet(path)
+    contents: dict[str, FileContent] = {
+        CLUSTER: json.dumps(dump_object(), indent=2) + "\n",
+        MANIFESTS: f"# An invented shop, written by `tonnage demo`.\n{manifests}",
+        CATALOG: catalog_csv(),
+        JOBS: sample_jobs(seed).write_csv(),
+        USAGE: usage_frame(seed).write_parquet,
+    }
+    make_folder(folder)
+    write_files([NewFile(folder / name, SAMPLE_FOLDER.kind, contents[name]) for name in contents])

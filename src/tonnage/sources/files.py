@@ -18,6 +18,8 @@ from typing import BinaryIO
 
 from tonnage.errors import InputError
 from tonnage.model.result import Skipped
+from tonnage.output_files.guard import is_claimed
+from tonnage.output_files.kinds import is_receipt
 from tonnage.sources.documents.decoding import as_utf8
 
 PathLike = str | os.PathLike[str]
@@ -137,7 +139,7 @@ def _is_folder(path: Path) -> bool:
 
 def _walk(folder: Path, skipped: list[Skipped]) -> Iterator[InputFile]:
     try:
-        entries = sorted(folder.iterdir())
+        entries = sorted(entry for entry in folder.iterdir() if not is_receipt(entry))
     except OSError as error:
         raise unreadable(str(folder), error) from error
     for entry in entries:
@@ -146,6 +148,8 @@ def _walk(folder: Path, skipped: list[Skipped]) -> Iterator[InputFile]:
                 skipped.append(Skipped(str(entry), "a hidden or linked folder; name it to read it"))
             else:
                 yield from _walk(entry, skipped)
+        elif is_claimed(entry):
+            skipped.append(Skipped(str(entry), "an output of this command"))
         elif entry.is_file():
             yield InputFile(entry, named=False)
         else:

@@ -66,7 +66,7 @@ def test_an_override_file_is_merged_into_its_service(tmp_path):
 @pytest.mark.parametrize(
     ("settings", "cause"),
     [
-        ({"cpus": "500m"}, "expected a number"),
+        ({"cpus": "500m"}, "must be a number"),
         ({"cpus": -1}, "not negative"),
         ({"mem_limit": "lots"}, "not a size"),
         ({"cpus": 1, "deploy": {"resources": {"limits": {"cpus": 2}}}}, "must agree"),

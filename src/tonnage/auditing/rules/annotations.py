@@ -24,7 +24,7 @@ def invalid_annotations(subject: Subject) -> Iterator[Violation]:
     names = {"", *(member.name for member in subject.members)}
     for key, value in subject.workload.annotations.items():
         if (fix := _fix_for(key, value, names)) is not None:
-            message = f"The annotation {key}: {value!r} has no effect."
+            message = f"The annotation {key} has no effect."
             yield Violation(
                 "invalid-annotation", "warning", subject.workload.origin, None, message, fix
             )

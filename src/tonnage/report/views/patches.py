@@ -1,7 +1,7 @@
 """The part of a report that says how to apply its advice."""
 
 from tonnage.model.wording import counted
-from tonnage.patch.plan import STAGES, LeftAlone, Patches
+from tonnage.patch.result import STAGES, LeftAlone, Patches
 from tonnage.report.formatting import NO_VALUE
 from tonnage.report.layout import Block, Code, Column, Notes, Paragraph, Report, Table
 
@@ -44,10 +44,10 @@ def patch_blocks(patches: Patches | None, *, detail: bool = False) -> list[Block
         Notes("Left alone", [_left_alone(each) for each in patches.left_alone], "warning", 8),
         Notes("About the patches", patches.notes, "muted"),
     ]
-    if len(patches.diff) > _MAX_DIFF_CHARACTERS:
+    if len(patches.changed_lines) > _MAX_DIFF_CHARACTERS:
         blocks.append(Paragraph("The diff is too long to show here; --diff prints it.", "muted"))
-    elif patches.diff:
-        blocks.append(Code("Diff", patches.diff.replace("\r\n", "\n"), "diff", detail=True))
+    elif patches.changed_lines:
+        blocks.append(Code("Changed lines", patches.changed_lines, "diff", detail=True))
     for stage in STAGES:
         if lines := [each.command for each in patches.commands if each.stage == stage]:
             title = f"Commands for stage {_STAGE_NAMES[stage]}"

@@ -7,7 +7,7 @@ import numpy as np
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import GIB
 from tonnage.model.wording import counted, some
-from tonnage.patch.plan import Patches
+from tonnage.patch.result import Patches
 from tonnage.report import formatting
 from tonnage.report.layout import (
     Block,

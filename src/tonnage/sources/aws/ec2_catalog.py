@@ -13,8 +13,11 @@ from tonnage import progress
 from tonnage.errors import InputError
 from tonnage.model.catalog import InstanceType
 from tonnage.model.result import Skipped
+from tonnage.model.spreadsheet import marked_as_text
 from tonnage.model.wording import counted, some
-from tonnage.output_files import write_file
+from tonnage.output_files.guard import Output, check_outputs
+from tonnage.output_files.kinds import CATALOG
+from tonnage.output_files.transaction import write_file
 from tonnage.sources.aws.client import aws_client, aws_errors
 from tonnage.sources.catalog import instance_type
 from tonnage.sources.files import PathLike
@@ -62,6 +65,7 @@ def named_catalog(name: PathLike | AwsCatalog) -> PathLike | AwsCatalog:
 
 
 def fetch_catalog(settings: AwsCatalog, skipped: list[Skipped]) -> list[InstanceType]:
+    check_outputs([Output(settings.save_to, CATALOG, "--save-catalog")])
     ec2 = aws_client("ec2", settings.region, settings.endpoint_url)
     if ec2.meta.partition != "aws":
         cause = "prices are fetched only for the commercial regions; pass a CSV file"
@@ -69,7 +73,7 @@ def fetch_catalog(settings: AwsCatalog, skipped: list[Skipped]) -> list[Instance
     pricing = aws_client("pricing", _PRICING_REGION, settings.endpoint_url)
     rows = catalog_rows(ec2, pricing, skipped)
     if settings.save_to is not None:
-        write_file(settings.save_to, _as_csv(rows))
+        write_file(settings.save_to, CATALOG, _as_csv(rows))
     return [instance_type(row, row["usd_per_hour"]) for row in rows]
 
 
@@ -167,5 +171,6 @@ def _as_csv(rows: list[dict[str, Any]]) -> str:
     writer.writeheader()
     for row in rows:
         cpu, memory = round(row["allocatable_cpu"] * 1000), row["allocatable_memory"] // 2**20
-        writer.writerow(row | {"allocatable_cpu": f"{cpu}m", "allocatable_memory": f"{memory}Mi"})
+        cells = row | {"allocatable_cpu": f"{cpu}m", "allocatable_memory": f"{memory}Mi"}
+        writer.writerow({key: marked_as_text(str(value)) for key, value in cells.items()})
     return text.getvalue()

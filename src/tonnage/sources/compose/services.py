@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 from tonnage.model.container import Container, Unresolved, WrittenResources
 from tonnage.model.pod import PodSpec
-from tonnage.model.quantity import Written
+from tonnage.model.quantity import Written, quoted_amount
 from tonnage.model.resources import CPU, MEMORY, NVIDIA_GPU
 from tonnage.model.runtimes.commands import HIDDEN
 from tonnage.model.workload import MAX_REPLICAS, Workload, tonnage_annotations
@@ -99,7 +99,7 @@ def _bytes(size: Cursor) -> int | None:
     if text is None or text == "-1":
         return None
     if (amount := parse_size(text)) is None:
-        raise size.error(f"{text[:40]!r} is not a size; write it as 512m or 2g")
+        raise size.error(f"{quoted_amount(text)} is not a size; write it as 512m or 2g")
     return amount
 
 

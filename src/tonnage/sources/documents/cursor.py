@@ -7,6 +7,7 @@ from typing import Any, Final
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin
+from tonnage.model.quantity import quoted_amount
 
 #: A value that is set, but cannot be worked out from the file.
 UNKNOWN: Final = object()
@@ -89,7 +90,7 @@ class Cursor:
             return None
         number = float(text) if _NUMBER.fullmatch(text.strip()) else math.inf
         if number > _LARGEST_NUMBER:
-            raise self.error(f"expected a number that is not negative, got {text[:40]!r}")
+            raise self.error(f"{quoted_amount(text)} must be a number that is not negative")
         return number
 
     def whole_number(self, most: int = _LARGEST_NUMBER) -> int | None:

@@ -169,7 +169,8 @@ class _Builder:
 
     def _alias(self, event: Any, depth: int) -> Any:
         if event.anchor not in self._anchors:
-            raise self._error(event, f"the alias *{event.anchor} has no anchor before it")
+            # Not named, since it may be a password that starts with an asterisk.
+            raise self._error(event, "this alias has no anchor before it; if it is text, quote it")
         value, size, height = self._anchors[event.anchor]
         self._reach(event, depth + height)
         self._values += size

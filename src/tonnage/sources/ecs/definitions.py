@@ -15,6 +15,7 @@ from tonnage.model.ecs import (
     units_to_millicores,
 )
 from tonnage.model.pod import PodSpec
+from tonnage.model.quantity import quoted_amount
 from tonnage.model.resources import CPU, MEMORY, MIB, NVIDIA_GPU
 from tonnage.model.runtimes.commands import HIDDEN
 from tonnage.sources.documents.cursor import Cursor
@@ -102,7 +103,8 @@ def _task_setting(value: Cursor, unit: str, size_of_unit: int) -> TaskSetting:
     if with_unit and with_unit[2].lower() == unit.lower():
         return TaskSetting(round(float(with_unit[1]) * size_of_unit), value.value, value.origin)
     if not (text.isascii() and text.isdecimal() and len(text) < 10):
-        raise value.error(f"ECS takes a whole number or a size such as '1 {unit}', not {text!r}")
+        forms = f"a whole number or a size such as '1 {unit}'"
+        raise value.error(f"{quoted_amount(text)} must be {forms}")
     return TaskSetting(int(text), value.value, value.origin)
 
 

@@ -173,8 +173,7 @@ class EcsReader:
         running = max(registered, key=lambda each: each.revision, default=None)
         if len(drafts) < 2:
             return drafts[0] if drafts else running
-        candidates = [(each, spec_traits(each.spec)) for each in drafts]
-        if best := best_match(candidates, running and spec_traits(running.spec)):
+        if best := best_match(drafts, running, lambda each: spec_traits(each.spec)):
             return best
         self._rivals[id(drafts[-1].spec)] = tuple(each.task.origin for each in drafts[:-1])
         return drafts[-1]

@@ -15,7 +15,8 @@ from tonnage.model.result import Skipped
 from tonnage.model.runtimes.launch import without_secrets
 from tonnage.model.scheduler_profile import DEFAULT_SCORE_WEIGHTS
 from tonnage.model.wording import tallied
-from tonnage.output_files import replacing
+from tonnage.output_files.kinds import SNAPSHOT
+from tonnage.output_files.transaction import write_file
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.autoscalers import HorizontalPodAutoscaler
@@ -69,10 +70,14 @@ class SnapshotWriter(ClusterReader):
         return skipped
 
     def save(self, path: Path, taken_at: str) -> None:
-        with replacing(path) as temporary, temporary.open("wb") as file:
-            compress = path.suffix == ".gz"
-            with gzip.GzipFile("", "wb", 6, file, 0) if compress else nullcontext(file) as stream:
-                stream.writelines(snapshot_text(self._objects.values(), self.left_out(), taken_at))
+        write_file(path, SNAPSHOT, lambda new: self._write(new, taken_at, path.suffix == ".gz"))
+
+    def _write(self, path: Path, taken_at: str, compress: bool) -> None:
+        with (
+            path.open("wb") as file,
+            gzip.GzipFile("", "wb", 6, file, 0) if compress else nullcontext(file) as stream,
+        ):
+            stream.writelines(snapshot_text(self._objects.values(), self.left_out(), taken_at))
 
     def _add(self, document: Document, kind: str) -> None:
         if kind in SHAPES:

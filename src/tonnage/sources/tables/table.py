@@ -25,6 +25,7 @@ from tonnage.sources.tables.columns import LINE, Column, Header, Kind
 from tonnage.sources.tables.csv_file import CsvFile
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.tables.parquet_file import ParquetFile
+from tonnage.sources.tables.text_marks import without_marks
 
 __all__ = ["LINE", "Column", "Kind", "Table"]
 
@@ -126,6 +127,8 @@ class Table:
             converted = {LINE: raw[LINE]}
             for column, at in positions.items():
                 cells = raw[str(at)]
+                if column.kind in _TEXT_KINDS and not isinstance(self._file, ParquetFile):
+                    cells = without_marks(cells)
                 try:
                     reader = readers.get(column)
                     values = reader.read(cells, raw[LINE]) if reader else as_text(cells, column)

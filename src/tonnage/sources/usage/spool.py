@@ -11,6 +11,7 @@ import polars as pl
 from tonnage.errors import TonnageError
 from tonnage.model.result import Skipped
 from tonnage.model.units import DAY_SECONDS
+from tonnage.sources.tables.text_marks import with_marks
 from tonnage.sources.usage.history import Period, time_text
 from tonnage.sources.usage.table import UsageTable
 from tonnage.usage.samples import Batch, SeriesKey
@@ -65,7 +66,7 @@ class Spool:
             with self._path.open("rb") as table, path.open("wb") as copy:
                 shutil.copyfileobj(table, copy)
             return
-        table_rows = pl.scan_parquet(self._path, glob=False)
+        table_rows = with_marks(pl.scan_parquet(self._path, glob=False))
         table_rows.sink_csv(path.absolute(), datetime_format="%Y-%m-%dT%H:%M:%SZ")
 
     @property

@@ -1,6 +1,6 @@
 """`tonnage plan`: the answer first, then the changes, the nodes, and the evidence."""
 
-from tonnage.patch.plan import Patches
+from tonnage.patch.result import Patches
 from tonnage.planning.result import PlanResult
 from tonnage.report.layout import Block, Notes, Report, left_out
 from tonnage.report.views.patches import patch_blocks

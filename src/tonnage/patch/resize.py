@@ -1,4 +1,4 @@
-"""Advice as moves: settings that have to change together, each at its stage."""
+"""Recommendations as resizes: settings that have to change together, each at its stage."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -12,12 +12,12 @@ from tonnage.model.quantity import Written, format_amount
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY, to_millicores
 from tonnage.model.workload import ScalingTarget, Workload
-from tonnage.patch.plan import STAGES, Stage
+from tonnage.patch.result import STAGES, Stage
 from tonnage.usage.matching import containers_of
 
 
 class Setting(NamedTuple):
-    """Amounts are in millicores or bytes, and a target is in percent."""
+    """One request, limit or autoscaler target, in millicores, bytes or percent."""
 
     resource: str
     part: Literal["request", "limit", "target"]
@@ -55,7 +55,9 @@ class Setting(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Move:
+class Resize:
+    """The settings of one workload that change together or not at all."""
+
     workload: Workload
     #: A request is here beside its new limit even if it stays, since it may default to the limit.
     settings: Sequence[Setting]
@@ -85,7 +87,7 @@ def _described(setting: Setting) -> str:
     return f"{owner}{setting.resource} {setting.part} to {setting.spelled(setting.new)}"
 
 
-def moves_of(workload: Workload, advice: Sequence[Recommendation]) -> list[Move]:
+def resizes_of(workload: Workload, advice: Sequence[Recommendation]) -> list[Resize]:
     containers = {container.name: container for container in containers_of(workload)}
     groups: list[list[Setting]] = []
     for resource in (CPU, MEMORY):
@@ -98,13 +100,13 @@ def moves_of(workload: Workload, advice: Sequence[Recommendation]) -> list[Move]
         if any(setting.differs for setting in shared):
             own = [[setting for group in [*own, shared] for setting in group]]
         groups += own
-    moves = [group for group in groups if any(setting.differs for setting in group)]
-    if workload.platform == "ecs" and moves:
+    resizes = [group for group in groups if any(setting.differs for setting in group)]
+    if workload.platform == "ecs" and resizes:
         # A revision of a task definition is valid or not as a whole.
-        settings = [setting for group in moves for setting in group]
+        settings = [setting for group in resizes for setting in group]
         apart = [each for each in settings if reserves_first_cpu(each, workload)]
-        moves = [[each for each in settings if each not in apart], apart]
-    return [Move(workload, group) for group in moves if any(each.differs for each in group)]
+        resizes = [[each for each in settings if each not in apart], apart]
+    return [Resize(workload, group) for group in resizes if any(each.differs for each in group)]
 
 
 def reserves_first_cpu(setting: Setting, workload: Workload) -> bool:

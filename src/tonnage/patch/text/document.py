@@ -1,23 +1,72 @@
-"""One YAML or JSON document of a file: whether a value in it can be set, and setting it."""
+"""A YAML or JSON file and its documents: whether a value can be set, and setting it."""
 
 import functools
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Steps
-from tonnage.patch.edits import CHANGED, TEMPLATED, CannotEditError
-from tonnage.patch.splices import Splice, Splicer, Values, spliced
-from tonnage.patch.syntax import Node, json_tree, yaml_tree
+from tonnage.patch.edits import CHANGED, TEMPLATED, CannotEditError, NoSourceError
+from tonnage.patch.text import diff
+from tonnage.patch.text.splices import Splice, Splicer, Values, spliced
+from tonnage.patch.text.syntax import SyntaxNode, json_tree, yaml_tree
+from tonnage.sources.documents.decoding import decode_text
+from tonnage.sources.documents.splitting import split_yaml
 from tonnage.sources.documents.yaml_tree import parse_yaml
+from tonnage.sources.files import GZIP_MAGIC
 
 #: Helm, Compose and envsubst variables, and CloudFormation's dynamic references.
 _TEMPLATE = re.compile(r"\{\{|\$")
+_NOT_BLANK = re.compile(r"\S")
+
+
+class EditableFile:
+    """A file's documents, and the encoding in which its edits are written back."""
+
+    def __init__(self, content: bytes) -> None:
+        if content.startswith(GZIP_MAGIC):
+            raise NoSourceError("the file is compressed")
+        try:
+            decoded = decode_text(content, "")
+        except InputError as error:
+            raise CannotEditError(CHANGED) from error
+        self._encoding = decoded.encoding
+        # A diff of the first line has to show the byte-order mark.
+        start = int(decoded.has_bom)
+        self._text = "\ufeff" * start + decoded.text
+        self._documents = _json_documents(self._text, start) or _yaml_documents(self._text, start)
+
+    @property
+    def fits_in_diff(self) -> bool:
+        """git and patch take UTF-16 and UTF-32 for binary data."""
+        return "\n".encode(self._encoding) == b"\n"
+
+    @property
+    def encoding_name(self) -> str:
+        return "-".join(self._encoding.upper().split("_")[:2])
+
+    def document(self, index: int) -> "EditableDocument":
+        if index >= len(self._documents):
+            raise CannotEditError(CHANGED)
+        return self._documents[index]
+
+    def edited(self, splices: Sequence[Splice]) -> bytes:
+        return spliced(self._text, splices).encode(self._encoding)
+
+    def diff(self, path: str, splices: Sequence[Splice]) -> str:
+        """Encoded as UTF-8 with `surrogateescape`, it has the file's own bytes."""
+        hunks = diff.hunks(self._text, splices).encode(self._encoding)
+        return diff.header(path) + hunks.decode(errors="surrogateescape")
+
+    def changed_lines(self, path: str, splices: Sequence[Splice]) -> str:
+        return diff.header(path) + diff.changed_lines(self._text, splices)
 
 
 class EditableDocument:
+    """One YAML or JSON document of a file."""
+
     def __init__(self, text: str, offset: int, *, is_json: bool) -> None:
         self.text = text
         #: Where it starts in its file.
@@ -71,7 +120,7 @@ class EditableDocument:
         return [Splice(s.start + self.offset, s.end + self.offset, s.text) for s in splices]
 
     @functools.cached_property
-    def _root(self) -> Node:
+    def _root(self) -> SyntaxNode:
         if self.data is None:
             raise CannotEditError(CHANGED)
         return json_tree(self.text) if self._is_json else yaml_tree(self.text)
@@ -79,7 +128,7 @@ class EditableDocument:
     def _read(self, text: str) -> Any:
         return json.loads(text) if self._is_json else parse_yaml(text, "").data
 
-    def _check_insertion(self, parent: Node, path: Steps, depth: int) -> None:
+    def _check_insertion(self, parent: SyntaxNode, path: Steps, depth: int) -> None:
         container = self.value_at(path[:depth])
         if isinstance(container, dict) and path[depth] in container:
             raise CannotEditError("the value is shared through a YAML merge key (<<)")
@@ -94,7 +143,7 @@ def _is_intrinsic(key: str) -> bool:
     return key == "Ref" or key.startswith("Fn::")
 
 
-def _check_own(node: Node) -> None:
+def _check_own(node: SyntaxNode) -> None:
     if node.kind == "alias" or node.shared:
         name = node.anchor or node.text
         raise CannotEditError(f"the value is shared through the YAML anchor &{name}")
@@ -123,3 +172,27 @@ def _differs_only_by(old: Any, new: Any, values: Values | str | int) -> bool:
         _differs_only_by(old.get(key), value, values[key]) if key in values else value == old[key]
         for key, value in new.items()
     )
+
+
+def _json_documents(text: str, position: int) -> list[EditableDocument]:
+    """Empty unless the text is JSON objects or lists, one after another."""
+    documents = []
+    decoder = json.JSONDecoder()
+    while first := _NOT_BLANK.search(text, position):
+        if first[0] not in "{[":
+            return []
+        try:
+            _, position = decoder.raw_decode(text, first.start())
+        except ValueError:
+            return []
+        piece = text[first.start() : position]
+        documents.append(EditableDocument(piece, first.start(), is_json=True))
+    return documents
+
+
+def _yaml_documents(text: str, position: int) -> list[EditableDocument]:
+    documents = []
+    for _, _, piece in split_yaml(text[position:]):
+        documents.append(EditableDocument(piece, position, is_json=False))
+        position += len(piece)
+    return documents

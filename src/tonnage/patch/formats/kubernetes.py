@@ -9,7 +9,8 @@ from tonnage.model.origin import Origin
 from tonnage.model.pod import PodSpec
 from tonnage.model.quantity import format_amount, parse_amount
 from tonnage.patch.edits import CannotEditError, Edit, Lookup, NoSourceError, expect
-from tonnage.patch.moves import Move, Setting, new_amounts, resized
+from tonnage.patch.resize import Resize, Setting, new_amounts, resized
+from tonnage.sources.kubernetes.snapshot import SNAPSHOT_KIND
 
 #: Only the API server sets these, so an object that has one is a dump.
 _SERVER_FIELDS = ("uid", "resourceVersion", "managedFields")
@@ -21,28 +22,28 @@ _INJECTED = (
 _V1_TARGET = "targetCPUUtilizationPercentage"
 
 
-def prepare_kubernetes(move: Move, _lookup: Lookup) -> Move:
+def prepare_kubernetes(resize: Resize, _lookup: Lookup) -> Resize:
     """Refuse what no edit or command could apply."""
-    workload = move.workload
+    workload = resize.workload
     if workload.kind == "SparkApplication":
         raise CannotEditError("Spark works its requests out from its own settings; change those")
     own = {container.name for container in workload.template.containers}
-    for setting in move.settings:
+    for setting in resize.settings:
         name = setting.container and setting.container.name
         if name and (name not in own or (name in _INJECTED and not workload.declared)):
             raise CannotEditError(f"{name} is injected into the pods; set it in its injector")
         if setting.target and workload.autoscaler and workload.autoscaler.name.startswith("keda-"):
             raise CannotEditError("KEDA would undo the target; change it in the ScaledObject")
-    _check_bounds(_moved(workload.template, move), move.settings[0].resource)
-    return move
+    _check_bounds(_resized_spec(workload.template, resize), resize.settings[0].resource)
+    return resize
 
 
-def _moved(spec: PodSpec, move: Move) -> PodSpec:
+def _resized_spec(spec: PodSpec, resize: Resize) -> PodSpec:
     return replace(
         spec,
-        containers=tuple(resized(container, move.settings) for container in spec.containers),
-        pod_requests={**spec.pod_requests, **new_amounts(move.settings, None, "request")},
-        pod_limits={**spec.pod_limits, **new_amounts(move.settings, None, "limit")},
+        containers=tuple(resized(container, resize.settings) for container in spec.containers),
+        pod_requests={**spec.pod_requests, **new_amounts(resize.settings, None, "request")},
+        pod_limits={**spec.pod_limits, **new_amounts(resize.settings, None, "limit")},
     )
 
 
@@ -58,11 +59,11 @@ def _check_bounds(spec: PodSpec, resource: str) -> None:
         raise CannotEditError(f"the containers would request more {resource} than the pod does")
 
 
-def kubernetes_edits(move: Move, lookup: Lookup) -> Iterator[Edit]:
-    workload = move.workload
+def kubernetes_edits(resize: Resize, lookup: Lookup) -> Iterator[Edit]:
+    workload = resize.workload
     if not workload.declared or is_dump(workload.origin, lookup):
         raise NoSourceError("it is not in a manifest")
-    for setting in move.settings:
+    for setting in resize.settings:
         if setting.target is not None and workload.autoscaler is not None:
             yield _target_edit(setting, setting.target.origin, workload.autoscaler.origin, lookup)
         else:
@@ -70,7 +71,8 @@ def kubernetes_edits(move: Move, lookup: Lookup) -> Iterator[Edit]:
 
 
 def is_dump(origin: Origin, lookup: Lookup) -> bool:
-    return any(lookup(origin.at("metadata", name)) for name in _SERVER_FIELDS)
+    in_snapshot = lookup(replace(origin, path=("kind",))) == SNAPSHOT_KIND
+    return in_snapshot or any(lookup(origin.at("metadata", name)) for name in _SERVER_FIELDS)
 
 
 def _resource_edit(setting: Setting, owner: Container | PodSpec, lookup: Lookup) -> Iterator[Edit]:

@@ -6,7 +6,7 @@ from tonnage.model.container import Container
 from tonnage.model.origin import Origin
 from tonnage.model.resources import CPU, MEMORY, MIB
 from tonnage.patch.edits import TEMPLATED, CannotEditError, Edit, Lookup
-from tonnage.patch.moves import Move, Setting
+from tonnage.patch.resize import Resize, Setting
 from tonnage.sources.compose.services import parse_size
 
 _BLOCKS = {"request": "reservations", "limit": "limits"}
@@ -17,10 +17,10 @@ _OLDER_KEYS = {
 }
 
 
-def prepare_compose(move: Move, lookup: Lookup) -> Move:
-    """A move is one resource of the service's one container: its request, and maybe its limit."""
-    [container] = move.workload.template.containers
-    request, *limits = move.settings
+def prepare_compose(resize: Resize, lookup: Lookup) -> Resize:
+    """A resize is one resource of the service's one container: its request, and maybe its limit."""
+    [container] = resize.workload.template.containers
+    request, *limits = resize.settings
     limit = limits[0].new if limits else container.limits.get(request.resource)
     if limit is not None and request.new > limit:
         raise CannotEditError(f"it would reserve more than its {request.resource} limit")
@@ -30,13 +30,13 @@ def prepare_compose(move: Move, lookup: Lookup) -> Move:
     if request.resource == CPU and _needs_older_key(request, container, lookup):
         if not any(each.differs for each in limits):
             raise CannotEditError("a CPU reservation needs all its sizes to be under 'deploy'")
-        return Move(move.workload, limits)
-    return move
+        return Resize(resize.workload, limits)
+    return resize
 
 
-def compose_edits(move: Move, lookup: Lookup) -> Iterator[Edit]:
-    [container] = move.workload.template.containers
-    for setting in move.settings:
+def compose_edits(resize: Resize, lookup: Lookup) -> Iterator[Edit]:
+    [container] = resize.workload.template.containers
+    for setting in resize.settings:
         if setting.differs:
             yield from _edits(setting, container, lookup)
 

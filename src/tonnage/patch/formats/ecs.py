@@ -15,26 +15,26 @@ from tonnage.model.ecs import (
 )
 from tonnage.model.resources import CPU, MEMORY, MIB
 from tonnage.patch.edits import TEMPLATED, CannotEditError, Edit, Lookup
-from tonnage.patch.moves import Move, Setting, reserves_first_cpu, resized
+from tonnage.patch.resize import Resize, Setting, reserves_first_cpu, resized
 
 _UNIT = re.compile(r" *[a-zA-Z]+$")
 
 
-def prepare_ecs(move: Move, _lookup: Lookup) -> Move:
-    """The move as ECS would accept it."""
-    task = _task(move)
-    if any(reserves_first_cpu(each, move.workload) for each in move.settings):
+def prepare_ecs(resize: Resize, _lookup: Lookup) -> Resize:
+    """The resize as ECS would accept it."""
+    task = _task(resize)
+    if any(reserves_first_cpu(each, resize.workload) for each in resize.settings):
         raise CannotEditError("its cpu is 0, which may be meant: it is placed by memory alone")
-    settings = [each for each in move.settings if _applies(each, task)]
+    settings = [each for each in resize.settings if _applies(each, task)]
     if task.requires_fargate or task.launch_type == "FARGATE":
         settings = _on_fargate(settings, task)
     for resource in {setting.resource for setting in settings}:
-        _check_fit(move.workload.template.containers, settings, resource, task)
-    return Move(move.workload, settings)
+        _check_fit(resize.workload.template.containers, settings, resource, task)
+    return Resize(resize.workload, settings)
 
 
-def _task(move: Move) -> EcsTask:
-    return move.workload.ecs or EcsTask(move.workload.name)
+def _task(resize: Resize) -> EcsTask:
+    return resize.workload.ecs or EcsTask(resize.workload.name)
 
 
 def _size(task: EcsTask, resource: str) -> TaskSetting:
@@ -86,9 +86,9 @@ def _on_fargate(settings: list[Setting], task: EcsTask) -> list[Setting]:
 def _check_fit(
     containers: Sequence[Container], settings: Sequence[Setting], resource: str, task: EcsTask
 ) -> None:
-    moved = [resized(container, settings) for container in containers]
-    requests = [_in_ecs_units(resource, each.requests.get(resource, 0)) for each in moved]
-    limits = [_in_ecs_units(resource, each.limits.get(resource, 0)) for each in moved]
+    after = [resized(container, settings) for container in containers]
+    requests = [_in_ecs_units(resource, each.requests.get(resource, 0)) for each in after]
+    limits = [_in_ecs_units(resource, each.limits.get(resource, 0)) for each in after]
     if any(0 < limit < request for request, limit in zip(requests, limits, strict=True)):
         raise CannotEditError(f"a container would reserve more than its {resource} limit")
     bound = _task_amount(settings, resource, task)
@@ -99,26 +99,26 @@ def _check_fit(
         raise CannotEditError(f"the task's {resource} is set elsewhere, and may have to grow too")
 
 
-def ecs_edits(move: Move, _lookup: Lookup) -> Iterator[Edit]:
-    if not move.workload.declared:
+def ecs_edits(resize: Resize, _lookup: Lookup) -> Iterator[Edit]:
+    if not resize.workload.declared:
         raise CannotEditError("its task definition is not in the input")
-    for setting in move.settings:
+    for setting in resize.settings:
         if setting.target is not None:
             if setting.target.origin.path[0] == "ScalingPolicies":
                 reason = "its scaling policy must change too, and is in no template"
                 raise CannotEditError(reason, setting.target.origin)
             yield Edit(setting.target.origin, setting.new)
         elif setting.container is not None:
-            yield from _container_edit(setting, setting.container, move)
+            yield from _container_edit(setting, setting.container, resize)
         elif setting.differs:
-            yield _task_edit(setting, _size(_task(move), setting.resource))
+            yield _task_edit(setting, _size(_task(resize), setting.resource))
 
 
-def _container_edit(setting: Setting, container: Container, move: Move) -> Iterator[Edit]:
+def _container_edit(setting: Setting, container: Container, resize: Resize) -> Iterator[Edit]:
     resource, amount = setting.resource, _in_ecs_units(setting.resource, setting.new)
     if resource in container.unknown:
         raise CannotEditError(TEMPLATED, container.origin_of("requests", resource))
-    limit = _in_ecs_units(resource, resized(container, move.settings).limits.get(resource, 0))
+    limit = _in_ecs_units(resource, resized(container, resize.settings).limits.get(resource, 0))
     if resource == CPU:
         # On Windows the one value is also a hard cap.
         amount = max(amount, limit)

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tonnage.patch.syntax import Node
+from tonnage.patch.text.syntax import SyntaxNode
 from tonnage.sources.documents.yaml_tree import plain_scalar
 
 #: New values by key or index, nested as the document is.
@@ -17,6 +17,8 @@ _LINE_END = re.compile(r"\r?\n|\Z")
 
 
 class Splice(NamedTuple):
+    """Text that replaces the characters from `start` to `end`."""
+
     start: int
     end: int
     text: str
@@ -33,7 +35,9 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
 
 
 class Splicer:
-    def __init__(self, text: str, root: Node, *, is_json: bool) -> None:
+    """Works out the splices that set values in one document."""
+
+    def __init__(self, text: str, root: SyntaxNode, *, is_json: bool) -> None:
         self._text = text
         self._root = root
         self._is_json = is_json
@@ -44,7 +48,7 @@ class Splicer:
         # The sort is stable, which keeps a child's new keys ahead of its parent's.
         return sorted(self._set(self._root, values), key=lambda splice: splice.start)
 
-    def _set(self, node: Node, values: Values) -> Iterator[Splice]:
+    def _set(self, node: SyntaxNode, values: Values) -> Iterator[Splice]:
         missing = {}
         for step, value in values.items():
             if isinstance(step, int):
@@ -57,7 +61,9 @@ class Splicer:
             add = self._add_flow_entries if node.style == "flow" else self._add_block_entries
             yield add(node, missing)
 
-    def _replace(self, parent: Node, key: Node, old: Node, value: Any) -> Iterator[Splice]:
+    def _replace(
+        self, parent: SyntaxNode, key: SyntaxNode, old: SyntaxNode, value: Any
+    ) -> Iterator[Splice]:
         space = " " if old.start == old.end and self._text[old.start - 1] == ":" else ""
         if not isinstance(value, Mapping):
             properties = _PROPERTIES.match(self._text, old.start, old.end)
@@ -73,24 +79,24 @@ class Splicer:
             yield Splice(colon, max(colon, old.end), "")
             yield self._lines_after(old, value, " " * self._column(key) + self._step)
 
-    def _scalar(self, value: str | int, key: Node, old: Node | None = None) -> str:
+    def _scalar(self, value: str | int, key: SyntaxNode, old: SyntaxNode | None = None) -> str:
         if old is not None and old.style in ("'", '"'):
             return f"{old.style}{value}{old.style}"
         # Text that replaces nothing has no style to keep, and must not be read as a number.
         is_ambiguous = old is None and plain_scalar(str(value)) != value
         return json.dumps(value) if is_ambiguous or self._quotes(key) else str(value)
 
-    def _quotes(self, key: Node) -> bool:
+    def _quotes(self, key: SyntaxNode) -> bool:
         """Whether new text beside this key is written as JSON."""
         return self._is_json or key.style == '"'
 
-    def _add_block_entries(self, node: Node, values: Values) -> Splice:
+    def _add_block_entries(self, node: SyntaxNode, values: Values) -> Splice:
         # What follows a block scalar could change the blank lines that it keeps.
         olds = node.children[1::2]
         plain = [old for old in olds if old.last_leaf().style not in ("|", ">")]
         return self._lines_after((plain or olds)[-1], values, " " * self._column(node.children[0]))
 
-    def _lines_after(self, node: Node, values: Values, indent: str) -> Splice:
+    def _lines_after(self, node: SyntaxNode, values: Values, indent: str) -> Splice:
         after_break = self._text[node.end - 1] == "\n"
         line_end = _LINE_END.search(self._text, node.end)
         position = node.end if after_break or line_end is None else line_end.start()
@@ -107,20 +113,20 @@ class Splicer:
             else:
                 yield f"{indent}{key}: {self._scalar(value, self._root)}"
 
-    def _add_flow_entries(self, node: Node, values: Values) -> Splice:
+    def _add_flow_entries(self, node: SyntaxNode, values: Values) -> Splice:
         key, last = node.children[-2:]
         indent = self._indent(key) if self._starts_line(key) else None
         gap = " " if indent is None else self._newline + indent
         entries = self._flow_entries(values, key, indent)
         return Splice(last.end, last.end, "".join(f",{gap}{entry}" for entry in entries))
 
-    def _flow_entries(self, values: Values, like: Node, indent: str | None) -> Iterator[str]:
+    def _flow_entries(self, values: Values, like: SyntaxNode, indent: str | None) -> Iterator[str]:
         for key, value in values.items():
             nested = isinstance(value, Mapping)
             text = self._flow(value, like, indent) if nested else self._scalar(value, like)
             yield f"{self._scalar(key, like)}: {text}"
 
-    def _flow(self, values: Values, like: Node, indent: str | None) -> str:
+    def _flow(self, values: Values, like: SyntaxNode, indent: str | None) -> str:
         """A mapping in braces: on one line, or under a key that has this indent."""
         if indent is None:
             return "{" + ", ".join(self._flow_entries(values, like, None)) + "}"
@@ -141,14 +147,14 @@ class Splicer:
                 return self._indent(inner)[self._column(key) :] or "  "
         return "  "
 
-    def _column(self, node: Node) -> int:
+    def _column(self, node: SyntaxNode) -> int:
         return node.start - self._text.rfind("\n", 0, node.start) - 1
 
-    def _indent(self, node: Node) -> str:
+    def _indent(self, node: SyntaxNode) -> str:
         blanks = _INDENT.match(self._text, node.start - self._column(node))
         return blanks[0] if blanks else ""
 
-    def _starts_line(self, node: Node) -> bool:
+    def _starts_line(self, node: SyntaxNode) -> bool:
         # Scanning back over blanks only keeps this quick in a file that is one long line.
         position = node.start
         while position and self._text[position - 1] in " \t":

@@ -1,0 +1,142 @@
+"""Patches to Kubernetes objects, for workloads with no file to edit."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tonnage.model.container import Container
+from tonnage.model.pod import PodSpec
+from tonnage.model.quantity import format_amount
+from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.workload import Autoscaler, ScalingTarget, Workload
+from tonnage.patch.edits import CannotEditError
+from tonnage.patch.resize import Resize, Setting
+
+API_VERSIONS = {
+    **dict.fromkeys(["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"], "apps/v1"),
+    "ReplicationController": "v1",
+    "CronJob": "batch/v1",
+}
+
+
+class SizeField(NamedTuple):
+    """One request or limit in a pod template."""
+
+    #: `containers` or `initContainers`. It and the container are empty for the pod's own size.
+    group: str
+    container: str
+    #: `requests` or `limits`.
+    block: str
+    resource: str
+
+
+class MetricField(NamedTuple):
+    """The utilisation target of one metric of a HorizontalPodAutoscaler."""
+
+    position: int
+    #: `resource` or `containerResource`.
+    block: str
+    resource: str
+
+
+class ClusterTarget:
+    """Collects the resizes that `kubectl` and `kustomize` make."""
+
+    def __init__(self) -> None:
+        self.resizes: list[Resize] = []
+
+    def add(self, resize: Resize) -> None:
+        kind = resize.workload.kind
+        if kind not in API_VERSIONS:
+            reason = f"kubectl cannot resize a {kind}; change the file that it is made from"
+            raise CannotEditError(reason)
+        new_targets(resize.workload, resize.settings)
+        self.resizes.append(resize)
+
+
+def template_path(kind: str) -> list[str]:
+    """The keys from an object to its pods' spec."""
+    return [*(["spec", "jobTemplate"] if kind == "CronJob" else []), "spec", "template", "spec"]
+
+
+def size_field(container: Container | None, block: str, resource: str) -> SizeField:
+    if container is None:
+        return SizeField("", "", block, resource)
+    group = "containers" if container.role == "main" else "initContainers"
+    return SizeField(group, container.name, block, resource)
+
+
+def new_sizes(settings: Iterable[Setting]) -> dict[SizeField, str]:
+    return {
+        size_field(each.container, f"{each.part}s", each.resource): each.spelled(each.new)
+        for each in settings
+        if each.target is None
+    }
+
+
+def sizes_of(spec: PodSpec) -> dict[SizeField, str]:
+    owners: list[tuple[Container | None, Mapping[str, int], Mapping[str, int]]]
+    owners = [(None, spec.pod_requests, spec.pod_limits)]
+    owners += [(each, each.requests, each.limits) for each in spec.containers]
+    return {
+        size_field(owner, block, resource): format_amount(resource, amounts[resource])
+        for owner, requests, limits in owners
+        for block, amounts in (("requests", requests), ("limits", limits))
+        for resource in (CPU, MEMORY)
+        if resource in amounts
+    }
+
+
+def merge_patch(kind: str, sizes: Mapping[SizeField, str]) -> dict[str, Any]:
+    """A strategic merge patch."""
+    patch: dict[str, Any] = {}
+    containers: dict[str, dict[str, Any]] = {}
+    for field, value in sizes.items():
+        if field.group and field.container not in containers:
+            containers[field.container] = {"name": field.container}
+            patch.setdefault(field.group, []).append(containers[field.container])
+        owner = containers[field.container] if field.group else patch
+        owner.setdefault("resources", {}).setdefault(field.block, {})[field.resource] = value
+    for key in reversed(template_path(kind)):
+        patch = {key: patch}
+    return patch
+
+
+def new_targets(workload: Workload, settings: Sequence[Setting]) -> dict[MetricField, int]:
+    autoscaler = workload.autoscaler
+    return {
+        _metric_field(autoscaler, each.target): each.new
+        for each in settings
+        if each.target and autoscaler
+    }
+
+
+def targets_of(autoscaler: Autoscaler) -> dict[MetricField, int]:
+    return {
+        _metric_field(autoscaler, each): round(each.utilisation * 100)
+        for each in autoscaler.targets
+        if each.utilisation is not None
+    }
+
+
+def target_operations(targets: Mapping[MetricField, int]) -> list[dict[str, Any]]:
+    """A JSON patch, which fails unless the metric is the one that was read."""
+    operations: list[dict[str, Any]] = []
+    for field, percent in targets.items():
+        metric = f"/spec/metrics/{field.position}/{field.block}"
+        operations += [
+            {"op": "test", "path": f"{metric}/name", "value": field.resource},
+            {"op": "replace", "path": f"{metric}/target/averageUtilization", "value": percent},
+        ]
+    return operations
+
+
+def _metric_field(autoscaler: Autoscaler, target: ScalingTarget) -> MetricField:
+    steps = target.origin.path
+    if "metrics" in steps:
+        position = int(steps[steps.index("metrics") + 1])
+    elif len(autoscaler.targets) == 1 and not autoscaler.has_other_metrics:
+        position = 0
+    else:
+        raise CannotEditError("its autoscaler has several metrics; pass its manifest or a dump")
+    block = "containerResource" if target.container else "resource"
+    return MetricField(position, block, target.resource)

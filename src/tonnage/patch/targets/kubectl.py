@@ -1,0 +1,194 @@
+"""kubectl commands, and the scripts that run them only on the objects that were read."""
+
+import json
+import shlex
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.resources import files
+
+from tonnage.model.quantity import Written, format_amount, parse_amount
+from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.workload import Autoscaler, Workload
+from tonnage.output_files.kinds import GENERATED_HEADER
+from tonnage.patch.resize import Resize, Setting
+from tonnage.patch.result import STAGES, Command, Stage
+from tonnage.patch.targets.cluster import (
+    SizeField,
+    merge_patch,
+    new_sizes,
+    new_targets,
+    size_field,
+    sizes_of,
+    target_operations,
+    template_path,
+)
+
+_HPA = "hpa.v2.autoscaling"
+#: Without a uid nothing tells one cluster's object from another's, so a person must name it.
+_NAMED_CONTEXT = '--context="${TONNAGE_CONTEXT:?name the context of the cluster that was read}"'
+_BINARY_UNITS = {"Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10}
+_DECIMAL_UNITS = {"T": 10**12, "G": 10**9, "M": 10**6, "k": 10**3, "": 1}
+
+
+def commands(resizes: Iterable[Resize]) -> list[Command]:
+    """One for each workload and stage, so that its pods are replaced as seldom as may be."""
+    found = [
+        Command(stage, workload.key, _command(workload, settings))
+        for workload, stages in _by_workload(resizes)
+        for stage, settings in stages.items()
+    ]
+    return sorted(found, key=lambda command: STAGES.index(command.stage))
+
+
+def scripts(resizes: Iterable[Resize], all_commands: Sequence[Command]) -> dict[str, str]:
+    """A shell script for each stage, by file name. Each checks every object before any change."""
+    checks = {each.key: "".join(_checks(each, stages)) for each, stages in _by_workload(resizes)}
+    functions = files(__package__).joinpath("checks.sh").read_text(encoding="utf-8")
+    texts = {}
+    for number, stage in enumerate(STAGES, 1):
+        own = [each for each in all_commands if each.stage == stage]
+        changes = "".join(f"{each.command} || exit\n" for each in own)
+        parts = [functions, *(checks[each.workload] for each in own), changes]
+        body = "\n".join(parts) if own else "# Nothing changes at this stage.\n"
+        texts[f"{number}-{stage}.sh"] = GENERATED_HEADER + body
+    return texts
+
+
+def _by_workload(resizes: Iterable[Resize]) -> list[tuple[Workload, dict[Stage, list[Setting]]]]:
+    grouped: dict[str, tuple[Workload, dict[Stage, list[Setting]]]] = {}
+    for resize in resizes:
+        _, stages = grouped.setdefault(resize.workload.key, (resize.workload, defaultdict(list)))
+        stages[resize.stage] += resize.settings
+    return list(grouped.values())
+
+
+def _uid(read: Workload | Autoscaler) -> str:
+    return read.version.uid if read.version else ""
+
+
+def _command(workload: Workload, settings: Sequence[Setting]) -> str:
+    """Halfway through, the autoscaler must see too much load and never too little."""
+    lowered = [each for each in settings if each.target and each.stage == "increases"]
+    raised = [each for each in settings if each.target and each.stage != "increases"]
+    patch = merge_patch(workload.kind, new_sizes(settings))
+    if uid := _uid(workload):
+        # The server refuses to change a uid, so the patch fits no other object.
+        patch = {"metadata": {"uid": uid}, **patch}
+    steps = [
+        _retarget(workload, lowered),
+        _kubectl_patch(workload.namespace, workload.kind.lower(), workload, "strategic", patch),
+        _retarget(workload, raised),
+    ]
+    return " && ".join(step for step in steps if step)
+
+
+def _retarget(workload: Workload, targets: Sequence[Setting]) -> str:
+    if not targets or workload.autoscaler is None:
+        return ""
+    operations = target_operations(new_targets(workload, targets))
+    if uid := _uid(workload.autoscaler):
+        operations.insert(0, {"op": "test", "path": "/metadata/uid", "value": uid})
+    return _kubectl_patch(workload.namespace, _HPA, workload.autoscaler, "json", operations)
+
+
+def _kubectl_patch(
+    namespace: str, kind: str, read: Workload | Autoscaler, patch_type: str, patch: object
+) -> str:
+    words = shlex.join([f"--namespace={namespace}", f"{kind}/{read.name}", f"--type={patch_type}"])
+    context = "" if _uid(read) else f" {_NAMED_CONTEXT}"
+    argument = shlex.quote(json.dumps(patch, separators=(",", ":")))
+    return f"kubectl patch {words}{context} --patch {argument}"
+
+
+def _checks(workload: Workload, stages: dict[Stage, list[Setting]]) -> Iterator[str]:
+    """A value may be as it was read or as a stage leaves it, so stages can be skipped or rerun."""
+    settings = [setting for each in stages.values() for setting in each]
+    name, path = f"{workload.kind.lower()}/{workload.name}", template_path(workload.kind)
+    yield from _identity_checks("read_workload", workload, workload, name, f".{'.'.join(path)}")
+    yield from _size_checks(workload, new_sizes(settings))
+    if _uid(workload):
+        for container in workload.template.containers:
+            yield _line("expect", f"{container.name} image", container.image)
+    autoscaler, generation = workload.autoscaler, workload.version and workload.version.generation
+    if autoscaler is not None:
+        yield from _autoscaler_checks(workload, autoscaler, settings)
+    elif generation is not None:
+        # Each applied stage adds one. An autoscaler adds one whenever it scales, so it is exempt.
+        yield f"generation={generation}\n"
+        for stage in stages.values():
+            field, value = next(iter(new_sizes(each for each in stage if each.differs).items()))
+            yield _line("count_if", _label(field), *_spellings(field.resource, value))
+        yield 'expect generation "$generation"\n'
+
+
+def _identity_checks(
+    function: str, workload: Workload, read: Workload | Autoscaler, *arguments: str
+) -> Iterator[str]:
+    if not _uid(read):
+        yield "require_context\n"
+    yield _line(function, workload.namespace, *arguments)
+    if _uid(read):
+        yield _line("expect", "uid", _uid(read))
+
+
+def _size_checks(workload: Workload, new: dict[SizeField, str]) -> Iterator[str]:
+    spec = workload.template
+    if _uid(workload):
+        written = {
+            size_field(owner, block, resource): getattr(resources, block).get(resource)
+            for owner, resources in [
+                (None, spec.written),
+                *((c, c.written) for c in spec.containers),
+            ]
+            for block in ("requests", "limits")
+            for resource in (CPU, MEMORY)
+            if owner or spec.pod_requests or spec.pod_limits
+        }
+        old = {field: _spellings(field.resource, value) for field, value in written.items()}
+    else:
+        # Pods and metrics show sizes with their defaults, which the template need not state.
+        sizes = sizes_of(spec)
+        old = {field: [*_spellings(field.resource, sizes.get(field)), ""] for field in new}
+    for field, values in old.items():
+        later = _spellings(field.resource, new[field]) if field in new else []
+        yield _line("expect", _label(field), *dict.fromkeys([*values, *later]))
+
+
+def _autoscaler_checks(
+    workload: Workload, autoscaler: Autoscaler, settings: Sequence[Setting]
+) -> Iterator[str]:
+    changed = {(s.target.container, s.resource): s.new for s in settings if s.target}
+    if not (changed or _uid(autoscaler)):
+        return
+    yield from _identity_checks(
+        "read_autoscaler", workload, autoscaler, f"{_HPA}/{autoscaler.name}"
+    )
+    for target in autoscaler.targets:
+        if target.utilisation is not None:
+            percent = round(target.utilisation * 100)
+            later = changed.get((target.container, target.resource), percent)
+            owner = f"{target.container} " if target.container else ""
+            label = f"{owner}{target.resource} target"
+            yield _line("expect", label, *map(str, dict.fromkeys([percent, later])))
+
+
+def _label(field: SizeField) -> str:
+    return f"{field.container or '(pod)'} {field.resource} {field.block.removesuffix('s')}"
+
+
+def _spellings(resource: str, written: Written | None) -> list[str]:
+    """The ways in which the server may print the amount: in the largest unit that is exact."""
+    if written is None:
+        return [""]
+    amount = parse_amount(resource, written)
+    if resource == CPU or not amount:
+        return [format_amount(resource, amount)]
+    spellings = []
+    for units in (_BINARY_UNITS, _DECIMAL_UNITS):
+        exact = [f"{amount // size}{unit}" for unit, size in units.items() if amount % size == 0]
+        spellings += exact[:1]
+    return list(dict.fromkeys([str(written), *spellings]))
+
+
+def _line(*words: str) -> str:
+    return shlex.join(words) + "\n"

@@ -1,0 +1,1 @@
+"""Changes values in YAML and JSON text, and leaves every other character as it is."""
