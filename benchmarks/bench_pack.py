@@ -19,7 +19,7 @@ from tonnage.packing.problem import Problem, build_problem
 from tonnage.packing.result import Summary
 from tonnage.sources import openb
 from tonnage.sources.pods.lists import read_pod_list
-from tonnage.sources.tables.table import Table
+from tonnage.sources.tables.table import TableFile
 
 #: The weights of `tonnage` were chosen on seeds from 1000, and on mixes 100 to 109.
 FIRST_SEED = 42
@@ -85,8 +85,8 @@ def engine_seconds(problem: Problem, policy: str, seed: int) -> float:
 
 def speed(folder: Path) -> None:
     print("\nOne run on `default` at 130% (the authors state about 10 minutes for their simulator)")
-    nodes = openb.read_nodes(Table(folder / gpu_mixes.NODE_LIST))
-    pods = read_pod_list(Table(gpu_mixes.pod_list(folder, "default"))).pods
+    nodes = openb.read_nodes(TableFile(folder / gpu_mixes.NODE_LIST))
+    pods = read_pod_list(TableFile(gpu_mixes.pod_list(folder, "default"))).pods
     problem = build_problem(nodes, Cluster(), Selection(), [pods])
     for policy in ("best-fit", "fgd", "tonnage"):
         median = statistics.median(engine_seconds(problem, policy, seed) for seed in range(7))

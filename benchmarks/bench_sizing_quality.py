@@ -5,8 +5,7 @@ import dataclasses
 import numpy as np
 
 from benchmarks.traces import Candidate, Trace, traces
-from tonnage.rightsize.backtest import Trials
-from tonnage.rightsize.scoring import Resampler, Score, score
+from tonnage.rightsize.scoring import Resampler, Score, Trials, score
 from tonnage.rightsize.strategies import STRATEGIES
 
 RISKS = (0.05, 0.02, 0.01)

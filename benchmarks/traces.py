@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.measure import shared
 from tonnage.model.units import DAY_MS
-from tonnage.rightsize.backtest import Walk, walk_forward
+from tonnage.rightsize.backtest import WalkForward, walk_forward
 from tonnage.rightsize.history import singletons
 from tonnage.rightsize.options import SizingOptions
 from tonnage.sources.usage.table import UsageTable
@@ -29,9 +29,9 @@ class Trace:
         names = [key.workload for key in self.summary.series]
         self.half = np.array([zlib.crc32(name.encode()) % 2 for name in names])
 
-    def walk(self, horizon_days: int, history_days: int = 14) -> Walk:
+    def walk(self, horizon_days: int, history_days: int = 14) -> WalkForward:
         groups = singletons(np.arange(len(self.half)))
-        return Walk(self.summary, groups, horizon_days, self.warm_up_days, history_days)
+        return WalkForward(self.summary, groups, horizon_days, self.warm_up_days, history_days)
 
     def trials(self, candidates: list[Candidate], horizon_days: int, history_days: int = 14):
         options = [SizingOptions(s, horizon_days, risk, history_days) for s, risk in candidates]

@@ -9,14 +9,14 @@ from fuzz.harness import fuzz
 with atheris.instrument_imports(include=["tonnage"]):
     from tonnage.errors import InputError
     from tonnage.sources.tables.csv_file import CsvFile
-    from tonnage.sources.tables.table import Column, Table
+    from tonnage.sources.tables.table import TableColumn, TableFile
 
 COLUMNS = [
-    Column("a", "text"),
-    Column("t", "timestamp"),
-    Column("d", "seconds"),
-    Column("c", "cores"),
-    Column("m", "bytes"),
+    TableColumn("a", "text"),
+    TableColumn("t", "timestamp"),
+    TableColumn("d", "seconds"),
+    TableColumn("c", "cores"),
+    TableColumn("m", "bytes"),
 ]
 SEEDS = [
     'a,t,c\n"x",2025-03-14T15:09:00Z,0.5\ny,1741964940,500m\n',
@@ -29,7 +29,7 @@ PATH = Path(tempfile.mkdtemp(prefix="tonnage-fuzz-"), "table.csv")
 
 def outcome() -> str:
     try:
-        table = Table(PATH)
+        table = TableFile(PATH)
         return repr((table.read(COLUMNS).rows(), table.skipped))
     except InputError as error:
         return str(error)

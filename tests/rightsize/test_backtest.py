@@ -7,7 +7,7 @@ import pytest
 import tonnage
 from tests.support.shared import shared
 from tests.support.usage import DAY, MIB, noisy, series, summary_of, write_usage
-from tonnage.rightsize.backtest import Walk, past_advice
+from tonnage.rightsize.backtest import WalkForward, past_advice
 from tonnage.rightsize.history import singletons
 from tonnage.rightsize.options import SizingOptions
 from tonnage.rightsize.strategies import STRATEGIES
@@ -57,7 +57,7 @@ def test_scrambling_the_future_does_not_move_earlier_advice(tmp_path, options):
     scramble = np.where(np.arange(14 * DAY) >= 9 * DAY, noisy(3, 1, seed=99), 1)
 
     def advice(*usage):
-        walk = Walk(summary_of(tmp_path, *usage), singletons(np.arange(6)), 1, 3, 14)
+        walk = WalkForward(summary_of(tmp_path, *usage), singletons(np.arange(6)), 1, 3, 14)
         return np.array(past_advice(walk, options))
 
     plain, scrambled = advice(*frames()), advice(*frames(CORES * scramble, MIBS * scramble))

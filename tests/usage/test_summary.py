@@ -8,8 +8,7 @@ from tonnage.model.resources import CPU
 from tonnage.model.units import DAY_MS
 from tonnage.model.workload import Workload
 from tonnage.rightsize.history import as_groups
-from tonnage.usage.histograms import DailyHistograms
-from tonnage.usage.pages import with_room
+from tonnage.usage.histograms import DailyHistograms, with_room
 from tonnage.usage.samples import Batch, SeriesKey
 from tonnage.usage.summary import UsageSummary
 

@@ -26,7 +26,7 @@ from tonnage.sources.pods.generated import generate_pods
 from tonnage.sources.pods.lists import PodList, read_pod_list
 from tonnage.sources.sniffing import sorted_inputs
 from tonnage.sources.tables.options import TableFormat
-from tonnage.sources.tables.table import Table
+from tonnage.sources.tables.table import TableFile
 
 MAX_SEEDS = 1000
 MAX_LOAD = 20
@@ -141,7 +141,7 @@ def _read(inputs: Inputs, table_format: TableFormat | None) -> _Read:
         cluster = open_cluster([*live, *files.documents])
         nodes, lists, skipped = [*cluster.nodes], [], [*cluster.skipped]
         for path in files.tables:
-            table = Table(path, table_format)
+            table = TableFile(path, table_format)
             if openb.is_node_list(table):
                 nodes += openb.read_nodes(table)
                 skipped += table.skipped

@@ -32,7 +32,7 @@ from tonnage.sources.jobs.formats import read_work
 from tonnage.sources.node_spec import make_nodes, parse_node_types
 from tonnage.sources.sniffing import SortedInputs, sorted_inputs
 from tonnage.sources.tables.options import TableFormat
-from tonnage.sources.tables.table import Column, Table
+from tonnage.sources.tables.table import TableColumn, TableFile
 from tonnage.usage.samples import CPU_CORES
 
 _SERVER_HISTORY_DAYS = 14
@@ -115,7 +115,7 @@ def _read(
 
 def _is_usage_table(path: PathLike, table_format: TableFormat | None) -> bool:
     try:
-        return Table(path, table_format).has(Column(CPU_CORES, "cores"))
+        return TableFile(path, table_format).has(TableColumn(CPU_CORES, "cores"))
     except InputError:
         return False  # some job logs are not tables
 

@@ -11,8 +11,7 @@ from tonnage.patch.result import Patches
 from tonnage.rightsize.advice import full_advice, rule_of
 from tonnage.rightsize.gpus import gpu_advice
 from tonnage.rightsize.options import DEFAULT_STRATEGY, Strategy
-from tonnage.rightsize.result import RecommendResult
-from tonnage.rightsize.totals import totals
+from tonnage.rightsize.result import RecommendResult, totals
 from tonnage.sources.config import read_config
 from tonnage.sources.files import PathLike
 from tonnage.sources.tables.options import TableFormat
@@ -41,16 +40,22 @@ def recommend(
     result also holds the edits that would apply the advice; nothing is written. `config` is a
     `tonnage.toml` that states thread ceilings.
     """
+    # 1. Read the workloads and open the usage.
     options = sizing_options(strategy, horizon, risk, history)
     statements = read_config(config)
     cluster = open_cluster(inputs)
     use_matching_definitions(cluster)
     source = open_usage(usage, cluster, options.history_days, table_format)
-    # Only now are the workloads known that a server gives.
+    # After the usage, since a server supplies the workloads where there are no inputs.
     cluster.workloads = [statements.applied_to(workload) for workload in cluster.workloads]
+    # 2. Summarise the samples, and match each series to its container.
     summary = summarise(source, options.history_days, None, cluster.workloads, executor)
     matching = match_usage(summary, cluster.workloads, source.name)
+    # 3. Size the containers and their GPUs.
     advice = full_advice(summary, matching, cluster, options)
+    gpus = list(gpu_advice(summary, matching, cluster, options.days(0)))
+    # 4. Work out the edits that would apply the advice.
+    edits = make_patches(cluster, advice.recommendations) if patches else None
     return RecommendResult(
         strategy=options.strategy_name,
         rule=rule_of(options),
@@ -60,8 +65,8 @@ def recommend(
         totals=totals(advice.recommendations, matching.workloads),
         recommendations=advice.recommendations,
         replicas=advice.replicas,
-        gpus=list(gpu_advice(summary, matching, cluster, options.days(0))),
-        patches=make_patches(cluster, advice.recommendations) if patches else None,
+        gpus=gpus,
+        patches=edits,
         skipped=[*cluster.skipped, *source.skipped, *matching.skipped],
         history=advice.history,
     )

@@ -15,7 +15,7 @@ from tonnage.sources import openb
 from tonnage.sources.files import PathLike
 from tonnage.sources.node_spec import parse_node_types
 from tonnage.sources.sniffing import is_table
-from tonnage.sources.tables.table import Table
+from tonnage.sources.tables.table import TableFile
 
 
 def node_types_of(specs: str | Iterable[str], file: PathLike | None, work: Work) -> list[NodeType]:
@@ -33,7 +33,7 @@ def described_nodes(file: PathLike | None, log: JobLog) -> list[Node]:
         refuse(not log.nodes, "say what the jobs run on, as in count=8,gpu=8", "--nodes")
         return list(log.nodes)
     if is_table(file):
-        return openb.read_nodes(Table(file))
+        return openb.read_nodes(TableFile(file))
     nodes = [node for node in open_cluster(file).nodes if not node.cordoned]
     refuse(not nodes, "has no schedulable nodes", str(file))
     return nodes

@@ -9,27 +9,30 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.rightsize import risk
+from tonnage.rightsize.autoscaling import (
+    AutoscaledWorkload,
+    ReplicaAdvice,
+    fixed_replicas,
+    replayed,
+)
 from tonnage.rightsize.container_rules import size_container
-from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft
-from tonnage.rightsize.evidence import gather
+from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, gather_evidence
 from tonnage.rightsize.history import UsageHistory, as_groups
 from tonnage.rightsize.options import DEFAULT_STRATEGY, SizingOptions
-from tonnage.rightsize.partial import decline_unmerged
-from tonnage.rightsize.pod_rules import Bounds, size_pod
-from tonnage.rightsize.quotas import decline_above_quotas
-from tonnage.rightsize.replicas import ReplicaAdvice, fixed_replicas, replayed
-from tonnage.rightsize.scaling import Scaling
+from tonnage.rightsize.pod_rules import PodBounds, decline_above_quotas, decline_unmerged, size_pod
 from tonnage.rightsize.sizes import estimate, history_of
 from tonnage.rightsize.strategies import built_in
 from tonnage.usage.matching import Matching, containers_of
 from tonnage.usage.summary import UsageSummary
 
-#: Advice this many times the peak is mostly insurance, which its reader should know.
+#: Advice above this many times the peak gets a warning about its cost.
 _COSTLY_MULTIPLE = 2
 
 
 @dataclass(frozen=True)
 class Advice:
+    """The recommendations and replica counts, with the history that they rest on."""
+
     recommendations: list[Recommendation]
     replicas: list[ReplicaAdvice]
     #: Its containers are those of `recommendations`, in the same order.
@@ -54,11 +57,14 @@ def full_advice(
     options: SizingOptions,
     newest_day: int = 0,
 ) -> Advice:
+    # 1. The strategy's estimate for each container, adjusted for its limits and its runtime.
     pods, history = _draft_containers(summary, matching, options, newest_day)
+    # 2. What the pod, its autoscaler, its namespace and the nodes allow.
     decline_unmerged(pods, cluster.superseded)
-    bounds, days = Bounds(cluster), options.days(newest_day)
+    bounds, days = PodBounds(cluster), options.days(newest_day)
     scalings = [_size_workload(pod, bounds, summary, days) for pod in pods]
     decline_above_quotas(pods, cluster.quotas)
+    # 3. Replica counts and overrun risks at the final sizes.
     replicas = [
         replayed(pod, scaling.retarget(), summary)
         if scaling
@@ -83,7 +89,7 @@ def _draft_containers(
     )
     history = history_of(summary, options, newest_day, groups)
     sizes = estimate(history, options)
-    evidence = gather(summary, history, groups, options.days(newest_day))
+    evidence = gather_evidence(summary, history, groups, options.days(newest_day))
     rows = zip(evidence, sizes.cpu_cores.tolist(), sizes.memory_bytes.tolist(), strict=True)
     settle = options.strategy == DEFAULT_STRATEGY
     pods = []
@@ -98,10 +104,10 @@ def _draft_containers(
 
 
 def _size_workload(
-    pod: PodDraft, bounds: Bounds, summary: UsageSummary, days: slice
-) -> Scaling | None:
+    pod: PodDraft, bounds: PodBounds, summary: UsageSummary, days: slice
+) -> AutoscaledWorkload | None:
     autoscaler = pod.workload.autoscaler
-    scaling = None if autoscaler is None else Scaling(pod, autoscaler, summary, days)
+    scaling = None if autoscaler is None else AutoscaledWorkload(pod, autoscaler, summary, days)
     if scaling is not None:
         scaling.make_room()
     bounds.apply_limit_ranges(pod)

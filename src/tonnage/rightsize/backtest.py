@@ -1,10 +1,10 @@
-"""Walks forward through a history: advise from the past alone, then see what came."""
+"""A walk-forward backtest: advise from the past alone, then score that on what came."""
 
 import functools
 import math
 from collections.abc import Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -13,37 +13,58 @@ from tonnage import progress
 from tonnage.engine.kernel import Floats
 from tonnage.engine.pooled import Groups
 from tonnage.engine.replay import Tally, tally_overruns
+from tonnage.errors import InputError
+from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.result import VIEW_ONLY, Result, Skipped
 from tonnage.model.units import DAY_MS
 from tonnage.parallel import map_ordered
-from tonnage.rightsize.history import Mask, ResourceHistory, UsageHistory
+from tonnage.rightsize.history import Mask, ResourceHistory, UsageHistory, as_groups
 from tonnage.rightsize.options import SizingOptions
-from tonnage.rightsize.sizes import Sizes, estimate, history_of
+from tonnage.rightsize.scoring import Resampler, Score, Trials, score
+from tonnage.rightsize.sizes import ContainerSizes, estimate, history_of
+from tonnage.usage.matching import Matching, containers_of
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, UsageSource
 from tonnage.usage.summary import UsageSummary
 
+BASELINE = "peak"
+CURRENT = "current"
+
 MIN_HISTORY_DAYS = 3
+#: The default warm-up is shortened to leave this many days on which to give advice.
+_WANTED_FOLDS = 7
 
 
 @dataclass(frozen=True)
-class Trials:
-    """One resource. A trial is one container's advice on one day, held for the horizon.
+class StrategyScores:
+    """How one strategy fared in a backtest, for CPU and for memory."""
 
-    Fold 0 is the last day on which advice is given.
-    """
-
-    #: [container, fold, candidate]: the advice is NaN where there is no trial.
-    advice: Floats
-    samples_over: Floats
-    excess: Floats
-    #: [container, fold]: what came within the horizon.
-    samples: Floats
-    total: Floats
-    peak: Floats
+    #: `current` is today's requests, held throughout.
+    strategy: str
+    risk: float | None
+    cpu: Score
+    memory: Score
 
 
 @dataclass(frozen=True)
-class Walk:
-    """Which advice to try: one fold for each day from `warm_up_days` to the last full horizon."""
+class BacktestResult(Result):
+    """The scores of every strategy over the same past days."""
+
+    horizon_days: int
+    history_days: int
+    containers: int
+    workloads: int
+    #: When advice was given, oldest first.
+    advised_at_ms: list[int]
+    runs: list[StrategyScores]
+    skipped: list[Skipped]
+    #: For each run and day of advice: the memory reserved, and the share of containers overrun.
+    daily_memory_bytes: list[list[float]] = field(metadata=VIEW_ONLY, repr=False)
+    daily_memory_overruns: list[list[float]] = field(metadata=VIEW_ONLY, repr=False)
+
+
+@dataclass(frozen=True)
+class WalkForward:
+    """The folds of a backtest: one for each day from `warm_up_days` to the last full horizon."""
 
     summary: UsageSummary
     groups: Groups
@@ -59,20 +80,103 @@ class Walk:
         return self.summary.end_ms + 1 - (fold + self.horizon_days) * DAY_MS
 
 
-def past_advice(walk: Walk, options: SizingOptions) -> Sizes:
+@dataclass(frozen=True)
+class BacktestDays:
+    """The whole UTC days that a backtest covers."""
+
+    count: int
+    #: How many of them come before the first advice.
+    warm_up: int
+    end_ms: int
+
+
+def backtest_days(
+    source: UsageSource, options: SizingOptions, period_days: int, warm_up_days: int | None
+) -> BacktestDays:
+    first_day, last_day = (ms // DAY_MS for ms in source.span_ms())
+    days, horizon_days = min(last_day - first_day + 1, period_days), int(options.horizon_days)
+    if warm_up_days is None:
+        spare_days = max(days - horizon_days - _WANTED_FOLDS, MIN_HISTORY_DAYS)
+        warm_up_days = min(spare_days, options.history_days)
+    if days < warm_up_days + horizon_days:
+        raise InputError(
+            f"the usage covers {days}d, and a backtest needs {warm_up_days}d to learn from and "
+            f"{horizon_days}d to score; give more usage or a shorter --horizon",
+            source.name,
+        )
+    return BacktestDays(days, warm_up_days, (last_day + 1) * DAY_MS - 1)
+
+
+def compare(
+    summary: UsageSummary,
+    source: UsageSource,
+    matching: Matching,
+    strategies: Sequence[SizingOptions],
+    warm_up_days: int,
+    seed: int,
+    executor: Executor | None,
+) -> BacktestResult:
+    """`strategies` share one horizon and history, and `BASELINE` is among them."""
+    members = [
+        (number, container, matching.series_of(workload, container))
+        for number, workload in enumerate(matching.workloads)
+        for container in containers_of(workload)
+    ]
+    workload_of = np.array([number for number, _, _ in members])
+    horizon_days, history_days = int(strategies[0].horizon_days), strategies[0].history_days
+    groups = as_groups([series for _, _, series in members])
+    walk = WalkForward(summary, groups, horizon_days, warm_up_days, history_days)
+    requests = np.array([[c.requests.get(r, np.nan) for _, c, _ in members] for r in (CPU, MEMORY)])
+    current = [] if np.isnan(requests).all() else [ContainerSizes(requests[0] / 1000, requests[1])]
+    cpu, memory = walk_forward(walk, source, strategies, current, executor)
+
+    baseline = [each.strategy for each in strategies].index(BASELINE)
+    tried = ~(np.isnan(cpu.advice) & np.isnan(memory.advice))[:, :, baseline].all(axis=1)
+    if not tried.any():
+        raise InputError("no container has usage both before and after any midnight", source.name)
+    labels = [(each.strategy_name, each.risk) for each in strategies]
+    labels += [(CURRENT, None)] * len(current)
+    resampler = Resampler(workload_of, seed)
+    untried = f"{np.count_nonzero(~tried):,} containers have too little usage to be tried"
+    daily_bytes, daily_overruns = _by_day(memory)
+    return BacktestResult(
+        horizon_days=horizon_days,
+        history_days=history_days,
+        containers=int(tried.sum()),
+        workloads=len(np.unique(workload_of[tried])),
+        advised_at_ms=[walk.given_ms(fold) for fold in reversed(range(walk.folds))],
+        runs=[
+            StrategyScores(
+                *label, score(cpu, i, baseline, resampler), score(memory, i, baseline, resampler)
+            )
+            for i, label in enumerate(labels)
+        ],
+        skipped=[] if tried.all() else [Skipped(source.name, untried)],
+        daily_memory_bytes=daily_bytes,
+        daily_memory_overruns=daily_overruns,
+    )
+
+
+def _by_day(trials: Trials) -> tuple[list[list[float]], list[list[float]]]:
+    counts = np.maximum((~np.isnan(trials.advice)).sum(axis=0), 1)
+    overruns = (trials.samples_over > 0).sum(axis=0) / counts
+    return np.nansum(trials.advice, axis=0)[::-1].T.tolist(), overruns[::-1].T.tolist()
+
+
+def past_advice(walk: WalkForward, options: SizingOptions) -> ContainerSizes:
     """Arrays are [container, fold]."""
     folds = [
         estimate(history_of(walk.summary, options, walk.horizon_days + fold, walk.groups), options)
         for fold in range(walk.folds)
     ]
-    return Sizes(*np.transpose(folds, (1, 2, 0))).as_requests()
+    return ContainerSizes(*np.transpose(folds, (1, 2, 0))).as_requests()
 
 
 def walk_forward(
-    walk: Walk,
+    walk: WalkForward,
     source: UsageSource,
     strategies: Sequence[SizingOptions],
-    fixed: Sequence[Sizes] = (),
+    fixed: Sequence[ContainerSizes] = (),
     executor: Executor | None = None,
 ) -> tuple[Trials, Trials]:
     """The CPU and the memory trials of the strategies, and then of the `fixed` sizes."""
@@ -91,7 +195,7 @@ def walk_forward(
     return _trials(walk, whole.cpu, cpu), _trials(walk, whole.memory, memory)
 
 
-def _testable(walk: Walk, usage: ResourceHistory) -> Mask:
+def _testable(walk: WalkForward, usage: ResourceHistory) -> Mask:
     """[container, fold]: enough of the history and of the horizon is covered.
 
     A day is covered if it has half the samples of the container's median day.
@@ -113,7 +217,7 @@ def _tally(advice: Floats) -> Tally:
     return Tally(advice, np.zeros(advice.shape, np.int64), np.zeros(advice.shape))
 
 
-def _count_overruns(walk: Walk, source: UsageSource, tallies: dict[str, Tally]) -> None:
+def _count_overruns(walk: WalkForward, source: UsageSource, tallies: dict[str, Tally]) -> None:
     """The samples are read again, since a histogram blurs those within 1% of the advice."""
     summary, (starts, rows) = walk.summary, walk.groups
     items = np.full(len(summary.series), -1, np.int32)
@@ -128,7 +232,7 @@ def _count_overruns(walk: Walk, source: UsageSource, tallies: dict[str, Tally]) 
             advance(len(days))
 
 
-def _trials(walk: Walk, usage: ResourceHistory, tally: Tally) -> Trials:
+def _trials(walk: WalkForward, usage: ResourceHistory, tally: Tally) -> Trials:
     def horizons(daily: Floats) -> Floats:
         return sliding_window_view(daily, walk.horizon_days, axis=1)[:, : walk.folds]
 

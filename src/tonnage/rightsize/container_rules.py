@@ -8,8 +8,7 @@ from tonnage.model.runtimes.ceiling import Ceiling
 from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.runtimes.memory import MemorySettings, memory_settings
 from tonnage.model.workload import Workload
-from tonnage.rightsize.draft import LABELS, ContainerDraft, rounded_up, spelled
-from tonnage.rightsize.evidence import Evidence
+from tonnage.rightsize.draft import LABELS, ContainerDraft, Evidence, rounded_up, spelled
 from tonnage.rightsize.sizes import MIN_MEMORY_BYTES, MIN_MILLICORES
 
 MIN_SAMPLES = 100
@@ -154,7 +153,7 @@ def _warn_of_start_up(draft: ContainerDraft, workload: Workload) -> None:
 
 
 def _above_oom_kills(draft: ContainerDraft, workload: Workload, need: float, now: bool) -> float:
-    """A kill adds a quarter to the limit that it happened under, so that repeats do not add up."""
+    """At least 25% above the limit at the time of a kill, so a second run adds no more to it."""
     container, evidence = draft.container, draft.evidence
     limit = limit_of(container, workload, MEMORY)
     if workload.platform == "table":

@@ -30,10 +30,10 @@ def weekend_share(history: UsageHistory) -> float:
     return float(history.is_weekend(-1 - ahead).mean())
 
 
-def likeness(history: UsageHistory) -> Floats:
-    """[day]: 1 for the kind of day, working or weekend, that the horizon is richest in.
+def day_type_weights(history: UsageHistory) -> Floats:
+    """[day]: 1 for the type of day, working or weekend, that the horizon covers more of.
 
-    The other kind gets less, down to 0 if the horizon has none of it. From a week on, all get 1.
+    The other type gets less, down to 0 if the horizon has none of it. From a week on, all get 1.
     """
     ages = history.cpu.ages
     if history.horizon_days >= _WEEK_DAYS:
@@ -84,7 +84,8 @@ def projected_peak(usage: ResourceHistory, horizon_days: float) -> Floats:
 def long_lived(usage: ResourceHistory) -> Mask:
     """[pod]: whether it has at least half the samples of its container's longest-lived pod.
 
-    Those are each sized for. The others, often mostly start-up, count only in the pool.
+    Advice must suit each such pod. The others are often mostly start-up, and count only in the
+    container's pooled samples.
     """
     samples = usage.pods.samples.sum(axis=1)
     return np.asarray(2 * samples >= usage.busiest(samples)[usage.owners])

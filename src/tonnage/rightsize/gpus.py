@@ -25,6 +25,8 @@ _LARGEST_SHARE = 0.5
 
 
 class MigFamily(NamedTuple):
+    """The MIG profiles that a model of GPU can be split into."""
+
     compute_slices: int
     #: (compute slices, memory in GB), as in the profile's name.
     profiles: tuple[tuple[int, int], ...]
@@ -44,6 +46,8 @@ _MIG_FAMILIES = {
 
 @dataclass(frozen=True)
 class GpuAdvice:
+    """Whether a container's GPU should be released, sliced, shared or kept, and why."""
+
     workload: str
     container: str
     gpus: int | None

@@ -38,9 +38,10 @@ def reduce_groups(ufunc: np.ufunc, groups: Groups, by_member: NDArray[np.number]
 
 
 class ResourceHistory:
-    """CPU in cores or memory in bytes. Arrays are [container, day], and day 0 is the newest.
+    """The past usage of one resource: CPU in cores, or memory in bytes.
 
-    A container's pods are pooled, and a day without samples holds zeros.
+    Arrays are [container, day], and day 0 is the newest. A container's pods are pooled, and a day
+    without samples holds zeros.
     """
 
     def __init__(self, histograms: DailyHistograms, groups: Groups, days: slice) -> None:

@@ -12,12 +12,16 @@ DEFAULT_STRATEGY = "tonnage"
 
 
 class Strategy(Protocol):
+    """A function that sizes containers from their history."""
+
     def __call__(self, history: "UsageHistory", /) -> "tuple[ArrayLike, ArrayLike]":
         """The cores and the bytes that each container needs. NaN declines to advise."""
 
 
 @dataclass(frozen=True)
 class SizingOptions:
+    """The strategy, horizon, risk and length of history to size with."""
+
     strategy: str | Strategy = DEFAULT_STRATEGY
     #: How long the advice must hold.
     horizon_days: float = 7

@@ -1,4 +1,4 @@
-"""What the platform demands of a whole pod or task: its own size, LimitRanges, and a node."""
+"""What a whole pod or task must respect: its own size, LimitRanges, nodes, quotas and overlays."""
 
 import math
 from collections import defaultdict
@@ -9,14 +9,18 @@ from msgspec.structs import replace
 from tonnage.model import ecs
 from tonnage.model.cluster import Cluster
 from tonnage.model.pod import PodSpec
-from tonnage.model.policies import LimitRange
+from tonnage.model.policies import LimitRange, ResourceQuota
+from tonnage.model.quotas import charge, counted
 from tonnage.model.resources import CPU, MEMORY, MIB, UNLIMITED, Amounts
 from tonnage.model.workload import Workload
 from tonnage.rightsize.container_rules import cpu_cap
 from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, spelled
+from tonnage.sources.kubernetes.workloads import CONTROLLER_KINDS
 
 #: The least task-level CPU that ECS accepts on EC2.
 _MIN_TASK_UNITS = 128
+
+_UNMERGED = "one of its manifests patches another; pass the output of kubectl kustomize"
 
 
 def size_pod(pod: PodDraft) -> None:
@@ -91,7 +95,7 @@ def _decline_both(pod: PodDraft, why: str) -> None:
         pod.decline(resource, why)
 
 
-class Bounds:
+class PodBounds:
     """The LimitRanges and node sizes of a cluster."""
 
     def __init__(self, cluster: Cluster) -> None:
@@ -179,3 +183,69 @@ def _decline_unless_fitting(pod: PodDraft, sizes: set[tuple[int, ...]]) -> None:
             resource, f"the pod needs {spelled(resource, after[resource])}, which fits no node"
         )
     pod.warn("what it needs fits no node: add larger nodes, or split its work")
+
+
+def decline_above_quotas(pods: Sequence[PodDraft], quotas: Sequence[ResourceQuota]) -> None:
+    """Withhold increases that exceed a ResourceQuota, which would stop even a rolling update."""
+    by_namespace = defaultdict(list)
+    for pod in pods:
+        if pod.workload.platform == "kubernetes":
+            by_namespace[pod.workload.namespace].append(pod)
+    for quota in quotas:
+        for key in () if quota.scoped else quota.hard:
+            if counted(key)[1] in RESOURCES:
+                _keep_within(quota, key, by_namespace[quota.namespace])
+
+
+def _keep_within(quota: ResourceQuota, key: str, pods: Sequence[PodDraft]) -> None:
+    """The largest increases are withheld until the rest fit."""
+    block, resource = counted(key)
+    charges = [_charges(pod, block, resource) for pod in pods]
+    total = sum(after for _, after in charges)
+    why = f"the namespace would need {spelled(resource, total)} of {key}, above quota {quota.name}"
+    growths = [after - before for before, after in charges]
+    for growth, pod in sorted(zip(growths, pods, strict=True), key=lambda each: -each[0]):
+        if total <= quota.hard[key] or growth <= 0:
+            return
+        needed = spelled(resource, charge(new_spec(pod), block, resource))
+        pod.decline(resource, f"the pod needs {needed}, and {why}")
+        pod.warn("what it needs is above its namespace's quota: raise that first")
+        total -= growth
+
+
+def _charges(pod: PodDraft, block: str, resource: str) -> tuple[int, int]:
+    """What its replicas take of the quota, today and with the advice."""
+    workload = pod.workload
+    today = replace(workload.template, containers=tuple(each.container for each in pod.containers))
+    # CronJobs seldom all run at once, so only the pods that they are seen to have count.
+    declared = 0 if workload.kind == "CronJob" else max(workload.replicas, int(workload.per_node))
+    fewest = workload.autoscaler.min_replicas if workload.autoscaler else 0
+    count = max(len(workload.live_pods), declared, fewest)
+    return count * charge(today, block, resource), count * charge(new_spec(pod), block, resource)
+
+
+def decline_unmerged(pods: Sequence[PodDraft], superseded: Sequence[Workload]) -> None:
+    """Give no advice for a workload that is split over manifests, as by a Kustomize patch.
+
+    The other part may hold a heap, a limit or a request that the advice would break.
+    """
+    redefined = {workload.key for workload in superseded}
+    patched = {workload.key for workload in superseded if _is_partial(workload)}
+    for pod in pods:
+        key, is_partial = pod.workload.key, _is_partial(pod.workload)
+        if key in patched or (is_partial and key in redefined):
+            for resource in RESOURCES:
+                pod.decline(resource, _UNMERGED)
+            pod.warn(_UNMERGED)
+        elif is_partial:
+            pod.warn("its manifest lacks an image, so a heap or limit may be set elsewhere too")
+
+
+def _is_partial(workload: Workload) -> bool:
+    """The containers of a custom resource are often completed by its operator."""
+    return (
+        workload.platform == "kubernetes"
+        and workload.declared
+        and workload.kind in CONTROLLER_KINDS
+        and not all(container.image for container in workload.template.containers)
+    )

@@ -10,7 +10,7 @@ from tonnage.model.resources import GIB, MIB
 from tonnage.rightsize import estimators
 from tonnage.rightsize.history import ResourceHistory, UsageHistory
 
-# Memory: the log odds of passing the peak so far by a factor f are
+# Memory: the log odds of exceeding the peak so far by a factor f are
 #     odds . features - tail x ln(1 + ln(f) / exp(scale . features))
 _MEMORY_ODDS = np.array([-0.328, -0.389, 0.936, 1.022, 0.519, -0.242, 0.015])
 _MEMORY_SCALE = np.array([-1.444, -0.251, -0.097, -0.658, 0.056, 0.341, -0.078])
@@ -21,7 +21,7 @@ CPU_FACTORS = np.array([0.8, 1, 1.03, 1.1, 1.3, 2, 5, 20])
 _CPU_WEIGHTS_FOR_A_DAY = np.array([0.3619, 1.3156, 0.0005, 0.0419, 0.0146, 0.0005, 0.0005, 0.0005])
 _CPU_WEIGHTS_FOR_A_WEEK = np.array([1.2346, 0.9177, 0.0005, 0.1266, 0.0295, 0.0005, 0.0005, 0.0005])
 
-#: No promise buys more than this many times the peak. The risk that is left is reported.
+#: However low the risk asked for, advice stops at this many times the peak.
 MAX_PEAK_MULTIPLE = 20
 _BISECTIONS = 12
 _HALF_LIFE_DAYS = 3
@@ -51,15 +51,15 @@ def memory_features(history: UsageHistory) -> Floats:
 
 
 def of_memory(history: UsageHistory, memory_bytes: Floats) -> Floats:
-    """The chance that some pod passes `memory_bytes` within the horizon."""
+    """The chance that some pod exceeds `memory_bytes` within the horizon."""
     features = memory_features(history)
     headroom = np.log(np.maximum(memory_bytes / expected_memory_peak(history), 1))
     odds = np.exp(features @ _MEMORY_ODDS)
     odds /= (1 + headroom / np.exp(features @ _MEMORY_SCALE)) ** _MEMORY_TAIL
-    # A size below the peak can also be passed by a day like one already seen.
+    # A size below the peak can also be exceeded by a day like one already seen.
     memory = history.memory
-    passed = (memory.daily_peak > memory_bytes[:, None]).astype(float)
-    daily = estimators.day_mean(memory, passed, estimators.decay(memory.ages, _HALF_LIFE_DAYS))
+    exceeded = (memory.daily_peak > memory_bytes[:, None]).astype(float)
+    daily = estimators.day_mean(memory, exceeded, estimators.decay(memory.ages, _HALF_LIFE_DAYS))
     return np.asarray(1 - (1 - daily) ** max(history.horizon_days, 1) / (1 + odds))
 
 

@@ -5,13 +5,30 @@ from dataclasses import dataclass
 import numpy as np
 
 from tonnage.engine.kernel import Floats, Longs
-from tonnage.rightsize.backtest import Trials
 from tonnage.rightsize.history import Mask
 
 _RESAMPLES = 300
 _INTERVAL = (0.05, 0.95)
 #: Resampling fewer workloads than this says nothing about their spread.
 MIN_WORKLOADS = 5
+
+
+@dataclass(frozen=True)
+class Trials:
+    """The outcomes of a backtest for one resource.
+
+    A trial is one container's advice on one day, held for the horizon. Fold 0 is the last day on
+    which advice is given.
+    """
+
+    #: [container, fold, candidate]: the advice is NaN where there is no trial.
+    advice: Floats
+    samples_over: Floats
+    excess: Floats
+    #: [container, fold]: what came within the horizon.
+    samples: Floats
+    total: Floats
+    peak: Floats
 
 
 @dataclass(frozen=True)
@@ -34,7 +51,7 @@ class Score:
     reserved_vs_peak: Estimate
     #: 1 - mean usage / reserved.
     slack: Estimate
-    #: The share of trials in which usage passed the advice at least once.
+    #: The share of trials in which usage exceeded the advice at least once.
     overruns: Estimate
     #: The same, with each trial weighed by its size: what `peak` advised.
     size_weighted_overruns: Estimate
@@ -45,6 +62,8 @@ class Score:
 
 
 class Resampler:
+    """A bootstrap over workloads, which gives each figure its interval."""
+
     def __init__(self, workload_of: Longs, seed: int) -> None:
         """`workload_of[container]` numbers the workloads from 0."""
         self._workload_of = workload_of

@@ -20,18 +20,18 @@ MIN_MEMORY_BYTES = 100 * MIB
 _MAX_CORES, _MAX_BYTES = 1e9, 2.0**60
 
 
-class Sizes(NamedTuple):
-    """[container], NaN where there is no advice."""
+class ContainerSizes(NamedTuple):
+    """The CPU and memory advised for each container, NaN where there is no advice."""
 
     cpu_cores: Floats
     memory_bytes: Floats
 
-    def as_requests(self) -> "Sizes":
+    def as_requests(self) -> "ContainerSizes":
         """Rounded up to whole millicores and MiB, and at least 10m and 100Mi."""
         # Rounding first keeps a stored 0.1 from becoming 101m.
         millicores = np.maximum(np.ceil(np.round(self.cpu_cores * 1000, 2)), MIN_MILLICORES)
         memory_bytes = np.maximum(np.ceil(self.memory_bytes / MIB) * MIB, MIN_MEMORY_BYTES)
-        return Sizes(millicores / 1000, memory_bytes)
+        return ContainerSizes(millicores / 1000, memory_bytes)
 
 
 def history_of(
@@ -43,19 +43,21 @@ def history_of(
     return UsageHistory(summary, groups, days, options.horizon_days, options.risk)
 
 
-def estimate(history: UsageHistory, options: SizingOptions) -> Sizes:
+def estimate(history: UsageHistory, options: SizingOptions) -> ContainerSizes:
     """What the strategy says, before floors and rounding. NaN for a container without samples."""
     strategy, name = options.strategy, options.strategy_name
     answer = (built_in(strategy).size if isinstance(strategy, str) else strategy)(history)
     if not isinstance(answer, tuple | list) or len(answer) != 2:
         raise InputError("must return two arrays, of cores and of bytes", f"strategy {name}")
-    return Sizes(
+    return ContainerSizes(
         _checked(answer[0], history.cpu, _MAX_CORES, name),
         _checked(answer[1], history.memory, _MAX_BYTES, name),
     )
 
 
-def size_series(summary: UsageSummary, options: SizingOptions, newest_day: int = 0) -> Sizes:
+def size_series(
+    summary: UsageSummary, options: SizingOptions, newest_day: int = 0
+) -> ContainerSizes:
     """Requests for each series of the summary, from no data newer than `newest_day`."""
     return estimate(history_of(summary, options, newest_day), options).as_requests()
 

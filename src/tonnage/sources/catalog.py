@@ -11,7 +11,7 @@ from tonnage.model.wording import counted, some
 from tonnage.sources.files import PathLike
 from tonnage.sources.node_spec import KUBELET_MAX_PODS
 from tonnage.sources.tables.options import TableFormat
-from tonnage.sources.tables.table import LINE, Column, Table
+from tonnage.sources.tables.table import LINE, TableColumn, TableFile
 
 MAX_TYPES = 20_000
 
@@ -19,26 +19,26 @@ _PRICE = "usd_per_hour"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _COUNTS = ("gpus", "network_interfaces", "max_pods")
 _COLUMNS = [
-    Column("name", "text", required=True),
-    Column("vcpu", "cores", required=True),
-    Column("memory_mib", "number", required=True),
-    Column("arch", "text"),
-    Column("gpus", "number"),
-    Column("gpu_vendor", "text"),
-    Column("gpu_name", "text"),
-    Column("network_interfaces", "number"),
-    Column("max_pods", "number"),
-    Column("allocatable_cpu", "cores"),
-    Column("allocatable_memory", "bytes"),
+    TableColumn("name", "text", required=True),
+    TableColumn("vcpu", "cores", required=True),
+    TableColumn("memory_mib", "number", required=True),
+    TableColumn("arch", "text"),
+    TableColumn("gpus", "number"),
+    TableColumn("gpu_vendor", "text"),
+    TableColumn("gpu_name", "text"),
+    TableColumn("network_interfaces", "number"),
+    TableColumn("max_pods", "number"),
+    TableColumn("allocatable_cpu", "cores"),
+    TableColumn("allocatable_memory", "bytes"),
 ]
 
 
 def read_catalog(
     path: PathLike, skipped: list[Skipped], table_format: TableFormat | None = None
 ) -> list[InstanceType]:
-    table = Table(path, table_format)
+    table = TableFile(path, table_format)
     price = _price_column(table)
-    frame = table.read([*_COLUMNS, Column(price, "number", required=True)])
+    frame = table.read([*_COLUMNS, TableColumn(price, "number", required=True)])
     if len(frame) > MAX_TYPES:
         raise InputError(f"it has {len(frame):,} types; the limit is {MAX_TYPES:,}", table.name)
     types: dict[str, InstanceType] = {}
@@ -60,7 +60,7 @@ def read_catalog(
     return list(types.values())
 
 
-def _price_column(table: Table) -> str:
+def _price_column(table: TableFile) -> str:
     """`usd_per_hour`, or the one column that adds a region to that name."""
     regional = [name for name in table.header if name.startswith(_PRICE)]
     if _PRICE in regional or not regional:

@@ -9,24 +9,26 @@ from tonnage.model.node import MAX_NODES, Node
 from tonnage.model.origin import Origin
 from tonnage.model.resources import CPU, MEMORY, MIB, NVIDIA_GPU, PODS, UNLIMITED
 from tonnage.model.selectors import GPU_MODEL, HOSTNAME
-from tonnage.sources.tables.table import LINE, Column, Table
+from tonnage.sources.tables.table import LINE, TableColumn, TableFile
 
 _NODE_AMOUNTS = ("cpu_milli", "memory_mib", "gpu")
 _POD_AMOUNTS = ("cpu_milli", "memory_mib", "num_gpu")
 _MAX_AMOUNT = 10**9
 
 
-def is_node_list(table: Table) -> bool:
+def is_node_list(table: TableFile) -> bool:
     return {"sn", "cpu_milli"} <= set(table.header)
 
 
-def is_pod_list(table: Table) -> bool:
+def is_pod_list(table: TableFile) -> bool:
     return {"cpu_milli", "num_gpu"} <= set(table.header)
 
 
-def read_nodes(table: Table) -> list[Node]:
-    amounts = [Column(name, "number", required=True) for name in _NODE_AMOUNTS]
-    frame = table.read([Column("sn", "text", required=True), *amounts, Column("model", "text")])
+def read_nodes(table: TableFile) -> list[Node]:
+    amounts = [TableColumn(name, "number", required=True) for name in _NODE_AMOUNTS]
+    frame = table.read(
+        [TableColumn("sn", "text", required=True), *amounts, TableColumn("model", "text")]
+    )
     if len(frame) > MAX_NODES:
         raise InputError(f"has {len(frame):,} nodes; the limit is {MAX_NODES:,}", table.name)
     _check_amounts(table, frame, _NODE_AMOUNTS)
@@ -48,15 +50,15 @@ def read_nodes(table: Table) -> list[Node]:
     ]
 
 
-def read_pods(table: Table, extra: Sequence[Column] = ()) -> pl.DataFrame:
+def read_pods(table: TableFile, extra: Sequence[TableColumn] = ()) -> pl.DataFrame:
     """The pods in file order, with `LINE` and those of the `extra` columns that the file has.
 
     The columns are `name`, `cpu_milli`, `memory_mib`, `num_gpu`, `gpu_milli` (of each GPU) and
     `gpu_spec` (the allowed models joined by `|`, or empty for any).
     """
-    amounts = [Column(name, "number", required=True) for name in _POD_AMOUNTS]
-    optional = [Column("gpu_milli", "number"), Column("gpu_spec", "text")]
-    frame = table.read([Column("name", "text", required=True), *amounts, *optional, *extra])
+    amounts = [TableColumn(name, "number", required=True) for name in _POD_AMOUNTS]
+    optional = [TableColumn("gpu_milli", "number"), TableColumn("gpu_spec", "text")]
+    frame = table.read([TableColumn("name", "text", required=True), *amounts, *optional, *extra])
     _check_amounts(table, frame, _POD_AMOUNTS)
     _refuse(table, frame, pl.col("name").is_null(), "name: the pod has no name")
     gpus, milli = pl.col("num_gpu"), pl.col("gpu_milli")
@@ -71,7 +73,7 @@ def read_pods(table: Table, extra: Sequence[Column] = ()) -> pl.DataFrame:
     return frame
 
 
-def _check_amounts(table: Table, frame: pl.DataFrame, names: Sequence[str]) -> None:
+def _check_amounts(table: TableFile, frame: pl.DataFrame, names: Sequence[str]) -> None:
     for name in names:
         amount = pl.col(name)
         valid = amount.is_between(0, _MAX_AMOUNT) & (amount == amount.floor())
@@ -79,7 +81,7 @@ def _check_amounts(table: Table, frame: pl.DataFrame, names: Sequence[str]) -> N
         _refuse(table, frame, ~valid.fill_null(False), cause)
 
 
-def _refuse(table: Table, frame: pl.DataFrame, wrong: pl.Expr, cause: str) -> None:
+def _refuse(table: TableFile, frame: pl.DataFrame, wrong: pl.Expr, cause: str) -> None:
     lines = frame.filter(wrong)[LINE]
     if len(lines):
         raise InputError(cause, table.name, lines[0])

@@ -31,6 +31,8 @@ _SEPARATOR = re.compile(r"[,;|\t]")
 
 @dataclass
 class SortedInputs:
+    """The inputs of a command, told apart into tables and documents."""
+
     tables: list[PathLike] = field(default_factory=list)
     #: With folders.
     documents: list[PathLike] = field(default_factory=list)

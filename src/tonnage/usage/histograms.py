@@ -1,8 +1,10 @@
-"""One resource's usage per series and day: exact count, sum and peak, and a 1% histogram."""
+"""Usage per series and day: exact count, sum and peak, and for CPU and memory a 1% histogram."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tonnage.engine import histograms
 from tonnage.engine.histograms import (
@@ -13,16 +15,23 @@ from tonnage.engine.histograms import (
     PAGES,
     Histograms,
     Scale,
+    add_totals,
 )
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.engine.pooled import Groups, Weighting, quantile_positions, tail_shares
-from tonnage.usage.pages import with_room
 
 _SPARE_PAGES = 1024
 
+T = TypeVar("T", bound=np.generic)
+
+_ROWS_AT_ONCE = 65_536
+
 
 class DailyHistograms:
-    """Day 0 is the newest. Values up to `lowest` share the first bucket."""
+    """A histogram of one resource for each series and day.
+
+    Day 0 is the newest. Values up to `lowest` share the first bucket.
+    """
 
     def __init__(self, days: int, lowest: float) -> None:
         self.days = days
@@ -128,3 +137,41 @@ def _scale_of(edges: Floats) -> Scale:
     least = (np.arange(first, last + 1) << FINE_BITS).view(np.float64)
     open_ended = np.append(edges[:-1], np.inf)
     return Scale(open_ended, np.searchsorted(open_ended, least).astype(np.uint16), int(first))
+
+
+class DailyTotals:
+    """A count, a sum and a peak of one column, as arrays [series, day]. Day 0 is the newest."""
+
+    def __init__(self, days: int) -> None:
+        self.samples: Longs = np.zeros((0, days), np.int64)
+        self.total: Floats = np.zeros((0, days))
+        self.peak: Floats = np.zeros((0, days))
+
+    def make_room(self, series_count: int) -> None:
+        if series_count > len(self.samples):
+            for array in (self.samples, self.total, self.peak):
+                array.resize((series_count, array.shape[1]), refcheck=False)
+
+    def add(self, series: Ints, days: Ints, values: Floats) -> None:
+        add_totals(self.samples, self.total, self.peak, series, days, values)
+
+    def merge(self, other: "DailyTotals", rows: Ints) -> None:
+        """Add another summary of the same days. Its series `i` is series `rows[i]` here."""
+        self.samples[rows] += other.samples
+        self.total[rows] += other.total
+        self.peak[rows] = np.maximum(self.peak[rows], other.peak)
+
+
+def with_room(pages: NDArray[T], count: int) -> NDArray[T]:
+    """An array of at least `count` rows that replaces `pages`, which must not be used again.
+
+    NumPy asks for huge memory pages for a new array but not for a resized one, and they halve the
+    cost of scattered writes. The old array shrinks as it is copied, so its rows are not held twice.
+    """
+    if count <= len(pages):
+        return pages
+    grown = np.zeros((max(count, 2 * len(pages)), pages.shape[1]), pages.dtype)
+    for start in reversed(range(0, len(pages), _ROWS_AT_ONCE)):
+        grown[start : len(pages)] = pages[start:]
+        pages.resize((start, pages.shape[1]), refcheck=False)
+    return grown

@@ -22,6 +22,8 @@ ONLY_CONTAINER = "main"
 
 @dataclass
 class Matching:
+    """The usage series that belong to each container of the workloads."""
+
     workloads: list[Workload]
     #: The series of each (workload key, container name).
     series: dict[tuple[str, str], list[int]] = field(default_factory=lambda: defaultdict(list))

@@ -30,6 +30,8 @@ class SeriesKey(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """Some usage samples, as one array for each column."""
+
     #: [sample]: an index into the source's `series`.
     series: Ints
     timestamp_ms: Longs
@@ -38,7 +40,7 @@ class Batch(NamedTuple):
 
 
 class UsageSource(Protocol):
-    """It can be read any number of times, and numbers its series the same way each time."""
+    """A stream of usage samples that can be read again, and numbers its series alike each time."""
 
     @property
     def name(self) -> str: ...

@@ -19,6 +19,8 @@ _MOST_LOCAL_SHARDS = 4
 
 @runtime_checkable
 class ShardedSource(UsageSource, Protocol):
+    """A usage source that can be read in independent shards."""
+
     #: What the last full reading left out, in counts that add up over shards.
     notes: Counter[Any]
 
@@ -26,10 +28,12 @@ class ShardedSource(UsageSource, Protocol):
         """Sources that pickle and hold all the samples between them, in order."""
 
     def take_over(self, series: Sequence[SeriesKey], notes: Counter[Any]) -> None:
-        """Become as if read through, from what the shards found."""
+        """Take the series and notes that the shards found, as if this had been read itself."""
 
 
-class Summary(Protocol):
+class MergeableSummary(Protocol):
+    """A summary of samples that can be built shard by shard."""
+
     series: list[SeriesKey]
 
     def add(self, batch: Batch, series: Sequence[SeriesKey]) -> None: ...
@@ -37,10 +41,10 @@ class Summary(Protocol):
     def merge(self, other: Self) -> None: ...
 
 
-S = TypeVar("S", bound=Summary)
+S = TypeVar("S", bound=MergeableSummary)
 
 
-def fill(summary: Summary, source: UsageSource, executor: Executor | None = None) -> None:
+def fill(summary: MergeableSummary, source: UsageSource, executor: Executor | None = None) -> None:
     """Add all of the source's samples to an empty summary.
 
     The shards and the order of merging depend only on the source, so every executor gives the same
@@ -57,7 +61,7 @@ def fill(summary: Summary, source: UsageSource, executor: Executor | None = None
 
 
 def _merge_shards(
-    summary: Summary,
+    summary: MergeableSummary,
     shards: Iterable[ShardedSource],
     executor: Executor | None,
     advance: progress.Advance,

@@ -9,7 +9,7 @@ from tonnage.engine.histograms import find_days, keep_latest
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.model.resources import CPU, MEMORY, MIB
 from tonnage.model.workload import Workload, by_name
-from tonnage.usage.histograms import DailyHistograms
+from tonnage.usage.histograms import DailyHistograms, DailyTotals
 from tonnage.usage.samples import (
     CPU_CORES,
     CPU_REQUEST,
@@ -25,7 +25,6 @@ from tonnage.usage.samples import (
 )
 from tonnage.usage.sharding import fill
 from tonnage.usage.timelines import StartUps, Timelines
-from tonnage.usage.totals import DailyTotals
 
 NEVER_MS = np.iinfo(np.int64).min
 
@@ -54,9 +53,10 @@ class Latest:
 
 
 class UsageSummary:
-    """Day 0 is the 24 hours up to and including `end_ms`, and day 1 the 24 hours before.
+    """The daily histograms, totals and timelines of every series of a usage source.
 
-    Those of `workloads` that can change their replica count also get timelines.
+    Day 0 is the 24 hours up to and including `end_ms`, and day 1 the 24 hours before. Those of
+    `workloads` that can change their replica count also get timelines.
     """
 
     def __init__(self, end_ms: int, days: int, workloads: Sequence[Workload] = ()) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.engine.timelines import Slots, add_to_slots, keep_earliest
 from tonnage.model.units import STEP_MS, STEPS_PER_DAY
-from tonnage.usage.pages import with_room
+from tonnage.usage.histograms import with_room
 from tonnage.usage.samples import SeriesKey
 
 _SPARE_PAGES = 64

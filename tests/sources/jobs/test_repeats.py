@@ -5,7 +5,7 @@ import pytest
 from tonnage import InputError
 from tonnage.sources.jobs.formats import read_work
 from tonnage.sources.pods.lists import read_pod_list
-from tonnage.sources.tables.table import Table
+from tonnage.sources.tables.table import TableFile
 
 SACCT = "JobID|JobName|State|Submit|Start|Elapsed\n"
 EAGLE = "job_id,gpus_req,submit_time,run_time\n"
@@ -73,7 +73,7 @@ def test_one_job_with_two_sets_of_values_is_refused(save, second):
 
 
 def test_a_pod_list_counts_each_pod_once(save):
-    listed = read_pod_list(Table(save("namespace,pod,gpus\nx,a,1\ny,a,1\nx,a,1\n")))
+    listed = read_pod_list(TableFile(save("namespace,pod,gpus\nx,a,1\ny,a,1\nx,a,1\n")))
     assert len(listed.pods) == 2
     assert listed.skipped[0].reason == "rows left out for repeating an earlier one: 1"
 

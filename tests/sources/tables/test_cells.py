@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tonnage.errors import InputError
 from tonnage.sources.tables import csv_file
 from tonnage.sources.tables.options import TableFormat
-from tonnage.sources.tables.table import Column, Table
+from tonnage.sources.tables.table import TableColumn, TableFile
 
 #: 2025-03-14 15:09:00 UTC.
 MOMENT_MS = 1_741_964_940_000
@@ -26,8 +26,8 @@ def read(tmp_path):
         path = tmp_path / "table.csv"
         rows = "".join(f"a{separator}{cell}\n" for cell in cells)
         path.write_text(f"id{separator}value\n{rows}", encoding="utf-8")
-        table = Table(path, TableFormat(**options))
-        return table.read([Column("value", kind)])["value"].to_list()
+        table = TableFile(path, TableFormat(**options))
+        return table.read([TableColumn("value", kind)])["value"].to_list()
 
     return values
 
@@ -157,8 +157,8 @@ def test_every_hour_of_a_twelve_hour_clock(read, morning, afternoon):
 
 def under_title(tmp_path, title, kind, cell, name="amount", **options):
     (path := tmp_path / "table.csv").write_text(f'Report\nid,"{title}"\na,{cell}\n')
-    table = Table(path, TableFormat(columns={name: title}, **options))
-    return table.read([Column(name, kind)])[name][0]
+    table = TableFile(path, TableFormat(columns={name: title}, **options))
+    return table.read([TableColumn(name, kind)])[name][0]
 
 
 @pytest.mark.parametrize(
@@ -280,8 +280,8 @@ def test_parquet_types(tmp_path):
     )
     frame.write_parquet(path := tmp_path / "types.parquet")
     kinds = ["timestamp"] * 3 + ["seconds", "cores", "cores", "text"]
-    columns = list(map(Column, frame.columns, kinds))
-    table = Table(path, TableFormat(timezone="Europe/Berlin"))
+    columns = list(map(TableColumn, frame.columns, kinds))
+    table = TableFile(path, TableFormat(timezone="Europe/Berlin"))
     assert table.read(columns).row(0) == (1, *[MOMENT_MS] * 3, 90, 0.25, 0.25, "7")
     assert [table.outer_times_ms(column).to_list() for column in columns[:3]] == [[MOMENT_MS]] * 3
 
@@ -314,10 +314,10 @@ def test_a_parquet_column_of_any_type_is_read_or_refused(tmp_path):
     cells = [True, b"\xff", dt.date(1970, 1, 2), dt.time(1), dt.timedelta(1), [1], {"a": 1}, None]
     frame = pl.DataFrame({f"c{number}": [cell] for number, cell in enumerate(cells)})
     frame.write_parquet(path := tmp_path / "odd.parquet")
-    table, read = Table(path), {}
+    table, read = TableFile(path), {}
     for name, kind in itertools.product(frame.columns, ["text", "cores", "seconds", "timestamp"]):
         with contextlib.suppress(InputError):
-            read[name, kind] = table.read([Column(name, kind)])[name][0]
+            read[name, kind] = table.read([TableColumn(name, kind)])[name][0]
     assert {key: value for key, value in read.items() if key[1] != "text" and value} == {
         ("c2", "seconds"): 86_400,
         ("c2", "timestamp"): 24 * HOUR_MS,
@@ -331,9 +331,9 @@ def test_a_parquet_column_of_any_type_is_read_or_refused(tmp_path):
 @pytest.mark.parametrize("kind", ["cores", "seconds"])
 def test_a_file_without_ambiguous_cells_is_read_once(tmp_path, monkeypatch, kind):
     (path := tmp_path / "table.csv").write_text("id;value\n" + "a;1\n" * 20 + "a;0,5\n")
-    table, readings, read_chunks = Table(path), [], csv_file.read_chunks
+    table, readings, read_chunks = TableFile(path), [], csv_file.read_chunks
     monkeypatch.setattr(csv_file, "read_chunks", lambda *a: readings.append(a) or read_chunks(*a))
-    assert table.read([Column("value", kind)])["value"].to_list() == [1] * 20 + [0.5]
+    assert table.read([TableColumn("value", kind)])["value"].to_list() == [1] * 20 + [0.5]
     assert len(readings) == 1
 
 

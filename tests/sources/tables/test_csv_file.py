@@ -13,9 +13,13 @@ from hypothesis import strategies as st
 from tonnage.errors import InputError
 from tonnage.sources.tables import csv_file, table
 from tonnage.sources.tables.options import TableFormat
-from tonnage.sources.tables.table import LINE, Column, Table
+from tonnage.sources.tables.table import LINE, TableColumn, TableFile
 
-COLUMNS = [Column("job", "text", True), Column("cpu", "cores", True), Column("memory", "bytes")]
+COLUMNS = [
+    TableColumn("job", "text", True),
+    TableColumn("cpu", "cores", True),
+    TableColumn("memory", "bytes"),
+]
 CLEAN = "job,cpu,memory\nweb,0.5,1024\n基盤,2,2048\n"
 ROWS = [("web", 0.5, 1024), ("基盤", 2, 2048)]
 
@@ -25,7 +29,7 @@ def save(tmp_path):
     def write(content, **options):
         path = tmp_path / "table.csv"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Table(path, TableFormat(**options))
+        return TableFile(path, TableFormat(**options))
 
     return write
 
@@ -154,14 +158,14 @@ def test_gzip_on_standard_input_can_be_read_twice(monkeypatch, as_parquet):
         pl.read_csv(CLEAN.encode()).write_parquet(content)
     piped = io.BytesIO(gzip.compress(content.getvalue()))
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(piped))
-    table = Table("-")
+    table = TableFile("-")
     assert rows(table) == rows(table) == ROWS
 
 
 def test_a_named_pipe_is_read(tmp_path):
     os.mkfifo(pipe := tmp_path / "pipe")
     threading.Thread(target=pipe.write_bytes, args=[CLEAN.encode()], daemon=True).start()
-    assert rows(Table(pipe)) == ROWS
+    assert rows(TableFile(pipe)) == ROWS
 
 
 def test_reading_at_once_has_a_limit(save, monkeypatch):
@@ -194,7 +198,7 @@ def test_cells_and_lines_come_back_as_the_csv_module_wrote_them(
         writer.writerow([job, number, user])
     path = tmp_path / "table.csv"
     path.write_bytes(text.getvalue().replace("\n", line_end).encode())
-    assert Table(path).read([*COLUMNS, Column("user", "text")]).rows() == expected
+    assert TableFile(path).read([*COLUMNS, TableColumn("user", "text")]).rows() == expected
 
 
 def test_a_row_may_start_as_compressed_data_does(save):

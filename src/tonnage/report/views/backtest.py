@@ -18,7 +18,7 @@ from tonnage.report.layout import (
     left_out,
     numeric_columns,
 )
-from tonnage.rightsize.comparison import BASELINE, CURRENT, BacktestResult, Run
+from tonnage.rightsize.backtest import BASELINE, CURRENT, BacktestResult, StrategyScores
 from tonnage.rightsize.scoring import MIN_WORKLOADS, Estimate, Score
 
 _FIGURES = [field.name for field in dataclasses.fields(Score) if field.name != "trials"]
@@ -35,7 +35,7 @@ def view(result: BacktestResult) -> Report:
     return Report("tonnage backtest", _headline(result), blocks, _csv(result.runs))
 
 
-def _name(run: Run) -> str:
+def _name(run: StrategyScores) -> str:
     return run.strategy if run.risk is None else f"{run.strategy} at {run.risk * 100:g}%"
 
 
@@ -144,7 +144,7 @@ def _charts(result: BacktestResult) -> list[Chart]:
     ]
 
 
-def _csv(runs: Sequence[Run]) -> Table:
+def _csv(runs: Sequence[StrategyScores]) -> Table:
     keys = [f"{name}{end}" for name in _FIGURES for end in ("", "_low", "_high")]
     columns = [
         Column("Strategy"),

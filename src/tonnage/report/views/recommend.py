@@ -30,9 +30,9 @@ from tonnage.report.views.advice import (
     usage_tracks,
 )
 from tonnage.report.views.patches import patch_blocks
+from tonnage.rightsize.autoscaling import ReplicaAdvice
 from tonnage.rightsize.gpus import GpuAdvice
 from tonnage.rightsize.history import ResourceHistory
-from tonnage.rightsize.replicas import ReplicaAdvice
 from tonnage.rightsize.result import RecommendResult
 
 _BRIEF_ROWS = 30

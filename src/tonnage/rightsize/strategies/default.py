@@ -1,4 +1,4 @@
-"""The `tonnage` strategy: KRR's rule, moved by what the past says about the coming days.
+"""The `tonnage` strategy: KRR's rule, with margins that follow each container's daily pattern.
 
 The settings were chosen on two public traces, once for a horizon of a day and once for a week.
 `python -m benchmarks sizing_quality` scores them.
@@ -34,15 +34,33 @@ class _MemorySettings(NamedTuple):
     last_day_weight: float
 
 
-_CPU_FOR_A_DAY = _CpuSettings(0.95, 1)
-_CPU_FOR_A_WEEK = _CpuSettings(0.946, 0.25)
-#: With only a weekend ahead, past weekends count, and a burst in one of them rarely comes again.
+_CPU_FOR_A_DAY = _CpuSettings(quantile=0.95, last_day_pull=1)
+_CPU_FOR_A_WEEK = _CpuSettings(quantile=0.946, last_day_pull=0.25)
+#: For a horizon that is all weekend. The quantile is lower, as weekend bursts seldom recur.
 _WEEKEND_QUANTILE, _WEEKEND_HALF_LIFE_DAYS, _WORKDAY_WEIGHT = 0.85, 5, 0.03
 #: A request within 1% of the top of the usage is raised to it.
 _TOP_QUANTILE, _LIFT = 0.999, 1.01
 
-_MEMORY_FOR_A_DAY = _MemorySettings(0.18, 0.115, 0.15, 0.01, 0.01, 2.46, 0.43, 1.2)
-_MEMORY_FOR_A_WEEK = _MemorySettings(0.145, 0.085, 0.12, 0.05, 0, 1.3, 0, 0)
+_MEMORY_FOR_A_DAY = _MemorySettings(
+    base=0.18,
+    slope=0.115,
+    spiky=0.15,
+    least=0.01,
+    extra=0.01,
+    sharpness=2.46,
+    halvings_per_day=0.43,
+    last_day_weight=1.2,
+)
+_MEMORY_FOR_A_WEEK = _MemorySettings(
+    base=0.145,
+    slope=0.085,
+    spiky=0.12,
+    least=0.05,
+    extra=0,
+    sharpness=1.3,
+    halvings_per_day=0,
+    last_day_weight=0,
+)
 
 _KRR_MARGIN = 0.15
 #: What a weekend day still weighs when only working days are ahead, and the reverse.
@@ -74,12 +92,12 @@ def _cores(history: UsageHistory, cpu: ResourceHistory) -> Floats:
 
 
 def _memory_bytes(history: UsageHistory) -> Floats:
-    """A peak that is often approached will soon be passed, and an old one-off will not."""
+    """The margin grows with how often the peak is approached, since it is then soon exceeded."""
     memory = history.memory
     ends = np.array(_MEMORY_FOR_A_DAY), np.array(_MEMORY_FOR_A_WEEK)
     settings = _MemorySettings(*estimators.by_horizon(history.horizon_days, *ends))
     weights = estimators.decay(memory.ages * settings.halvings_per_day, 1)
-    weights *= np.maximum(estimators.likeness(history), _UNLIKE_DAY_WEIGHT)
+    weights *= np.maximum(estimators.day_type_weights(history), _UNLIKE_DAY_WEIGHT)
     weights *= np.where(estimators.same_weekday(history), _SAME_WEEKDAY_WEIGHT, 1)
     weights += settings.last_day_weight * (memory.ages == 0)
     near = estimators.day_mean(

@@ -1,4 +1,4 @@
-"""Google's 2019 cluster trace: one cell's shards, added up as they stream by.
+"""Google's 2019 cluster trace: one cell's shards, as a job log or as what the cell held.
 
 An alloc instance's request and usage include those of the tasks inside it, so those tasks are left
 out, and the alloc set stands for them.
@@ -13,15 +13,18 @@ import polars as pl
 
 from tonnage import progress
 from tonnage.errors import InputError
-from tonnage.model.job import SECOND_US, Categories
+from tonnage.model.job import SECOND_US, Categories, JobLog
 from tonnage.model.occupancy import HOUR_SECONDS, STEPS, Holding, Occupancy, Timeline
-from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.resources import CPU, GIB, MEMORY
 from tonnage.model.result import Skipped
+from tonnage.model.tier import TIER_NAMES
 from tonnage.model.tier_mapping import TierMapping
 from tonnage.model.units import DAY_SECONDS
 from tonnage.sources.files import PathLike
 from tonnage.sources.jobs.borg_events import AFTER_THE_TRACE, EventStore, event_store, machine_spans
 from tonnage.sources.jobs.borg_tables import TableName, batches, table_of
+from tonnage.sources.jobs.builder import JobLogBuilder
+from tonnage.sources.tables.table import LINE
 
 #: The trace is 31 days long.
 MAX_TRACE_DAYS = 62
@@ -36,6 +39,9 @@ _REQUIRED: dict[TableName, list[str]] = {
     "collection_events": ["collection_id"],
     "machine_events": ["time", "type", "machine_id"],
 }
+
+#: The trace hides the size of its largest machine, so this one stands in.
+MACHINE_CORES, MACHINE_GIB = 64, 256
 
 
 class BorgTrace:
@@ -229,3 +235,30 @@ def _users(trace: BorgTrace, collections: pl.DataFrame) -> Categories:
     user = joined["user"].fill_null("")
     codes = user.rank("dense").to_numpy().astype(np.int32) - 1
     return Categories(codes, tuple(user.unique().sort()))
+
+
+def read_borg_jobs(paths: Sequence[PathLike], mapping: TierMapping) -> JobLog:
+    """Each task or alloc instance that ran is a job, with its largest request and all its time."""
+    trace = BorgTrace(paths)
+    builder = JobLogBuilder(trace.name)
+    builder.notes.append(
+        f"The trace's largest machine is taken as {MACHINE_CORES} cores and {MACHINE_GIB} GiB. "
+        "Each task or alloc that ran is one job; those still running end with the trace."
+    )
+    with event_store() as store:
+        collections = trace.store_events(store, mapping)
+        last_us = collections.select(pl.max("last")).item()
+        for spans in store.running_spans():
+            instances = spans.group_by("collection_id", "instance_index", maintain_order=True).agg(
+                submit=pl.min("submit") / SECOND_US,
+                duration=(pl.col("end").clip(0, last_us) - pl.col("start")).sum() / SECOND_US,
+                cpu=pl.max("cpus") * MACHINE_CORES,
+                memory=pl.max("memory") * MACHINE_GIB * GIB,
+            )
+            rows = instances.join(collections, "collection_id", maintain_order="left").with_columns(
+                pl.lit(None, pl.Int64).alias(LINE),
+                job=pl.format("{}/{}", "collection_id", "instance_index"),
+                tier=pl.col("tier").replace_strict(dict(enumerate(TIER_NAMES))),
+            )
+            builder.add(builder.leave_out(rows, pl.col("cpu").is_null(), "with no request"))
+    return builder.finish(trace.skipped)

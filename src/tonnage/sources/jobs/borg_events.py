@@ -30,6 +30,8 @@ _RECORD = np.dtype(
 
 
 class EventStore:
+    """Instance events in temporary files, each of which holds whole histories."""
+
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

@@ -30,7 +30,7 @@ from tonnage.model.units import DAY_SECONDS
 from tonnage.model.wording import counted
 from tonnage.sources.jobs import repeats
 from tonnage.sources.outliers import usual_span
-from tonnage.sources.tables.table import LINE, Table
+from tonnage.sources.tables.table import LINE, TableFile
 
 _LARGEST = {
     "submit": MAX_SECONDS,
@@ -54,14 +54,14 @@ class JobLogBuilder:
 
     def __init__(
         self,
-        source: str | Table,
+        source: str | TableFile,
         tiers: TierMapping = DEFAULT_MAPPING,
         *,
         spans_nodes: bool = False,
         arrays_share_ids: bool = False,
     ) -> None:
-        self._table = source if isinstance(source, Table) else None
-        self.source = source.name if isinstance(source, Table) else source
+        self._table = source if isinstance(source, TableFile) else None
+        self.source = source.name if isinstance(source, TableFile) else source
         self._tier_mapping = tiers
         self.notes: list[str] = []
         self._spans_nodes = spans_nodes

@@ -12,14 +12,13 @@ from tonnage.sources import openb
 from tonnage.sources.documents.splitting import parse_documents
 from tonnage.sources.documents.toml_document import toml_document
 from tonnage.sources.files import PathLike, input_file
-from tonnage.sources.jobs import alibaba, sacct, scenario_file, swf, traces
-from tonnage.sources.jobs.borg import is_borg_trace
-from tonnage.sources.jobs.borg_jobs import read_borg_jobs
+from tonnage.sources.jobs import sacct, scenario_file, swf, traces
+from tonnage.sources.jobs.borg import is_borg_trace, read_borg_jobs
 from tonnage.sources.jobs.job_table import read_job_table
 from tonnage.sources.jobs.kubernetes_jobs import read_kubernetes_jobs
 from tonnage.sources.sniffing import sorted_inputs, start_of, starts_documents
 from tonnage.sources.tables.options import TableFormat
-from tonnage.sources.tables.table import Table
+from tonnage.sources.tables.table import TableFile
 
 _SCENARIO_KEY = re.compile(r"^(version *=|\[arrivals\]|\[\[classes\]\])", re.MULTILINE)
 _SACCT_COLUMNS = re.compile(r"\s*JobID(Raw)? +\w+.*\n-+ -+")
@@ -42,14 +41,14 @@ def read_work(
     return dataclasses.replace(work, source=file.name, skipped=skipped)
 
 
-def read_job_log(table: Table, tiers: TierMapping = DEFAULT_MAPPING) -> JobLog:
+def read_job_log(table: TableFile, tiers: TierMapping = DEFAULT_MAPPING) -> JobLog:
     """A table of jobs in any of the formats that are tables."""
     if dialect := traces.find_dialect(table):
         return traces.read_trace(table, dialect)
     if openb.is_pod_list(table):
-        return alibaba.read_openb(table, tiers)
-    if alibaba.is_alibaba_2025(table):
-        return alibaba.read_alibaba_2025(table)
+        return traces.read_openb(table, tiers)
+    if traces.is_alibaba_2025(table):
+        return traces.read_alibaba_2025(table)
     if sacct.is_sacct(table):
         return sacct.read_sacct(table)
     return read_job_table(table, tiers)
@@ -68,7 +67,7 @@ def _read_file(
         return scenario_file.read_scenario(toml_document(text, name))
     if start.strip() and starts_documents(start):
         return _read_documents(path, tiers)
-    return read_job_log(Table(path, table_format), tiers)
+    return read_job_log(TableFile(path, table_format), tiers)
 
 
 def _read_documents(path: Path, tiers: TierMapping) -> JobLog | Scenario:

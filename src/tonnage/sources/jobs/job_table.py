@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from tonnage.model.job import JobLog
 from tonnage.model.tier_mapping import DEFAULT_MAPPING, TierMapping
 from tonnage.sources.jobs.builder import JobLogBuilder
-from tonnage.sources.tables.table import Column, Table
+from tonnage.sources.tables.table import TableColumn, TableFile
 
-SUBMIT = Column("submit", "seconds", holds_dates=True)
-GPUS = Column("gpus", "number", aliases=("gpu", "num_gpus", "gpu_count"))
-CPU = Column("cpu", "cores", aliases=("cpus", "cpu_cores", "cores"))
-MEMORY = Column("memory", "bytes", aliases=("memory_bytes", "mem"))
+SUBMIT = TableColumn("submit", "seconds", holds_dates=True)
+GPUS = TableColumn("gpus", "number", aliases=("gpu", "num_gpus", "gpu_count"))
+CPU = TableColumn("cpu", "cores", aliases=("cpus", "cpu_cores", "cores"))
+MEMORY = TableColumn("memory", "bytes", aliases=("memory_bytes", "mem"))
 
 _HINTS = {
     GPUS: re.compile("gpu|accel", re.IGNORECASE),
@@ -20,18 +20,18 @@ _HINTS = {
     MEMORY: re.compile("mem|(?<![a-z])ram", re.IGNORECASE),
 }
 _COLUMNS = [
-    Column("job", "text", aliases=("job_id",)),
+    TableColumn("job", "text", aliases=("job_id",)),
     SUBMIT._replace(required=True),
-    Column("duration", "seconds", required=True),
-    Column("estimate", "seconds"),
+    TableColumn("duration", "seconds", required=True),
+    TableColumn("estimate", "seconds"),
     GPUS,
     CPU,
     MEMORY,
-    *(Column(name, "text") for name in ("tier", "user", "team", "class", "gpu_models")),
+    *(TableColumn(name, "text") for name in ("tier", "user", "team", "class", "gpu_models")),
 ]
 
 
-def read_job_table(table: Table, tiers: TierMapping = DEFAULT_MAPPING) -> JobLog:
+def read_job_table(table: TableFile, tiers: TierMapping = DEFAULT_MAPPING) -> JobLog:
     builder = JobLogBuilder(table, tiers)
     for batch in table.batches(_COLUMNS):
         builder.add(batch)
@@ -39,7 +39,7 @@ def read_job_table(table: Table, tiers: TierMapping = DEFAULT_MAPPING) -> JobLog
     return builder.finish()
 
 
-def unread_sizes(table: Table, read: Sequence[Column]) -> list[str]:
+def unread_sizes(table: TableFile, read: Sequence[TableColumn]) -> list[str]:
     """A size under another title would otherwise count as zero without a word."""
     unread = table.unread_titles(read)
     return [

@@ -7,7 +7,7 @@ import polars as pl
 
 from tonnage.errors import InputError
 from tonnage.sources.tables.columns import shortened
-from tonnage.sources.tables.table import LINE, Table
+from tonnage.sources.tables.table import LINE, TableFile
 
 
 def sharing_identity(rows: pl.DataFrame, identity: Sequence[str]) -> pl.DataFrame:
@@ -15,7 +15,7 @@ def sharing_identity(rows: pl.DataFrame, identity: Sequence[str]) -> pl.DataFram
     return rows.filter(pl.struct(identity).is_duplicated() & (pl.col(identity[0]) != ""))
 
 
-def with_row_hashes(rows: pl.DataFrame, table: Table) -> pl.DataFrame:
+def with_row_hashes(rows: pl.DataFrame, table: TableFile) -> pl.DataFrame:
     """With the `hash` of all of each row's cells, since an unread one may tell two rows apart."""
     hashes = table.row_hashes(rows[LINE])
     return rows.cast({LINE: pl.Int64}).join(hashes, LINE, maintain_order="left")

@@ -7,7 +7,7 @@ from tonnage.model.job import JobLog
 from tonnage.model.resources import MIB
 from tonnage.sources.jobs.builder import JobLogBuilder
 from tonnage.sources.jobs.job_table import SUBMIT
-from tonnage.sources.tables.table import LINE, Column, Table
+from tonnage.sources.tables.table import LINE, TableColumn, TableFile
 
 COMMAND = (
     "sacct --allusers --allocations --parsable2 --starttime DATE "
@@ -20,20 +20,25 @@ _CPU_FIELDS = ("alloccpus", "ncpus", "reqcpus")
 _TEXT = (*_FIELDS, *_FIELDS_OF_SIZE, *_CPU_FIELDS, "timelimit")
 _NO_LIMIT = ("unlimited", "partition_limit", "invalid")
 _COLUMNS = [
-    *(Column(name, "text") for name in _TEXT),
-    *(Column(name, "number", empty_words=_NO_LIMIT) for name in ("elapsedraw", "timelimitraw")),
+    *(TableColumn(name, "text") for name in _TEXT),
+    *(
+        TableColumn(name, "number", empty_words=_NO_LIMIT)
+        for name in ("elapsedraw", "timelimitraw")
+    ),
     *(SUBMIT._replace(name=name, empty_words=("unknown",)) for name in ("submit", "start", "end")),
 ]
 _CLOCK = r"^(?:(?<d>\d+)-)?(?:(?<h>\d+):)?(?<m>\d+):(?<s>\d+(?:\.\d+)?)$"
 _POWERS = {suffix: 1024.0**power for power, suffix in enumerate("KMGTP", 1)}
 
 
-def is_sacct(table: Table) -> bool:
+def is_sacct(table: TableFile) -> bool:
     header = set(table.header)
-    return bool(header & {"jobid", "jobidraw"}) and not table.has(Column("duration", "seconds"))
+    return bool(header & {"jobid", "jobidraw"}) and not table.has(
+        TableColumn("duration", "seconds")
+    )
 
 
-def read_sacct(table: Table) -> JobLog:
+def read_sacct(table: TableFile) -> JobLog:
     header = set(table.header)
     if "submit" not in header or not (
         header & {"elapsed", "elapsedraw"} or {"start", "end"} <= header

@@ -12,11 +12,11 @@ from tonnage.model.resources import MIB
 from tonnage.model.result import Skipped
 from tonnage.model.wording import counted
 from tonnage.sources import openb
-from tonnage.sources.jobs import alibaba, repeats, sacct, traces
+from tonnage.sources.jobs import repeats, sacct, traces
 from tonnage.sources.jobs.builder import TINY_MEMORY, is_tiny_memory
 from tonnage.sources.jobs.formats import read_job_log
 from tonnage.sources.jobs.job_table import CPU, GPUS, MEMORY, SUBMIT, unread_sizes
-from tonnage.sources.tables.table import LINE, Column, Table
+from tonnage.sources.tables.table import LINE, TableColumn, TableFile
 
 MAX_PODS = 5_000_000
 
@@ -24,7 +24,7 @@ _AMOUNTS = {
     GPUS: MAX_GPUS,
     CPU: MAX_CORES,
     MEMORY: MAX_MEMORY_BYTES,
-    Column("gpu_memory", "bytes"): MAX_MEMORY_BYTES,
+    TableColumn("gpu_memory", "bytes"): MAX_MEMORY_BYTES,
 }
 _NAME_COLUMNS = ("job", "pod", "name")
 
@@ -51,7 +51,7 @@ def pod_frame(names: pl.Series, gpu_models: Any = "", **amounts: Any) -> pl.Data
     )
 
 
-def read_pod_list(table: Table) -> PodList:
+def read_pod_list(table: TableFile) -> PodList:
     if openb.is_pod_list(table):
         listed = _from_openb(table)
     elif _is_job_log(table):
@@ -63,15 +63,15 @@ def read_pod_list(table: Table) -> PodList:
     return listed
 
 
-def _is_job_log(table: Table) -> bool:
+def _is_job_log(table: TableFile) -> bool:
     """A job log has no GPU memory, so a job table that states some is read as sizes."""
-    if traces.find_dialect(table) or alibaba.is_alibaba_2025(table) or sacct.is_sacct(table):
+    if traces.find_dialect(table) or traces.is_alibaba_2025(table) or sacct.is_sacct(table):
         return True
-    has_times = table.has(SUBMIT) and table.has(Column("duration", "seconds"))
+    has_times = table.has(SUBMIT) and table.has(TableColumn("duration", "seconds"))
     return has_times and "gpu_memory" not in table.header
 
 
-def _from_openb(table: Table) -> PodList:
+def _from_openb(table: TableFile) -> PodList:
     rows = _without_repeats(table, openb.read_pods(table), ["name"])
     pods = pod_frame(
         rows["name"],
@@ -84,7 +84,7 @@ def _from_openb(table: Table) -> PodList:
     return PodList(pods, tuple(table.skipped))
 
 
-def _from_jobs(table: Table) -> PodList:
+def _from_jobs(table: TableFile) -> PodList:
     log = read_job_log(table)
     pods = pod_frame(
         pl.int_range(1, len(log) + 1, eager=True) if log.ids is None else log.ids,
@@ -97,8 +97,8 @@ def _from_jobs(table: Table) -> PodList:
     return PodList(pods, log.skipped, (*log.notes, note))
 
 
-def _from_sizes(table: Table) -> PodList:
-    texts = [Column(name, "text") for name in (*_NAME_COLUMNS, "namespace", "gpu_models")]
+def _from_sizes(table: TableFile) -> PodList:
+    texts = [TableColumn(name, "text") for name in (*_NAME_COLUMNS, "namespace", "gpu_models")]
     if not any(map(table.has, _AMOUNTS)):
         cause = "no column gives the pods' gpus, cpu, memory or gpu_memory"
         raise InputError(f"{cause}; it has {', '.join(table.header)}", table.name)
@@ -137,7 +137,7 @@ def _from_sizes(table: Table) -> PodList:
     return PodList(pods, tuple(skipped), tuple(notes))
 
 
-def _without_repeats(table: Table, rows: pl.DataFrame, identity: list[str]) -> pl.DataFrame:
+def _without_repeats(table: TableFile, rows: pl.DataFrame, identity: list[str]) -> pl.DataFrame:
     if (tied := repeats.sharing_identity(rows, identity)).is_empty():
         return rows
     copies = repeats.later_copies(repeats.with_row_hashes(tied, table), identity, table.name)
@@ -145,7 +145,7 @@ def _without_repeats(table: Table, rows: pl.DataFrame, identity: list[str]) -> p
     return rows.filter(~pl.col(LINE).is_in(copies[LINE].implode()))
 
 
-def _amount(table: Table, rows: pl.DataFrame, column: Column) -> pl.Series:
+def _amount(table: TableFile, rows: pl.DataFrame, column: TableColumn) -> pl.Series:
     if column.name not in rows:
         return pl.zeros(len(rows), eager=True)
     amounts = rows[column.name].fill_null(0)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import polars as pl
 
-from tonnage.sources.tables.columns import Column, plain_name
+from tonnage.sources.tables.columns import TableColumn, plain_name
 
 Mark = Literal[".", ","]
 
@@ -57,7 +57,7 @@ _BRACKETS = re.compile(r"[(\[](?!\d+[smh]\])([^()\[\]{}_]*)[)\]]")
 _GROUP_MARKS = {".": ", '\u2019", ",": ". '\u2019"}
 
 
-def unit_factor(unit: str, column: Column) -> float | None:
+def unit_factor(unit: str, column: TableColumn) -> float | None:
     """What one of `unit` is in the column's own unit. None if it is no unit of that kind."""
     if column.kind == "number":
         percent = 1 if column.name.endswith("percent") else 0.01
@@ -69,7 +69,7 @@ def unit_factor(unit: str, column: Column) -> float | None:
     return None if factor is None else float(factor)
 
 
-def title_factor(title: str, column: Column) -> float | None:
+def title_factor(title: str, column: TableColumn) -> float | None:
     """What a bare number under this title is in the column's unit, if the title gives a unit.
 
     Raises `ValueError` with a unit that is not understood or does not suit the column.
@@ -103,7 +103,7 @@ def _unit_words(text: str) -> list[str]:
     return [word for word in words if not _QUALIFIER.fullmatch(word.lower())]
 
 
-def _title_unit_factor(unit: str, column: Column) -> float | None:
+def _title_unit_factor(unit: str, column: TableColumn) -> float | None:
     """A title's case means nothing, except that `M` may be months."""
     own = column.name.rpartition("_")[2]
     if column.kind == "number" and "_per_" not in column.name:

@@ -10,7 +10,7 @@ import polars as pl
 
 from tonnage.errors import InputError
 from tonnage.sources.tables import amounts, times
-from tonnage.sources.tables.columns import LINE, Column, shortened
+from tonnage.sources.tables.columns import LINE, TableColumn, shortened
 from tonnage.sources.tables.options import TableFormat
 
 #: The year 2200.
@@ -52,9 +52,9 @@ class Survey(NamedTuple):
     header_line: int | None
     table_format: TableFormat
     #: Batches of a column's cells as `CELL` and `LINE`, from the top of the file.
-    cells_of: Callable[[Column], Iterator[pl.DataFrame]]
+    cells_of: Callable[[TableColumn], Iterator[pl.DataFrame]]
     #: All the numeric columns that are being read.
-    numeric: Sequence[Column]
+    numeric: Sequence[TableColumn]
     suggests_decimal_comma: bool
     #: Whether the reader is given every batch, from the top of the file.
     in_order: bool
@@ -66,7 +66,7 @@ class Conventions:
     Each is worked out when a cell first needs it, reading only until a cell settles it.
     """
 
-    def __init__(self, column: Column, survey: Survey) -> None:
+    def __init__(self, column: TableColumn, survey: Survey) -> None:
         self._column = column
         self._survey = survey
         self._mark = survey.table_format.decimal
@@ -147,7 +147,7 @@ class Conventions:
         if any(_within(numbers[0], each) and _within(numbers[-1], each) for each in calendars):
             raise self._error(batch[LINE][0], batch[CELL][0], cause)
 
-    def _find_mark(self, column: Column) -> tuple[amounts.Mark | None, tuple[int, str] | None]:
+    def _find_mark(self, column: TableColumn) -> tuple[amounts.Mark | None, tuple[int, str] | None]:
         """The first mark that a cell proves, and the first cell that reads both ways."""
         doubtful = None
         for batch in self._distinct_text(column):
@@ -159,7 +159,7 @@ class Conventions:
                 doubtful = doubtful or _first(rows.filter(marks == "?"))
         return None, doubtful
 
-    def _distinct_text(self, column: Column) -> Iterator[pl.DataFrame]:
+    def _distinct_text(self, column: TableColumn) -> Iterator[pl.DataFrame]:
         for batch in self._survey.cells_of(column):
             if batch[CELL].dtype != pl.String:
                 return
@@ -183,7 +183,7 @@ def _within(number: float, bounds: tuple[int, int]) -> bool:
     return bounds[0] <= number <= bounds[1]
 
 
-def as_text(cells: pl.Series, column: Column) -> pl.Series:
+def as_text(cells: pl.Series, column: TableColumn) -> pl.Series:
     if column.kind == "label":
         return cells if cells.dtype == pl.Categorical else cells.cast(pl.Categorical)
     return cells.cast(pl.String).str.strip_chars().str.normalize("NFC").replace("", None)
@@ -192,7 +192,7 @@ def as_text(cells: pl.Series, column: Column) -> pl.Series:
 class NumberReader:
     """The reader of one column of any kind but text."""
 
-    def __init__(self, column: Column, title: str, survey: Survey) -> None:
+    def __init__(self, column: TableColumn, title: str, survey: Survey) -> None:
         self._column = column
         self._title = title
         self._survey = survey

@@ -21,7 +21,7 @@ _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 _NAMES_SHOWN = 20
 
 
-class Column(NamedTuple):
+class TableColumn(NamedTuple):
     """A column that a reader asks a table for."""
 
     name: str
@@ -63,7 +63,7 @@ class Header:
                 self.names = [f"{name}_unused" if name == ours else name for name in self.names]
                 self.names[renamed[0]] = ours
 
-    def position(self, column: Column) -> int | None:
+    def position(self, column: TableColumn) -> int | None:
         """Where the column is. None if it is absent and need not be there."""
         found = self._renamed(column.name) or self._named(column)
         if len(found) > 1:
@@ -74,7 +74,7 @@ class Header:
             raise InputError(self._missing(column.name), self._file, self._line)
         return found[0] if found else None
 
-    def unmet_rename(self, column: Column) -> str | None:
+    def unmet_rename(self, column: TableColumn) -> str | None:
         """Why `--column` had no effect on this column, if it had none."""
         theirs = self._renames.get(column.name)
         if theirs is None or self._renamed(column.name):
@@ -88,7 +88,7 @@ class Header:
         wanted = plain_name(theirs)
         return exact or [at for at, plain in enumerate(self._plain) if plain and plain == wanted]
 
-    def _named(self, column: Column) -> list[int]:
+    def _named(self, column: TableColumn) -> list[int]:
         """By its name, then without regard to spaces or a unit, then by its aliases."""
         free = {at: name for at, name in enumerate(self.names) if name == self._plain[at]}
         spellings = [

@@ -21,22 +21,22 @@ from tonnage.sources.files import (
 )
 from tonnage.sources.outliers import OUTER_TIMES
 from tonnage.sources.tables.cells import CELL, NumberReader, Survey, as_text
-from tonnage.sources.tables.columns import LINE, Column, Header, Kind
+from tonnage.sources.tables.columns import LINE, Header, Kind, TableColumn
 from tonnage.sources.tables.csv_file import CsvFile
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.tables.parquet_file import ParquetFile
 from tonnage.sources.tables.text_marks import without_marks
 
-__all__ = ["LINE", "Column", "Kind", "Table"]
+__all__ = ["LINE", "Kind", "TableColumn", "TableFile"]
 
-#: For `Table.read`. There is no limit on rows read in batches.
+#: For `TableFile.read`. There is no limit on rows read in batches.
 MAX_ROWS_AT_ONCE = 50_000_000
 
 _TEXT_KINDS = ("text", "label")
 _RawBatches = Callable[[Sequence[int], Counter[str]], Iterator[pl.DataFrame]]
 
 
-class Table:
+class TableFile:
     """A CSV or Parquet file. It can be read any number of times, even from standard input."""
 
     def __init__(self, path: PathLike, table_format: TableFormat | None = None) -> None:
@@ -96,21 +96,21 @@ class Table:
         columns = {**self._format.columns, name: title}
         self._header = Header(self.titles, columns, self.name, self._file.header_line)
 
-    def has(self, column: Column) -> bool:
+    def has(self, column: TableColumn) -> bool:
         return self._header.position(column._replace(required=False)) is not None
 
-    def unread_titles(self, columns: Sequence[Column]) -> list[str]:
+    def unread_titles(self, columns: Sequence[TableColumn]) -> list[str]:
         """The titles that none of these columns goes by."""
         read = {self._header.position(column._replace(required=False)) for column in columns}
         return [title for at, title in enumerate(self.titles) if at not in read]
 
-    def require(self, columns: Sequence[Column]) -> None:
+    def require(self, columns: Sequence[TableColumn]) -> None:
         """Raise now, and not at the first batch, if a column is missing or there twice."""
         for column in columns:
             self._header.position(column)
 
     def batches(
-        self, columns: Sequence[Column], rows: range | None = None
+        self, columns: Sequence[TableColumn], rows: range | None = None
     ) -> Iterator[pl.DataFrame]:
         """Those of the columns that the file has. An empty cell is null; a bad one raises.
 
@@ -139,7 +139,7 @@ class Table:
             yield pl.DataFrame(converted)
         self.notes |= notes
 
-    def read(self, columns: Sequence[Column]) -> pl.DataFrame:
+    def read(self, columns: Sequence[TableColumn]) -> pl.DataFrame:
         """The whole table at once."""
         batches, count = [], 0
         for batch in self.batches(columns):
@@ -151,7 +151,7 @@ class Table:
             raise InputError("the table has no rows", self.name)
         return pl.concat(batches)
 
-    def stacked(self, positions: Sequence[int], names: tuple[str, str, str]) -> "Table":
+    def stacked(self, positions: Sequence[int], names: tuple[str, str, str]) -> "TableFile":
         """A row for each filled cell at `positions`: the first column, the position, the cell."""
         table = copy.copy(self)
         table._file = _StackedFile(self._raw_batches, positions, self._file.suggests_decimal_comma)
@@ -168,7 +168,7 @@ class Table:
         found = pl.concat(rows)
         return found.select(pl.col(LINE).cast(pl.Int64), hash=found.drop(LINE).hash_rows())
 
-    def outer_times_ms(self, column: Column) -> pl.Series | None:
+    def outer_times_ms(self, column: TableColumn) -> pl.Series | None:
         """Some of the times, the first and last among them. None unless Parquet has them typed."""
         at = self._header.position(column)
         if at is None or not isinstance(self._file, ParquetFile):
@@ -182,7 +182,7 @@ class Table:
         except InputError:
             return None  # Reading every row finds the number of the bad one.
 
-    def is_known_within(self, column: Column, span_ms: tuple[int, int]) -> bool:
+    def is_known_within(self, column: TableColumn, span_ms: tuple[int, int]) -> bool:
         """Whether Parquet shows, mostly by its statistics, that all times are in the span."""
         at = self._header.position(column)
         if at is None or not isinstance(self._file, ParquetFile) or self._format.timezone != "UTC":
@@ -197,11 +197,11 @@ class Table:
             yield batch if first is None else batch.filter(pl.col(LINE) > first[LINE][-1])
 
     def _readers(
-        self, positions: dict[Column, int], first: pl.DataFrame | None = None
-    ) -> dict[Column, NumberReader]:
+        self, positions: dict[TableColumn, int], first: pl.DataFrame | None = None
+    ) -> dict[TableColumn, NumberReader]:
         """`first` is the top batch, given only if the readers get all batches in order."""
 
-        def cells_of(column: Column) -> Iterator[pl.DataFrame]:
+        def cells_of(column: TableColumn) -> Iterator[pl.DataFrame]:
             for batch in self._from_top(positions[column], first):
                 cells = batch[str(positions[column])]
                 is_typed = cells.dtype.is_numeric() or cells.dtype.is_temporal()

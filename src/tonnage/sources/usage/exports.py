@@ -10,9 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 import polars as pl
 
 from tonnage.errors import InputError
-from tonnage.sources.tables.columns import LINE, Column, Kind, plain_name, shortened
+from tonnage.sources.tables.columns import LINE, Kind, TableColumn, plain_name, shortened
 from tonnage.sources.tables.csv_file import NotATableError
-from tonnage.sources.tables.table import Table
+from tonnage.sources.tables.table import TableFile
 from tonnage.sources.usage import labels
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, SeriesKey
 
@@ -21,7 +21,7 @@ EVERY_SERIES = "*"
 METRIC_KINDS: dict[str, Kind] = {CPU_CORES: "cores", MEMORY_BYTES: "bytes"}
 REPEATED = "rows left out for repeating an earlier one"
 
-_TIME = Column("timestamp", "timestamp", required=True, aliases=("time",))
+_TIME = TableColumn("timestamp", "timestamp", required=True, aliases=("time",))
 _LABEL_NAMES = {name for key, aliases in labels.LABEL_ALIASES.items() for name in (key, *aliases)}
 _LONG_TITLE = re.compile(r"(cpu|mem|memory|value|gpu)(_.*)?")
 _NUMBER = r"(?i)^([-+]?[\d.,]|[-+]?(inf|infinity|\u221e)$|(nan|n/a|null|undefined|-)$)"
@@ -46,7 +46,7 @@ _DATADOG_METRICS = dict.fromkeys(
 }
 
 
-def stated_metric(table: Table, renames: Mapping[str, str], name: str = "") -> str:
+def stated_metric(table: TableFile, renames: Mapping[str, str], name: str = "") -> str:
     """Whether the series of metric `name` is CPU or memory: by `--column`, or else by names."""
     if name.endswith("_total") and ":" not in name:
         raise InputError(f"{shortened(name)} is a counter; export its rate() instead", table.name)
@@ -61,7 +61,7 @@ def stated_metric(table: Table, renames: Mapping[str, str], name: str = "") -> s
     )
 
 
-def is_grafana_panel(table: Table) -> bool:
+def is_grafana_panel(table: TableFile) -> bool:
     """Whether times come first and every other column holds the numbers of a named series."""
     is_csv = table.row_count is None
     if not is_csv or len(table.titles) < 2 or plain_name(table.titles[0]) != "time":
@@ -71,12 +71,12 @@ def is_grafana_panel(table: Table) -> bool:
         if not is_legend and (name in _LABEL_NAMES or _LONG_TITLE.fullmatch(name)):
             return False
     stacked = table.stacked(range(1, len(table.titles)), ("timestamp", "position", "cell"))
-    first = next(stacked.batches([Column("cell", "text")]), None)
+    first = next(stacked.batches([TableColumn("cell", "text")]), None)
     return first is None or first["cell"].head(len(table.titles)).str.contains(_NUMBER).all()
 
 
 def read_grafana_panel(
-    table: Table, renames: Mapping[str, str], notes: Counter[str]
+    table: TableFile, renames: Mapping[str, str], notes: Counter[str]
 ) -> Iterator[pl.DataFrame]:
     legends = table.titles[1:]
     keys: defaultdict[str, dict[str, SeriesKey]] = defaultdict(dict)
@@ -92,7 +92,7 @@ def read_grafana_panel(
         )
     for metric, by_position in keys.items():
         stacked = table.stacked(list(map(int, by_position)), (_TIME.name, "series", metric))
-        columns = [_TIME, Column("series", "text"), Column(metric, METRIC_KINDS[metric])]
+        columns = [_TIME, TableColumn("series", "text"), TableColumn(metric, METRIC_KINDS[metric])]
         yield _labelled(stacked.read(columns), by_position, metric)
 
 
@@ -131,16 +131,16 @@ def _pod_positions(legends: Sequence[list[str]]) -> list[int | None]:
     return [positions.get(len(names)) if len(names) <= 3 else None for names in legends]
 
 
-def is_datadog_graph(table: Table) -> bool:
+def is_datadog_graph(table: TableFile) -> bool:
     return set(_DATADOG_COLUMNS) <= set(table.header)
 
 
 def read_datadog_graph(
-    table: Table, renames: Mapping[str, str], notes: Counter[str]
+    table: TableFile, renames: Mapping[str, str], notes: Counter[str]
 ) -> Iterator[pl.DataFrame]:
-    rows = table.read([_TIME, Column("query", "text"), Column("group", "text")])
+    rows = table.read([_TIME, TableColumn("query", "text"), TableColumn("group", "text")])
     rows = rows.with_columns(
-        table.read([Column("value", "number")])["value"], series=pl.col("group").fill_null("")
+        table.read([TableColumn("value", "number")])["value"], series=pl.col("group").fill_null("")
     )
     queries = rows.partition_by("query", maintain_order=True, as_dict=True)
     for (text,), samples in queries.items():

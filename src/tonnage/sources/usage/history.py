@@ -11,7 +11,7 @@ MAX_DAYS = 455
 
 
 class Period(NamedTuple):
-    """Seconds since 1970. It holds `end` and not `start`, as each step holds its own end."""
+    """A stretch of time in seconds since 1970. It includes `end` and not `start`."""
 
     start: int
     end: int

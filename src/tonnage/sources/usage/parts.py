@@ -12,32 +12,36 @@ import polars as pl
 from tonnage.errors import InputError
 from tonnage.model.result import Skipped
 from tonnage.sources.files import PathLike, find_files, input_file
-from tonnage.sources.tables.columns import Column, plain_name
+from tonnage.sources.tables.columns import TableColumn, plain_name
 from tonnage.sources.tables.csv_file import NotATableError
 from tonnage.sources.tables.options import TableFormat
-from tonnage.sources.tables.table import MAX_ROWS_AT_ONCE, Table
+from tonnage.sources.tables.table import MAX_ROWS_AT_ONCE, TableFile
 from tonnage.sources.usage import exports, labels
 from tonnage.usage import samples
 from tonnage.usage.samples import SeriesKey
 
-TIMESTAMP = Column("timestamp", "timestamp", required=True, aliases=("time",))
+TIMESTAMP = TableColumn("timestamp", "timestamp", required=True, aliases=("time",))
 KEYS = [
-    Column(name, "label", aliases=labels.LABEL_ALIASES.get(name, ())) for name in SeriesKey._fields
+    TableColumn(name, "label", aliases=labels.LABEL_ALIASES.get(name, ()))
+    for name in SeriesKey._fields
 ]
-CPU_AND_MEMORY = [Column(name, kind) for name, kind in exports.METRIC_KINDS.items()]
-GPUS = [Column(samples.GPU_UTIL_PERCENT, "number"), Column(samples.GPU_MEMORY_BYTES, "bytes")]
+CPU_AND_MEMORY = [TableColumn(name, kind) for name, kind in exports.METRIC_KINDS.items()]
+GPUS = [
+    TableColumn(samples.GPU_UTIL_PERCENT, "number"),
+    TableColumn(samples.GPU_MEMORY_BYTES, "bytes"),
+]
 OTHER_VALUES = [
-    Column(samples.CPU_REQUEST, "cores"),
-    Column(samples.MEMORY_REQUEST, "bytes"),
-    Column(samples.CPU_THROTTLED_SHARE, "number"),
-    Column(samples.OOM_KILLS, "number"),
+    TableColumn(samples.CPU_REQUEST, "cores"),
+    TableColumn(samples.MEMORY_REQUEST, "bytes"),
+    TableColumn(samples.CPU_THROTTLED_SHARE, "number"),
+    TableColumn(samples.OOM_KILLS, "number"),
 ]
 
 #: By file and cause.
 Notes = Counter[tuple[str, str]]
 
 _, _WORKLOAD, _, _POD, _ = KEYS
-_METRIC_NAME = Column("name", "text")
+_METRIC_NAME = TableColumn("name", "text")
 _VALUE_TITLE = re.compile(r"value(_.*)?")
 _SUFFIXES = (".parquet", ".pq", ".csv", ".tsv")
 _CSV_ROW_BYTES = 64
@@ -50,11 +54,11 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 class UsageFile:
     """A file with a row for each sample, or some rows of such a Parquet file."""
 
-    table: Table
+    table: TableFile
     #: Labels that its folders give it, as `namespace=shop/` does.
     labels: Mapping[str, str]
     #: Those of CPU and memory that it has.
-    metrics: Sequence[Column]
+    metrics: Sequence[TableColumn]
     rows: range | None = None
 
     @property
@@ -72,7 +76,7 @@ class UsageFile:
         ranges = (range(total * n // count, total * (n + 1) // count) for n in range(count))
         return [dataclasses.replace(self, rows=rows) for rows in ranges]
 
-    def columns(self) -> list[Column]:
+    def columns(self) -> list[TableColumn]:
         keys = [key for key in KEYS if key.name not in self.labels]
         if not self.table.has(_POD):
             keys = [key._replace(required=key == _WORKLOAD) for key in keys]
@@ -148,7 +152,7 @@ def open_parts(path: PathLike, table_format: TableFormat, skipped: list[Skipped]
             continue
         try:
             options = table_format if file.named else _for_file(table_format, file.name)
-            table = Table(file.path or path, options)
+            table = TableFile(file.path or path, options)
             if exported := _read_export(table, options, name, notes):
                 frames += exported
             else:
@@ -192,7 +196,9 @@ def _for_file(table_format: TableFormat, name: str) -> TableFormat:
     return dataclasses.replace(table_format, columns=columns)
 
 
-def _read_export(table: Table, options: TableFormat, name: str, notes: Notes) -> list[pl.DataFrame]:
+def _read_export(
+    table: TableFile, options: TableFormat, name: str, notes: Notes
+) -> list[pl.DataFrame]:
     found: Counter[str] = Counter()
     if exports.is_datadog_graph(table):
         frames = list(exports.read_datadog_graph(table, options.columns, found))
@@ -207,7 +213,9 @@ def _read_export(table: Table, options: TableFormat, name: str, notes: Notes) ->
     return frames
 
 
-def _usage_file(table: Table, options: TableFormat, folder: Path, *, in_folder: bool) -> UsageFile:
+def _usage_file(
+    table: TableFile, options: TableFormat, folder: Path, *, in_folder: bool
+) -> UsageFile:
     metrics = [column for column in CPU_AND_MEMORY if table.has(column)]
     has_values = bool(metrics) or any(map(table.has, GPUS))
     has_time, has_names = table.has(TIMESTAMP), table.has(_WORKLOAD) or table.has(_POD)
@@ -226,7 +234,7 @@ def _usage_file(table: Table, options: TableFormat, folder: Path, *, in_folder: 
     return file
 
 
-def _metric_name(table: Table) -> str:
+def _metric_name(table: TableFile) -> str:
     """What Prometheus' `__name__` column says, or nothing if the table lacks one."""
     if "__name__" not in table.titles:
         return ""
@@ -237,7 +245,7 @@ def _metric_name(table: Table) -> str:
     return "".join(names)
 
 
-def _refuse_if_misnamed(file: UsageFile, lacking: Column, options: TableFormat) -> None:
+def _refuse_if_misnamed(file: UsageFile, lacking: TableColumn, options: TableFormat) -> None:
     """One metric is enough, unless the other seems to be there under another title."""
     unread = map(labels.metric_of, file.table.unread_titles(file.columns()))
     if lacking.name in unread or lacking.name in options.columns:
@@ -264,7 +272,7 @@ def _with_workloads(
     return frame.with_columns(workload=pods.replace(found).cast(pl.Categorical))
 
 
-def _folder_labels(folder: Path, table: Table) -> dict[str, str]:
+def _folder_labels(folder: Path, table: TableFile) -> dict[str, str]:
     """Spark, Athena and Polars move a partition's column out of its files into the folder name."""
     pairs = (part.partition("=") for part in folder.parts if "=" in part)
     found = {plain_name(key): unquote(value).replace(_HIVE_NULL, "") for key, _, value in pairs}

@@ -18,7 +18,7 @@ _NULL_CODE = 2**32 - 1
 
 
 class SeriesIndex:
-    """Series are numbered in the order that they first appear."""
+    """The series of a usage table, numbered in the order that they first appear."""
 
     def __init__(self, source: str) -> None:
         self._source = source
@@ -38,7 +38,7 @@ class SeriesIndex:
 
 
 class LabelNumbering:
-    """Finds each row's series from categorical columns that are named as in `SeriesKey`."""
+    """A map from categorical columns, named as in `SeriesKey`, to each row's series."""
 
     def __init__(self, index: SeriesIndex, names: list[str]) -> None:
         self._index = index

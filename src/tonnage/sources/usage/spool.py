@@ -18,7 +18,7 @@ from tonnage.usage.samples import Batch, SeriesKey
 
 
 class Spool:
-    """A `UsageSource` once `finish` has been called. Its files go when it does."""
+    """A server's usage in temporary files, and a `UsageSource` once `finish` has been called."""
 
     _table: UsageTable
 

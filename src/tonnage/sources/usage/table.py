@@ -13,7 +13,7 @@ from tonnage.model.result import Skipped
 from tonnage.model.units import DAY_MS
 from tonnage.sources.files import PathLike, input_file
 from tonnage.sources.outliers import MAX_OUTLIERS, Times, outer_times, usual_span
-from tonnage.sources.tables.columns import LINE, Column
+from tonnage.sources.tables.columns import LINE, TableColumn
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.tables.table import as_skipped
 from tonnage.sources.usage.exports import REPEATED
@@ -113,7 +113,7 @@ class UsageTable:
         return shards
 
     def take_over(self, series: Sequence[SeriesKey], notes: Notes) -> None:
-        """Become as if read through, from what the shards found."""
+        """Take the series and notes that the shards found, as if this had been read itself."""
         for key in series:
             self._index.number(key)
         self.notes = notes
@@ -148,7 +148,7 @@ class UsageTable:
                 values[column.name] = np.full(len(frame), np.nan)
         return Batch(series, frame[TIMESTAMP.name].to_numpy(writable=True), values)
 
-    def _usable(self, cells: pl.Series, column: Column, notes: Notes) -> Floats:
+    def _usable(self, cells: pl.Series, column: TableColumn, notes: Notes) -> Floats:
         """The column, with NaN in place of what must not be used."""
         values = cells.to_numpy(writable=True)
         largest = 1 if column.name == CPU_THROTTLED_SHARE else _LARGEST[column.kind]

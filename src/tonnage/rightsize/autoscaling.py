@@ -1,6 +1,7 @@
-"""An autoscaler's new targets, and its replay over the history."""
+"""Replica counts: an autoscaler's new targets and its replay, or a count where there is none."""
 
 import math
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from tonnage.engine.kernel import Floats, Longs
 from tonnage.engine.replay import ScalingRule, replay_autoscaler
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.runtimes.inference import thread_ceiling
+from tonnage.model.units import STEPS_PER_DAY
 from tonnage.model.workload import Autoscaler, ScalingTarget, Workload
 from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, rounded_up
 from tonnage.usage.summary import UsageSummary
@@ -17,16 +19,20 @@ from tonnage.usage.summary import UsageSummary
 _HIGHEST_TARGET = 0.85
 _PER_BASE_UNIT = {CPU: 1000, MEMORY: 1}
 
+#: Autopilot looks at the last 72 hours, and its user gives the utilisation to aim for.
+_AUTOPILOT_DAYS, _AUTOPILOT_TARGET = 3, 0.7
+_MIN_FIXED_REPLICAS = 2
 
-class Replay(NamedTuple):
-    """Replicas in every five minutes of the history that has usage, oldest first."""
+
+class ReplicaHistory(NamedTuple):
+    """An autoscaler's replicas in every five minutes that has usage, oldest first."""
 
     before: Longs | None
     after: Longs | None
 
 
-class Scaling:
-    """One autoscaled workload. Its pods' usage is added up and shared among the replicas."""
+class AutoscaledWorkload:
+    """A workload with an autoscaler. Its pods' usage is added up and shared among the replicas."""
 
     def __init__(
         self, pod: PodDraft, autoscaler: Autoscaler, summary: UsageSummary, days: slice
@@ -52,7 +58,7 @@ class Scaling:
             load = min(self._current_point(target), self._peak_per_pod(target, demand))
             self._grow(target, load / self._highest_target(target))
 
-    def retarget(self) -> Replay:
+    def retarget(self) -> ReplicaHistory:
         """Set each target so that it scales at the same usage as today, and replay that."""
         points = []
         for target in self._targets:
@@ -65,7 +71,7 @@ class Scaling:
                 self._explain(target.resource, round(100 * target.utilisation), percent)
                 point = reserved * percent / 100
             points.append(point)
-        replay = Replay(self._before, self._replay(points))
+        replay = ReplicaHistory(self._before, self._replay(points))
         most = self._autoscaler.max_replicas
         if replay.after is not None and replay.after.max() == most > self._autoscaler.min_replicas:
             self._pod.warn("its autoscaler reaches its maximum in the replay")
@@ -124,7 +130,7 @@ class Scaling:
         return current if capped and resource == CPU else max(current, _HIGHEST_TARGET)
 
     def _reachable(self, target: ScalingTarget) -> float:
-        """The highest scaling point that the pod's threads can pass."""
+        """The highest usage per pod to scale at that the pod's threads can still exceed."""
         measured = self._measured(target)
         if target.resource != CPU or len(measured) != 1:
             return math.inf
@@ -190,3 +196,70 @@ def names_pods(pod: PodDraft, summary: UsageSummary) -> bool:
 
 def usual_replicas(workload: Workload) -> int:
     return max(workload.replicas, workload.autoscaler.min_replicas if workload.autoscaler else 1)
+
+
+@dataclass(frozen=True)
+class ReplicaAdvice:
+    """An autoscaler replayed over the history, or the replicas for a workload that has none."""
+
+    workload: str
+    autoscaler: str | None
+    current_mean_replicas: float | None
+    current_peak_replicas: int | None
+    mean_replicas: float
+    peak_replicas: int
+    reason: str
+
+
+def replayed(pod: PodDraft, replay: ReplicaHistory, summary: UsageSummary) -> ReplicaAdvice | None:
+    autoscaler, (before, after) = pod.workload.autoscaler, replay
+    if autoscaler is None or after is None:
+        return None
+    reasons = [f"{LABELS[name]} target {share:.0%}" for name, share in pod.targets.items()]
+    if autoscaler.has_other_metrics:
+        reasons.append("its other metrics are not replayed")
+    if not names_pods(pod, summary):
+        reasons.append(
+            f"a guess: usage names no pods, so {usual_replicas(pod.workload)} are assumed"
+        )
+    return ReplicaAdvice(
+        pod.workload.key,
+        autoscaler.name,
+        None if before is None else float(before.mean()),
+        None if before is None else int(before.max()),
+        float(after.mean()),
+        int(after.max()),
+        "; ".join(reasons) or "its target is unchanged",
+    )
+
+
+def fixed_replicas(pod: PodDraft, summary: UsageSummary, days: slice) -> ReplicaAdvice | None:
+    """The replicas needed at today's pod size, by Autopilot's horizontal rule."""
+    workload = pod.workload
+    if workload.kind not in ("Deployment", "Service") or workload.replicas < 2 or workload.per_node:
+        return None
+    request = workload.template.requests().get(CPU)
+    if not request or any(CPU not in each.requests or each.cut_off for each in pod.running):
+        return None
+    recent = slice(days.start, min(days.start + _AUTOPILOT_DAYS, days.stop))
+    demand = total_demand(pod, pod.running, CPU, summary, recent)
+    if np.count_nonzero(~np.isnan(demand)) < STEPS_PER_DAY / 2:
+        return None
+    usable = _usable_millicores(pod, request)
+    count = max(math.ceil(np.nanmax(demand) / (usable * _AUTOPILOT_TARGET)), _MIN_FIXED_REPLICAS)
+    if count == workload.replicas:
+        return None
+    reason = "if you keep today's size instead"
+    current = workload.replicas
+    return ReplicaAdvice(workload.key, None, current, current, count, count, reason)
+
+
+def _usable_millicores(pod: PodDraft, request: int) -> float:
+    """The pod's request, less what its containers' threads cannot use."""
+    reachable, stranded = 0.0, 0.0
+    for each in pod.running:
+        ceiling = 1000 * (thread_ceiling(each.container, pod.workload).usable_cpus or math.inf)
+        reachable += ceiling
+        stranded += max(each.container.requests.get(CPU, 0) - ceiling, 0)
+    # A pod or task with a size of its own may state less than its containers do.
+    return min(request - stranded if request > stranded else request, reachable)

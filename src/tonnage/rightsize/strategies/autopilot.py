@@ -1,15 +1,10 @@
-"""Autopilot's ensemble (Rzadca et al., EuroSys 2020), stepping a day at a time.
-
-Each model is a decay rate and a margin. It picks the limit with the least smoothed cost of
-overruns, underruns and change, and each container follows the model that has cost it least.
-
-The paper counts the samples below a limit. By that count a generous limit costs no more than a
-tight one, so here an underrun is weighed by the amount left unused.
-"""
+"""The two recommenders of Google's Autopilot (Rzadca et al., EuroSys 2020)."""
 
 import numpy as np
 
 from tonnage.engine.kernel import Floats, Longs
+from tonnage.model.resources import GIB
+from tonnage.rightsize.estimators import decay
 from tonnage.rightsize.history import ResourceHistory, UsageHistory
 
 #: Limits are on a ladder with rungs 5% apart, as multiples of the container's peak.
@@ -24,7 +19,31 @@ _MODEL_CHANGE_COST = 0.01
 _MODEL_DECAY_RATE = 0.15
 
 
-def size(history: UsageHistory) -> tuple[Floats, Floats]:
+def moving_window(history: UsageHistory) -> tuple[Floats, Floats]:
+    """With the settings for serving jobs that tolerate a rare OOM kill."""
+    cores = _load_adjusted(history.cpu, 0.95, half_life_days=0.5)
+    memory = _load_adjusted(history.memory, 0.98, half_life_days=2)
+    return _with_margin(cores, small=1), _with_margin(memory, small=GIB)
+
+
+def _load_adjusted(usage: ResourceHistory, quantile: float, half_life_days: float) -> Floats:
+    return usage.quantiles([quantile], decay(usage.ages, half_life_days), by_load=True)[:, 0]
+
+
+def _with_margin(amounts: Floats, small: float) -> Floats:
+    """The paper adds 10 to 15%, less when large. Here it falls from `small` to ten times that."""
+    return np.asarray(amounts * np.interp(amounts, [small, 10 * small], [1.15, 1.10]))
+
+
+def ensemble(history: UsageHistory) -> tuple[Floats, Floats]:
+    """The ML recommender, stepping a day at a time.
+
+    Each model is a decay rate and a margin. It picks the limit with the least smoothed cost of
+    overruns, underruns and change, and each container follows the model that has cost it least.
+
+    The paper counts the samples below a limit. By that count a generous limit costs no more than a
+    tight one, so here an underrun is weighed by the amount left unused.
+    """
     return _limits(history.cpu, _CPU_OVERRUN_COST), _limits(history.memory, _MEMORY_OVERRUN_COST)
 
 
@@ -70,11 +89,11 @@ class _Ensemble:
 
 
 def _limits(usage: ResourceHistory, overrun_cost: float) -> Floats:
-    ensemble = _Ensemble(len(usage.peak))
+    models = _Ensemble(len(usage.peak))
     levels = usage.peak[:, None] * _LIMITS
     for day in reversed(range(len(usage.ages))):
         rows = np.flatnonzero(usage.seen[:, day])
         over = usage.shares_above(levels, (usage.ages == day).astype(float))[rows]
         unused = np.cumsum((1 - over) * np.diff(_LIMITS, prepend=0), axis=1)
-        ensemble.observe(rows, overrun_cost * over + unused)
-    return np.asarray(usage.peak * _LIMITS[ensemble.limit])
+        models.observe(rows, overrun_cost * over + unused)
+    return np.asarray(usage.peak * _LIMITS[models.limit])
