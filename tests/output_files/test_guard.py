@@ -12,7 +12,7 @@ import tonnage
 from tests.support.builders import node, pod, workload, write_list
 from tests.support.patching import write_usage
 from tonnage.cli.app import COMMANDS, build_app
-from tonnage.cli.declared_outputs import declared_kind
+from tonnage.cli.flags.outputs import declared_kind
 from tonnage.output_files.kinds import CATALOG, USAGE_TABLE, OutputFolder
 from tonnage.output_files.transaction import write_file
 from tonnage.sample.export import CLUSTER, write_sample

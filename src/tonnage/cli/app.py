@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, NoReturn, TextIO
 
 from tonnage import progress
 from tonnage.cli import interrupts
-from tonnage.cli.display import StderrDisplay
+from tonnage.cli.output import StderrDisplay
 from tonnage.errors import TonnageError
 from tonnage.report.escaping import printable
 
@@ -30,7 +30,7 @@ COMMANDS = {
     "audit": "Which requests are invalid, unusable or misleading?",
     "probe": "How many CPUs can this process really use?",
     "recommend": "What should each container request, and how many replicas?",
-    "backtest": "Had I followed this advice, what would have happened?",
+    "backtest": "Had I followed these recommendations, what would have happened?",
     "place": "Why is this pod pending? What if I add this, or lose that zone?",
     "pack": "How much fits on these GPU nodes, under which order and policy?",
     "simulate": "How long do jobs wait under this queue order, layout or priority?",
@@ -53,7 +53,7 @@ def build_app(loaded: Collection[str] = tuple(COMMANDS)) -> "App":
         version=_version,
     )
     for position, (name, summary) in enumerate(COMMANDS.items()):
-        module = f"tonnage.cli.{name}"
+        module = f"tonnage.cli.commands.{name}"
         if name in loaded:
             app.command(import_module(module).run, name=name, sort_key=position)
         else:
@@ -107,7 +107,7 @@ def run(arguments: Sequence[str]) -> int:
 
 
 def _dispatch(tokens: list[str]) -> object:
-    from tonnage.cli.declared_outputs import claim_declared_outputs
+    from tonnage.cli.flags.outputs import claim_declared_outputs
 
     app = build_app(tokens[:1])
     command, bound, _ = app.parse_args(tokens, exit_on_error=False, print_error=False)

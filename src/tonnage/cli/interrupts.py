@@ -1,6 +1,5 @@
 """Makes Ctrl-C end the process promptly and quietly, wherever it lands."""
 
-import atexit
 import os
 import signal
 import sys
@@ -10,6 +9,7 @@ from types import FrameType
 from typing import NoReturn
 
 from tonnage.errors import TonnageError
+from tonnage.temporary_files import remove_temporary_folders
 
 EXIT_STATUS = 128 + signal.SIGINT
 
@@ -43,7 +43,7 @@ def caused(error: Exception) -> bool:
 
 def exit_now() -> NoReturn:
     """Remove temporary files, but do not wait for threads that are still compiling or running."""
-    atexit._run_exitfuncs()
+    remove_temporary_folders()
     os._exit(EXIT_STATUS)
 
 

@@ -1,7 +1,8 @@
-"""Prints a result in the format that was asked for."""
+"""Prints a result in the format that was asked for, and progress on standard error."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
@@ -9,7 +10,9 @@ from tonnage.errors import InputError
 from tonnage.model.result import Result
 from tonnage.output_files.kinds import PAGE
 from tonnage.output_files.transaction import write_file
+from tonnage.progress import Advance
 from tonnage.report.csv import render_csv
+from tonnage.report.escaping import one_line
 from tonnage.report.layout import Report
 from tonnage.report.markdown import render_markdown
 
@@ -40,3 +43,32 @@ def _text(report: Report, output: str) -> str:
     from tonnage.report.terminal import render_terminal
 
     return render_terminal(report)
+
+
+class StderrDisplay:
+    """Progress bars and notices, on standard error."""
+
+    def __init__(self) -> None:
+        self._busy = False
+
+    @contextmanager
+    def task(self, label: str, total: int | None) -> Iterator[Advance]:
+        """Only the outermost task gets a bar, and only on a terminal."""
+        if self._busy or not sys.stderr.isatty():
+            yield lambda _amount: None
+            return
+        from rich.console import Console
+        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+        console = Console(stderr=True)
+        self._busy = True
+        try:
+            with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bars:
+                task = bars.add_task(one_line(label), total=total)
+                yield lambda amount: bars.advance(task, amount)
+        finally:
+            self._busy = False
+
+    def notice(self, text: str) -> None:
+        print(one_line(text), file=sys.stderr)

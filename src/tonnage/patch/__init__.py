@@ -1,1 +1,1 @@
-"""Turns advice into edits to the user's own files, and into commands where there is no file."""
+"""Turns recommendations into edits to the user's files, or into commands where there is none."""

@@ -87,16 +87,19 @@ def _described(setting: Setting) -> str:
     return f"{owner}{setting.resource} {setting.part} to {setting.spelled(setting.new)}"
 
 
-def resizes_of(workload: Workload, advice: Sequence[Recommendation]) -> list[Resize]:
+def resizes_of(workload: Workload, recommendations: Sequence[Recommendation]) -> list[Resize]:
     containers = {container.name: container for container in containers_of(workload)}
     groups: list[list[Setting]] = []
     for resource in (CPU, MEMORY):
         own = [
             list(_container_settings(containers[each.container], each, resource))
-            for each in advice
+            for each in recommendations
             if each.container in containers
         ]
-        shared = [*_pod_settings(workload, advice, resource), *_targets(workload, advice, resource)]
+        shared = [
+            *_pod_settings(workload, recommendations, resource),
+            *_targets(workload, recommendations, resource),
+        ]
         if any(setting.differs for setting in shared):
             own = [[setting for group in [*own, shared] for setting in group]]
         groups += own
@@ -122,10 +125,12 @@ def _amount(resource: str, figure: float) -> int:
 
 
 def _container_settings(
-    container: Container, advice: Recommendation, resource: str
+    container: Container, recommendation: Recommendation, resource: str
 ) -> Iterator[Setting]:
-    request = advice.cpu_request_cores if resource == CPU else advice.memory_request_bytes
-    limit = advice.cpu_limit_cores if resource == CPU else advice.memory_limit_bytes
+    request = (
+        recommendation.cpu_request_cores if resource == CPU else recommendation.memory_request_bytes
+    )
+    limit = recommendation.cpu_limit_cores if resource == CPU else recommendation.memory_limit_bytes
     if request is None:
         return
     old = container.requests.get(resource)
@@ -136,9 +141,11 @@ def _container_settings(
 
 
 def _pod_settings(
-    workload: Workload, advice: Sequence[Recommendation], resource: str
+    workload: Workload, recommendations: Sequence[Recommendation], resource: str
 ) -> Iterator[Setting]:
-    figures = [each.pod_cpu_cores if resource == CPU else each.pod_memory_bytes for each in advice]
+    figures = [
+        each.pod_cpu_cores if resource == CPU else each.pod_memory_bytes for each in recommendations
+    ]
     figure = next((figure for figure in figures if figure is not None), None)
     if figure is None:
         return
@@ -151,14 +158,14 @@ def _pod_settings(
 
 
 def _targets(
-    workload: Workload, advice: Sequence[Recommendation], resource: str
+    workload: Workload, recommendations: Sequence[Recommendation], resource: str
 ) -> Iterator[Setting]:
     for target in workload.autoscaler.targets if workload.autoscaler else ():
         if target.resource != resource or target.utilisation is None:
             continue
         shares = [
             each.cpu_target_utilisation if resource == CPU else each.memory_target_utilisation
-            for each in advice
+            for each in recommendations
             if target.container in (None, each.container)
         ]
         share = next((share for share in shares if share is not None), target.utilisation)

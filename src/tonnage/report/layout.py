@@ -14,6 +14,8 @@ Tone = Literal["plain", "good", "warning", "bad", "muted"]
 
 @dataclass(frozen=True)
 class Cell:
+    """One cell of a table: its text, and the figure behind it."""
+
     text: str
     #: The unformatted figure, for CSV and for sorting.
     value: float | None = None
@@ -22,6 +24,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Column:
+    """The heading of one column of a table."""
+
     title: str
     numeric: bool = False
     #: The CSV header, with the unit of the cells' values. By default the title in snake case.
@@ -32,6 +36,8 @@ class Column:
 
 @dataclass(frozen=True)
 class Table:
+    """A titled table in a report."""
+
     title: str
     columns: Sequence[Column]
     rows: Sequence[Sequence[Cell | str]]
@@ -44,12 +50,16 @@ class Table:
 
 @dataclass(frozen=True)
 class Paragraph:
+    """A sentence or two of running text."""
+
     text: str
     tone: Tone = "plain"
 
 
 @dataclass(frozen=True)
 class Notes:
+    """A titled list."""
+
     title: str
     items: Sequence[str]
     tone: Tone = "plain"
@@ -79,6 +89,8 @@ class Figure:
 
 @dataclass(frozen=True)
 class Trace:
+    """One line or one set of bars in a chart."""
+
     name: str
     x: Sequence[float] | Sequence[str]
     y: Sequence[float | None]
@@ -87,7 +99,10 @@ class Trace:
 
 @dataclass(frozen=True)
 class Chart:
-    """Drawn only on the HTML page. With `x_is_time`, x is in milliseconds since 1970."""
+    """A chart of one or more traces.
+
+    Drawn only on the HTML page. With `x_is_time`, x is in milliseconds since 1970.
+    """
 
     title: str
     kind: Literal["line", "step", "scatter", "bar", "stacked-bar", "stacked-area"]
@@ -105,6 +120,8 @@ class Chart:
 
 @dataclass(frozen=True)
 class Tile:
+    """One node of a tile map."""
+
     name: str
     group: str
     #: How full each of the map's `meters` is, from 0 to 1. None where it does not apply.
@@ -149,6 +166,8 @@ Block = Table | Paragraph | Notes | Code | Chart | TileMap | Gallery
 
 @dataclass(frozen=True)
 class Report:
+    """A command's result as a headline and blocks, for any renderer to draw."""
+
     title: str
     #: The answer, in a sentence or two.
     headline: str

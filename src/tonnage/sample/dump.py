@@ -7,7 +7,7 @@ from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.selectors import ZONE
 from tonnage.sample.machines import ZONES, node_objects
 from tonnage.sample.manifests import VOLUME_NAME, Json, api_object, manifest_objects, pod_spec
-from tonnage.sample.services import SERVICES, Service
+from tonnage.sample.services import SERVICES, SampleWorkload
 from tonnage.scheduling.scheduler import Scheduler
 from tonnage.sources.documents.document import ParsedDocument
 from tonnage.sources.manifests import ClusterReader
@@ -16,7 +16,7 @@ _STARTED = "2025-02-01T09:00:00Z"
 _TEMPLATE_HASH = "6d4f7c9b5"
 
 
-def pod_names(service: Service) -> list[str]:
+def pod_names(service: SampleWorkload) -> list[str]:
     if service.kind == "DaemonSet":
         return [f"{service.name}-{node['metadata']['name']}" for node in node_objects()]
     infix = f"-{_TEMPLATE_HASH}" if service.kind == "Deployment" else ""
@@ -37,7 +37,7 @@ def dump_object() -> Json:
     return dump
 
 
-def _pods(service: Service, nodes: Sequence[Json]) -> Iterator[Json]:
+def _pods(service: SampleWorkload, nodes: Sequence[Json]) -> Iterator[Json]:
     labels = {"app": service.name}
     owner = {"apiVersion": "apps/v1", "kind": service.kind, "name": service.name}
     if service.kind == "Deployment":
@@ -56,7 +56,7 @@ def _pods(service: Service, nodes: Sequence[Json]) -> Iterator[Json]:
         yield pod
 
 
-def _volumes(service: Service) -> Iterator[Json]:
+def _volumes(service: SampleWorkload) -> Iterator[Json]:
     for ordinal, name in enumerate(pod_names(service)):
         zone = {"key": ZONE, "operator": "In", "values": [ZONES[ordinal % len(ZONES)]]}
         affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [zone]}]}}

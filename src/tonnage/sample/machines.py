@@ -12,6 +12,8 @@ _GPU_NAME = "L4"
 
 
 class Machine(NamedTuple):
+    """An invented instance type."""
+
     name: str
     vcpu: int
     memory_gib: int

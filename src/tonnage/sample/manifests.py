@@ -4,7 +4,7 @@ from typing import Any
 
 from tonnage.model.resources import NVIDIA_GPU
 from tonnage.model.selectors import HOSTNAME, ZONE
-from tonnage.sample.services import PRIORITY_CLASSES, SERVICES, Process, Service
+from tonnage.sample.services import PRIORITY_CLASSES, SERVICES, SampleContainer, SampleWorkload
 
 Json = dict[str, Any]
 
@@ -30,7 +30,7 @@ def api_object(api_version: str, kind: str, name: str, namespace: str | None = N
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata}
 
 
-def pod_spec(service: Service) -> Json:
+def pod_spec(service: SampleWorkload) -> Json:
     spec: Json = {"containers": [_container(process) for process in service.processes]}
     if service.priority_class:
         spec["priorityClassName"] = service.priority_class
@@ -50,11 +50,11 @@ def pod_spec(service: Service) -> Json:
     return spec
 
 
-def _selector(service: Service) -> Json:
+def _selector(service: SampleWorkload) -> Json:
     return {"matchLabels": {"app": service.name}}
 
 
-def _container(process: Process) -> Json:
+def _container(process: SampleContainer) -> Json:
     container: Json = {"name": process.name, "image": process.image}
     if process.command:
         container["command"] = list(process.command)
@@ -68,7 +68,7 @@ def _container(process: Process) -> Json:
     return container | {"resources": {"requests": requests, "limits": limits}}
 
 
-def _controller(service: Service) -> Json:
+def _controller(service: SampleWorkload) -> Json:
     template = {"metadata": {"labels": {"app": service.name}}, "spec": pod_spec(service)}
     if service.kind == "CronJob":
         job = {"schedule": "0 2 * * *", "jobTemplate": {"spec": {"template": template}}}
@@ -81,7 +81,7 @@ def _controller(service: Service) -> Json:
     return api_object("apps/v1", service.kind, service.name, service.namespace) | {"spec": spec}
 
 
-def _autoscaler(service: Service, percent: int, max_replicas: int) -> Json:
+def _autoscaler(service: SampleWorkload, percent: int, max_replicas: int) -> Json:
     target = {"type": "Utilization", "averageUtilization": percent}
     spec = {
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": service.kind, "name": service.name},
@@ -93,7 +93,7 @@ def _autoscaler(service: Service, percent: int, max_replicas: int) -> Json:
     return api_object("autoscaling/v2", kind, service.name, service.namespace) | {"spec": spec}
 
 
-def _budget(service: Service, min_available: str) -> Json:
+def _budget(service: SampleWorkload, min_available: str) -> Json:
     least = int(min_available) if min_available.isdecimal() else min_available
     spec = {"minAvailable": least, "selector": _selector(service)}
     kind = "PodDisruptionBudget"

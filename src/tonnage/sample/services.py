@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 Pattern = Literal["daily", "steady", "bursty", "nightly"]
 
 
-class Process(NamedTuple):
+class SampleContainer(NamedTuple):
     """A container: what it requests, and what it typically uses."""
 
     name: str
@@ -22,13 +22,15 @@ class Process(NamedTuple):
     ceiling_cores: float = 64
 
 
-class Service(NamedTuple):
+class SampleWorkload(NamedTuple):
+    """One workload of the sample shop."""
+
     namespace: str
     name: str
     kind: str
     replicas: int
     pattern: Pattern
-    processes: tuple[Process, ...]
+    processes: tuple[SampleContainer, ...]
     spread_over_zones: bool = False
     one_per_node: bool = False
     priority_class: str | None = None
@@ -38,15 +40,15 @@ class Service(NamedTuple):
     has_volume: bool = False
 
 
-def _app(name: str, cpu: str, memory: str, cores: float, mib: float) -> tuple[Process]:
-    return (Process(name, f"shop.example/{name}:2.4", cpu, memory, cores, mib),)
+def _app(name: str, cpu: str, memory: str, cores: float, mib: float) -> tuple[SampleContainer]:
+    return (SampleContainer(name, f"shop.example/{name}:2.4", cpu, memory, cores, mib),)
 
 
-_PROXY = Process("proxy", "shop.example/proxy:1.9", "250m", "256Mi", 0.05, 70)
-_NODE = Process(
+_PROXY = SampleContainer("proxy", "shop.example/proxy:1.9", "250m", "256Mi", 0.05, 70)
+_NODE = SampleContainer(
     "web", "node:22-slim", "4", "4Gi", 0.55, 620, ("node", "server.js"), ceiling_cores=1
 )
-_JVM = Process(
+_JVM = SampleContainer(
     "search",
     "eclipse-temurin:21-jre",
     "3",
@@ -55,7 +57,7 @@ _JVM = Process(
     4300,
     ("java", "-Xmx4g", "-jar", "search.jar"),
 )
-_GO = Process(
+_GO = SampleContainer(
     "payments",
     "shop.example/payments:5.1",
     "1",
@@ -66,14 +68,16 @@ _GO = Process(
     cpu_limit="1",
     ceiling_cores=1,
 )
-_REDIS = Process("redis", "redis:7.4", "2", "6Gi", 0.3, 3100, ceiling_cores=1)
-_POSTGRES = Process("postgres", "postgres:17", "2", "12Gi", 0.9, 9000)
-_INFERENCE = Process("model", "shop.example/ranker:0.8", "6", "24Gi", 1.6, 9500, gpus=1)
-_TRAINER = Process("trainer", "shop.example/trainer:0.8", "12", "48Gi", 5, 19000, gpus=1)
+_REDIS = SampleContainer("redis", "redis:7.4", "2", "6Gi", 0.3, 3100, ceiling_cores=1)
+_POSTGRES = SampleContainer("postgres", "postgres:17", "2", "12Gi", 0.9, 9000)
+_INFERENCE = SampleContainer("model", "shop.example/ranker:0.8", "6", "24Gi", 1.6, 9500, gpus=1)
+_TRAINER = SampleContainer("trainer", "shop.example/trainer:0.8", "12", "48Gi", 5, 19000, gpus=1)
 
 SERVICES = (
-    Service("shop", "storefront", "Deployment", 8, "daily", (_NODE,), spread_over_zones=True),
-    Service(
+    SampleWorkload(
+        "shop", "storefront", "Deployment", 8, "daily", (_NODE,), spread_over_zones=True
+    ),
+    SampleWorkload(
         "shop",
         "api",
         "Deployment",
@@ -83,7 +87,7 @@ SERVICES = (
         spread_over_zones=True,
         min_available="60%",
     ),
-    Service(
+    SampleWorkload(
         "shop",
         "cart",
         "Deployment",
@@ -92,8 +96,10 @@ SERVICES = (
         _app("cart", "1", "2Gi", 0.5, 480),
         autoscaling=(70, 8),
     ),
-    Service("shop", "checkout", "Deployment", 4, "daily", _app("checkout", "2", "3Gi", 0.35, 700)),
-    Service(
+    SampleWorkload(
+        "shop", "checkout", "Deployment", 4, "daily", _app("checkout", "2", "3Gi", 0.35, 700)
+    ),
+    SampleWorkload(
         "shop",
         "payments",
         "Deployment",
@@ -104,14 +110,18 @@ SERVICES = (
         priority_class="critical",
         min_available="2",
     ),
-    Service("shop", "search", "Deployment", 4, "daily", (_JVM,)),
-    Service(
+    SampleWorkload("shop", "search", "Deployment", 4, "daily", (_JVM,)),
+    SampleWorkload(
         "shop", "catalogue", "Deployment", 6, "daily", _app("catalogue", "1", "4Gi", 0.3, 1300)
     ),
-    Service("shop", "images", "Deployment", 4, "bursty", _app("images", "2", "6Gi", 0.5, 1100)),
-    # It needs more than it requests, so not all advice is a cut.
-    Service("shop", "mailer", "Deployment", 2, "bursty", _app("mailer", "100m", "1Gi", 0.3, 330)),
-    Service(
+    SampleWorkload(
+        "shop", "images", "Deployment", 4, "bursty", _app("images", "2", "6Gi", 0.5, 1100)
+    ),
+    # It needs more than it requests, so not every recommendation is a cut.
+    SampleWorkload(
+        "shop", "mailer", "Deployment", 2, "bursty", _app("mailer", "100m", "1Gi", 0.3, 330)
+    ),
+    SampleWorkload(
         "data",
         "postgres",
         "StatefulSet",
@@ -123,8 +133,8 @@ SERVICES = (
         min_available="2",
         has_volume=True,
     ),
-    Service("data", "redis", "StatefulSet", 3, "steady", (_REDIS,), one_per_node=True),
-    Service(
+    SampleWorkload("data", "redis", "StatefulSet", 3, "steady", (_REDIS,), one_per_node=True),
+    SampleWorkload(
         "data",
         "events",
         "Deployment",
@@ -133,7 +143,7 @@ SERVICES = (
         _app("events", "1", "5Gi", 0.25, 950),
         priority_class="batch",
     ),
-    Service(
+    SampleWorkload(
         "data",
         "exports",
         "Deployment",
@@ -142,7 +152,7 @@ SERVICES = (
         _app("exports", "2", "8Gi", 0.4, 1500),
         priority_class="batch",
     ),
-    Service(
+    SampleWorkload(
         "data",
         "reports",
         "CronJob",
@@ -151,9 +161,11 @@ SERVICES = (
         _app("reports", "4", "12Gi", 2.6, 5200),
         priority_class="batch",
     ),
-    Service("ml", "ranker", "Deployment", 2, "daily", (_INFERENCE,)),
-    Service("ml", "trainer", "StatefulSet", 1, "steady", (_TRAINER,), priority_class="batch"),
-    Service(
+    SampleWorkload("ml", "ranker", "Deployment", 2, "daily", (_INFERENCE,)),
+    SampleWorkload(
+        "ml", "trainer", "StatefulSet", 1, "steady", (_TRAINER,), priority_class="batch"
+    ),
+    SampleWorkload(
         "platform",
         "ingress",
         "Deployment",
@@ -163,7 +175,7 @@ SERVICES = (
         spread_over_zones=True,
         priority_class="critical",
     ),
-    Service(
+    SampleWorkload(
         "platform",
         "logs",
         "DaemonSet",
@@ -172,7 +184,7 @@ SERVICES = (
         _app("logs", "300m", "512Mi", 0.06, 140),
         priority_class="system-node-critical",
     ),
-    Service(
+    SampleWorkload(
         "platform",
         "metrics",
         "DaemonSet",

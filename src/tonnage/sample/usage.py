@@ -11,7 +11,7 @@ from tonnage.model.quantity import parse_amount
 from tonnage.model.resources import CPU, MEMORY, MIB
 from tonnage.model.units import STEP_MS, STEPS_PER_DAY
 from tonnage.sample.dump import pod_names
-from tonnage.sample.services import SERVICES, Pattern, Process, Service
+from tonnage.sample.services import SERVICES, Pattern, SampleContainer, SampleWorkload
 
 DAYS = 21
 
@@ -25,7 +25,7 @@ def usage_frame(seed: int) -> pl.DataFrame:
     return pl.concat(frame for service in SERVICES for frame in _series(service, random))
 
 
-def _series(service: Service, random: np.random.Generator) -> Iterator[pl.DataFrame]:
+def _series(service: SampleWorkload, random: np.random.Generator) -> Iterator[pl.DataFrame]:
     """Replicas follow their service's load, so they peak together."""
     load = _load(service.pattern, random)
     running = (_HOUR_OF_DAY >= 2) & (_HOUR_OF_DAY < 4) | (service.pattern != "nightly")
@@ -61,7 +61,7 @@ def _load(pattern: Pattern, random: np.random.Generator) -> Floats:
 
 
 def _usage(
-    process: Process, pattern: Pattern, load: Floats, random: np.random.Generator
+    process: SampleContainer, pattern: Pattern, load: Floats, random: np.random.Generator
 ) -> tuple[Floats, Floats]:
     cores = process.used_cores * load * random.lognormal(0, 0.1, _STEPS)
     follows_load = 0.9 if pattern == "bursty" else 0.2

@@ -8,8 +8,6 @@ import mmap
 import os
 import re
 import sys
-import tempfile
-import weakref
 import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -21,6 +19,7 @@ from tonnage.model.result import Skipped
 from tonnage.output_files.guard import is_claimed
 from tonnage.output_files.kinds import is_receipt
 from tonnage.sources.documents.decoding import as_utf8
+from tonnage.temporary_files import temporary_folder
 
 PathLike = str | os.PathLike[str]
 Content = bytes | mmap.mmap
@@ -86,10 +85,8 @@ class TemporaryCopy:
 
     def __init__(self, file: InputFile) -> None:
         try:
-            descriptor, name = tempfile.mkstemp(prefix="tonnage-")
-            self.path = Path(name)
-            weakref.finalize(self, self.path.unlink, missing_ok=True)
-            with os.fdopen(descriptor, "wb") as copy:
+            self.path = temporary_folder(self) / "copy"
+            with self.path.open("wb") as copy:
                 chunks = read_chunks(file.path, file.name)
                 copy.writelines(_at_most(MAX_PIPED_TABLE_BYTES, chunks, file.name))
         except OSError as error:

@@ -1,4 +1,4 @@
-"""The audit's findings, by file."""
+"""The report of `audit`: its findings, by file."""
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence

@@ -43,8 +43,8 @@ def _headline(result: BacktestResult) -> str:
     first = result.runs[0]
     others = [run for run in result.runs[1:] if run.strategy in (BASELINE, CURRENT)]
     text = (
-        f"Held for {result.horizon_days}d, the memory that {_name(first)} advised was overrun in "
-        f"{_percent(first.memory.overruns)} of {counted(first.memory.trials, 'trial')}"
+        f"Held for {result.horizon_days}d, the memory that {_name(first)} recommended was "
+        f"overrun in {_percent(first.memory.overruns)} of {counted(first.memory.trials, 'trial')}"
     )
     if others:
         rates = [f"{run.strategy} {_percent(run.memory.overruns)}" for run in others]
@@ -112,7 +112,7 @@ def _cpu_table(result: BacktestResult) -> Table:
 
 def _method(result: BacktestResult) -> str:
     text = (
-        f"A trial is one container's advice on one day: "
+        f"A trial is one container's recommendation on one day: "
         f"{counted(result.containers, 'container')} on "
         f"{counted(len(result.advised_at_ms), 'day')}. "
     )

@@ -1,4 +1,4 @@
-"""`tonnage pack`."""
+"""The report of `pack`."""
 
 import dataclasses
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The part of a report that says how to apply its advice."""
+"""The part of a report that says how to apply its recommendations."""
 
 from tonnage.model.wording import counted
 from tonnage.patch.result import STAGES, LeftAlone, Patches

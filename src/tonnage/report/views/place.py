@@ -1,4 +1,4 @@
-"""`tonnage place`."""
+"""The report of `place`."""
 
 from collections.abc import Iterator
 

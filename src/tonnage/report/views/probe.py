@@ -1,4 +1,4 @@
-"""What a probe saw."""
+"""The report of `probe`."""
 
 import math
 from collections.abc import Sequence

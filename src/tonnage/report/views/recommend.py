@@ -21,7 +21,8 @@ from tonnage.report.layout import (
     left_out,
     numeric_columns,
 )
-from tonnage.report.views.advice import (
+from tonnage.report.views.patches import patch_blocks
+from tonnage.report.views.recommendations import (
     Daily,
     containers_by_text,
     exact_cores,
@@ -29,7 +30,6 @@ from tonnage.report.views.advice import (
     label,
     usage_tracks,
 )
-from tonnage.report.views.patches import patch_blocks
 from tonnage.rightsize.autoscaling import ReplicaAdvice
 from tonnage.rightsize.gpus import GpuAdvice
 from tonnage.rightsize.history import ResourceHistory
@@ -63,7 +63,7 @@ def view(result: RecommendResult[Patches], with_charts: bool = True) -> Report:
     advice = sorted(result.recommendations, key=_change, reverse=True)
     caption = (
         f"Strategy {result.strategy}: {result.rule}. Over is the share of time with CPU above the "
-        f"request. Risk is the chance that memory passes it within {result.horizon_days:g}d. Both "
+        f"request. Risk is the chance that memory exceeds it within {result.horizon_days:g}d. Both "
         "are estimates; tonnage backtest measures them on your history."
     )
     table = Table("Requests", _COLUMNS, [_row(each) for each in advice], _BRIEF_ROWS, caption)
@@ -88,7 +88,7 @@ def _headline(result: RecommendResult[Patches]) -> str:
         for each in result.recommendations
     )
     if not advised:
-        return f"No advice for {counted(count, 'container')}."
+        return f"No recommendation for {counted(count, 'container')}."
     totals = result.totals
     cpu = _movement(totals.current_cpu_cores, totals.cpu_cores, formatting.cores_text)
     memory = _movement(totals.current_memory_bytes, totals.memory_bytes, formatting.bytes_text)
@@ -187,7 +187,7 @@ def _gpu_table(gpus: Sequence[GpuAdvice]) -> Table:
     columns = [
         Column("Workload"),
         *numeric_columns(*titles),
-        Column("Advice"),
+        Column("Recommendation"),
     ]
     rows: list[list[Cell | str]] = [
         [
@@ -219,7 +219,7 @@ def _grouped(
 def _gallery(result: RecommendResult[Patches]) -> Gallery:
     usages = _daily(result.history.cpu), _daily(result.history.memory)
     items = [
-        (label(each), usage_tracks(each, cpu, memory, ("now", "advice")))
+        (label(each), usage_tracks(each, cpu, memory, ("now", "recommended")))
         for each, cpu, memory in zip(result.recommendations, *usages, strict=True)
     ]
     return Gallery("Usage by day", items)

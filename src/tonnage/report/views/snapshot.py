@@ -1,4 +1,4 @@
-"""What a snapshot holds."""
+"""The report of `snapshot`."""
 
 from tonnage.model.resources import MIB
 from tonnage.model.snapshot import SnapshotResult

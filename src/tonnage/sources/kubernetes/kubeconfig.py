@@ -1,5 +1,6 @@
 """Finds a cluster's address and credentials where kubectl would."""
 
+import functools
 import logging
 import os
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from kubernetes.config import ConfigException, load_incluster_config, load_kube_
 
 from tonnage.errors import InputError
 from tonnage.sources.files import PathLike, unreadable
+from tonnage.temporary_files import temporary_folder
 
 
 class Credentials:
@@ -34,7 +36,13 @@ class Credentials:
         self.source = f"(context {context})"
         with self._failures_raised():
             paths = os.pathsep.join(files)
-            load_kube_config(paths, context, self.configuration, persist_config=False)
+            load_kube_config(
+                paths,
+                context,
+                self.configuration,
+                persist_config=False,
+                temp_file_path=_key_folder(),
+            )
         if not self.configuration.host:
             raise InputError("the kubeconfig names no server for this context", self.source)
 
@@ -74,6 +82,15 @@ class _LoggedErrors(logging.Handler):
 
 def _is_in_pod() -> bool:
     return "KUBERNETES_SERVICE_HOST" in os.environ and not os.environ.get("KUBECONFIG")
+
+
+@functools.cache
+def _key_folder() -> Path | None:
+    """The library writes embedded keys to files, which it shares between clients until exit."""
+    try:
+        return temporary_folder(Credentials)
+    except OSError:
+        return None  # a kubeconfig that embeds nothing needs no folder
 
 
 def _kubeconfigs(named: PathLike | None) -> dict[str, dict[str, Any]]:

@@ -1,8 +1,6 @@
 """Keeps what a server sent in a temporary usage table, so that it is asked only once."""
 
 import shutil
-import tempfile
-import weakref
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -14,6 +12,7 @@ from tonnage.model.units import DAY_SECONDS
 from tonnage.sources.tables.text_marks import with_marks
 from tonnage.sources.usage.history import Period, time_text
 from tonnage.sources.usage.table import UsageTable
+from tonnage.temporary_files import temporary_folder
 from tonnage.usage.samples import Batch, SeriesKey
 
 
@@ -25,8 +24,7 @@ class Spool:
     def __init__(self, name: str) -> None:
         self.name = name
         self._notes: list[str] = []
-        self._folder = Path(tempfile.mkdtemp(prefix="tonnage-"))
-        weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        self._folder = temporary_folder(self)
         self._parts: list[Path] = []
         self._path = self._folder / "usage.parquet"
 

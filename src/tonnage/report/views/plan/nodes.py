@@ -17,7 +17,7 @@ from tonnage.report.layout import (
     TileMap,
     numeric_columns,
 )
-from tonnage.report.views.plan.answer import monthly
+from tonnage.report.views.plan.costs import monthly
 
 
 def node_map(result: PlanResult[Any]) -> TileMap:

@@ -9,8 +9,8 @@ from tonnage.planning.replay import Overruns, Replay
 from tonnage.planning.result import PlanResult
 from tonnage.report.formatting import NO_VALUE, memory, number, share
 from tonnage.report.layout import Block, Cell, Column, Notes, Paragraph, Table, numeric_columns
-from tonnage.report.views.advice import containers_by_text
-from tonnage.report.views.plan.answer import monthly
+from tonnage.report.views.plan.costs import monthly
+from tonnage.report.views.recommendations import containers_by_text
 
 _EVICTION = (
     "Under memory pressure the kubelet first evicts pods that are above their request, whatever "
@@ -26,7 +26,7 @@ def unplaced(result: PlanResult[Any]) -> Notes:
     return Notes("Pods that fit on no node, and are not in the cost", items, "bad", 8)
 
 
-def exposures(result: PlanResult[Any]) -> Notes:
+def uncovered_failures(result: PlanResult[Any]) -> Notes:
     items = [
         f"A rolling update of {each.name} has no room for {counted(len(each.pods), 'extra pod')}."
         if each.kind == "rollout"
@@ -35,7 +35,7 @@ def exposures(result: PlanResult[Any]) -> Notes:
     ]
     if items and result.method == "consolidation":
         items.insert(0, "Today's nodes cannot cover these; --nodes or --catalog offers others.")
-    return Notes("No spare room", items, "warning", 6)
+    return Notes("No failover headroom", items, "warning", 6)
 
 
 def replay(result: PlanResult[Any]) -> list[Block]:
@@ -67,7 +67,7 @@ def replay(result: PlanResult[Any]) -> list[Block]:
         ]
         for each in after.nodes_over_memory
     ]
-    caption = "The advice above has since taken these peaks into account."
+    caption = "The recommendations above have since taken these peaks into account."
     return [
         _replay_table(result.replay),
         Table("Containers over memory in the replay", columns, containers, 3, caption),
@@ -99,38 +99,39 @@ def _replay_table(replay: Replay) -> Table:
         "counts as the busiest one."
     )
     if not replay.with_spare_room:
-        caption += " The replayed plan keeps no spare room, so its nodes are a little fuller."
+        caption += " The replayed plan keeps no headroom, so its nodes are a little fuller."
     columns = [Column(""), *numeric_columns("Before", "After")]
     return Table(f"Had you planned {days} ago and followed it", columns, rows, caption=caption)
 
 
-def pooling(result: PlanResult[Any]) -> list[Block]:
-    pooled = result.pooling
-    if pooled is None or not (pooled.asked_for or pooled.hourly_saving):
+def memory_overcommit(result: PlanResult[Any]) -> list[Block]:
+    overcommit = result.pooling
+    if overcommit is None or not (overcommit.asked_for or overcommit.hourly_saving):
         return []
-    saving = f"about {monthly(pooled.hourly_saving)} a month"
-    if not pooled.asked_for:
+    saving = f"about {monthly(overcommit.hourly_saving)} a month"
+    if not overcommit.asked_for:
         text = f"--pool-memory would save {saving} more, for some risk of evictions."
         return [Paragraph(text, "muted")]
-    if not pooled.applied:
+    if not overcommit.applied:
         text = (
-            "Memory is not pooled: no container qualifies, the history is under two days, or no "
-            f"setting kept node-days over memory within {pooled.risk:.2%}."
+            "Memory is not overcommitted: no container qualifies, the history is under two days, "
+            f"or no setting kept node-days over memory within {overcommit.risk:.2%}."
         )
         return [Paragraph(text, "warning")]
     items = [
-        f"{counted(pooled.containers, 'container')} request less memory than their limit, "
+        f"{counted(overcommit.containers, 'container')} request less memory than their limit, "
         f"which saves {saving}.",
-        f"Under random placements, {pooled.tested_over_share or 0:.2%} of "
-        f"{pooled.tested_node_days:,} node-days went over memory; the aim is {pooled.risk:.2%}.",
+        f"Under random placements, {overcommit.tested_over_share or 0:.2%} of "
+        f"{overcommit.tested_node_days:,} node-days went over memory; "
+        f"the aim is {overcommit.risk:.2%}.",
         _EVICTION,
     ]
-    if not pooled.hourly_saving:
+    if not overcommit.hourly_saving:
         items.insert(1, "Memory does not decide the cost here, so this risk buys nothing.")
-    if pooled.exempt:
-        listed = ", ".join(f"{count:,} {reason}" for reason, count in pooled.exempt.items())
+    if overcommit.exempt:
+        listed = ", ".join(f"{count:,} {reason}" for reason, count in overcommit.exempt.items())
         items.append(f"Workloads left alone: {listed}.")
-    return [Notes("Pooled memory", items, "warning")]
+    return [Notes("Memory overcommit", items, "warning")]
 
 
 def warnings(result: PlanResult[Any]) -> Notes:

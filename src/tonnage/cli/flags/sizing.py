@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from cyclopts import Parameter
 
-from tonnage.cli.usage_flags import UsageFlags
+from tonnage.cli.flags.usage import UsageFlags
 from tonnage.errors import TonnageError
 
 if TYPE_CHECKING:
@@ -15,18 +15,19 @@ if TYPE_CHECKING:
 @Parameter(name="*", group="Sizing")
 @dataclass(frozen=True, kw_only=True)
 class SizingFlags:
-    """
+    """The flags that say how containers are sized.
+
     Parameters
     ----------
     strategy
         tonnage, peak (KRR's rule), vpa, autopilot-window or autopilot-ml.
     horizon
-        How long the advice must hold.
+        How long a recommendation must hold.
     risk
         The accepted chance that a container overruns its memory within the horizon, such as 2%.
         It is also the share of time that CPU may spend above the request.
     history
-        How much usage the advice rests on.
+        How much usage a recommendation rests on.
     """
 
     strategy: str = "tonnage"

@@ -22,8 +22,8 @@ from tonnage.report.layout import (
 _CAUSES = {
     "unusable_cpu": ("Unusable CPU", "requested, but more than the threads can ever use"),
     "rightsizing": ("Right-sizing", "requests brought in line with usage"),
-    "pooling": ("Pooled memory", "memory requests below limits"),
-    "packing": ("Packing", "how full the nodes are, after the room that is kept spare"),
+    "pooling": ("Memory overcommit", "memory requests below limits"),
+    "packing": ("Packing", "how full the nodes are, after failover and rollout headroom"),
     "node_types": ("Node types", "types that suit the pods better"),
 }
 
@@ -122,7 +122,7 @@ def totals(result: PlanResult[Any]) -> Table:
 def _who_reaches_it(result: PlanResult[Any]) -> str:
     after, scheduler = result.after, result.by_scheduler
     least = money_text(after.lower_bound_cost)
-    bound = f"A perfect packing with nothing spare costs at least {least} an hour."
+    bound = f"A perfect packing with no headroom costs at least {least} an hour."
     if scheduler.hourly_cost <= after.hourly_cost and scheduler.unplaced <= after.unplaced:
         return f"The scheduler reaches this by itself. {bound}"
     needs = f"{counted(scheduler.nodes, 'node')} at {money_text(scheduler.hourly_cost)} an hour"

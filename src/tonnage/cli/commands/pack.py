@@ -3,8 +3,17 @@
 from pathlib import Path
 from typing import Annotated
 
-from tonnage.cli.cluster_flags import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.options import NO_TABLE_FLAGS, Dask, Format, Html, Nodes, Paths, Seed, TableFlags
+from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
+from tonnage.cli.flags.common import (
+    NO_TABLE_FLAGS,
+    Dask,
+    Format,
+    Html,
+    Nodes,
+    Paths,
+    Seed,
+    TableFlags,
+)
 from tonnage.cli.output import show
 from tonnage.output_files.kinds import ASSIGNMENTS, SCHEDULER_CONFIG
 from tonnage.output_files.transaction import write_file

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
-from tonnage.cli.options import OR_STDIN, key_values
+from tonnage.cli.flags.common import OR_STDIN, key_values
 from tonnage.errors import InputError
 from tonnage.model.units import parse_duration_seconds
 from tonnage.output_files.kinds import USAGE_TABLE
@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 @Parameter(name="*", group="Usage")
 @dataclass(frozen=True, kw_only=True, repr=False)
 class UsageFlags:
-    """
+    """The flags that say where usage comes from.
+
     Parameters
     ----------
     usage

@@ -1,10 +1,10 @@
 """`tonnage backtest`."""
 
-from tonnage.cli.cluster_flags import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.options import NO_TABLE_FLAGS, Dask, Format, Html, Paths, Seed, TableFlags
+from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
+from tonnage.cli.flags.common import NO_TABLE_FLAGS, Dask, Format, Html, Paths, Seed, TableFlags
+from tonnage.cli.flags.sizing import required_usage
+from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 from tonnage.cli.output import show
-from tonnage.cli.sizing_flags import required_usage
-from tonnage.cli.usage_flags import NO_USAGE_FLAGS, UsageFlags
 from tonnage.parallel import dask_executor
 
 
@@ -24,23 +24,23 @@ def run(
     output: Format = "table",
     html: Html = None,
 ) -> None:
-    """Replay each strategy's advice over your own history, and compare what would have happened.
+    """Replay each strategy over your own history, and compare what would have happened.
 
     Parameters
     ----------
     strategy
         The strategies to compare with peak, as in tonnage,vpa. By default all.
     horizon
-        How long each day's advice must hold, in whole days.
+        How long each day's recommendation must hold, in whole days.
     risk
         Test the tonnage strategy's promise of this risk, such as 2%.
     history
-        How much usage each day's advice rests on.
+        How much usage each day's recommendation rests on.
     period
         How far back to read.
     warm_up
-        How much of the period passes before the first advice. By default the history, or as
-        little as 3d where usage is short.
+        How much of the period passes before the first recommendation. By default the history, or
+        as little as 3d where usage is short.
     """
     source = required_usage(usage)
 

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from tonnage import progress
-from tonnage.cli.options import Format, Html, Seed
+from tonnage.cli.flags.common import Format, Html, Seed
 from tonnage.cli.output import show
 from tonnage.output_files.kinds import SAMPLE_FOLDER
 

@@ -1,4 +1,4 @@
-"""The flags that turn advice into patches."""
+"""The flags that turn recommendations into patches."""
 
 import sys
 from collections.abc import Callable
@@ -22,7 +22,8 @@ if TYPE_CHECKING:
 @Parameter(name="*", group="Patches")
 @dataclass(frozen=True, kw_only=True)
 class PatchFlags:
-    """
+    """The flags that print or write patches.
+
     Parameters
     ----------
     diff

@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""Paths, the output format, and the other single flags that most commands take."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -52,7 +52,8 @@ Seed = Annotated[int, Parameter(name="--seed", help="The same seed gives the sam
 @Parameter(name="*", group="Reading tables")
 @dataclass(frozen=True, kw_only=True)
 class TableFlags:
-    """
+    """The flags that settle how an ambiguous table is read.
+
     Parameters
     ----------
     column

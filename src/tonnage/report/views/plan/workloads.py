@@ -7,14 +7,14 @@ from tonnage.model.recommendation import Recommendation
 from tonnage.planning.result import DailyUsage, PlanResult
 from tonnage.report.formatting import bytes_text, cores, cores_text, memory, number, severity, share
 from tonnage.report.layout import Cell, Column, Gallery, Table, Track, numeric_columns
-from tonnage.report.views.advice import (
+from tonnage.report.views.plan.costs import by_month
+from tonnage.report.views.recommendations import (
     Daily,
     exact_cores,
     exact_memory,
     label,
     usage_tracks,
 )
-from tonnage.report.views.plan.answer import by_month
 
 
 def largest(result: PlanResult[Any]) -> Table:

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from tonnage.cli.cluster_flags import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.options import Format, Html, Nodes, Paths, key_values
+from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
+from tonnage.cli.flags.common import Format, Html, Nodes, Paths, key_values
 from tonnage.cli.output import show
 from tonnage.errors import InputError
 

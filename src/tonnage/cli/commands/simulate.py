@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from tonnage.cli.options import (
+from tonnage.cli.flags.common import (
     NO_TABLE_FLAGS,
     OR_STDIN,
     Dask,
@@ -17,15 +17,16 @@ from tonnage.cli.options import (
     TableFlags,
     key_values,
 )
+from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 from tonnage.cli.output import show
-from tonnage.cli.usage_flags import NO_USAGE_FLAGS, UsageFlags
 from tonnage.output_files.kinds import JOB_OUTCOMES
 
 
 @Parameter(name="*", group="The queue")
 @dataclass(frozen=True, kw_only=True)
 class QueueFlags:
-    """
+    """The flags that set the queue's order and quotas.
+
     Parameters
     ----------
     order
@@ -39,13 +40,13 @@ class QueueFlags:
     non_blocking
         Start whatever fits, as Kubernetes does.
     patience
-        For tonnage: how long others may pass a job. By default ten mean durations.
+        For tonnage: how long others may overtake a job. By default ten mean durations.
     las_thresholds
         For las: the GPU times at which a job's priority drops.
     quota
         Each team's GPUs, or cores if jobs use no GPUs, as in vision=16,speech=8.
     borrow
-        Whether a team may pass its quota: never, into idle capacity, or until it is reclaimed.
+        Whether a team may exceed its quota: never, into idle capacity, or until it is reclaimed.
     """
 
     order: tuple[str, ...] = ()
@@ -61,7 +62,8 @@ class QueueFlags:
 @Parameter(name="*", group="Priority")
 @dataclass(frozen=True, kw_only=True)
 class PriorityFlags:
-    """
+    """The flags that set preemption and overcommit.
+
     Parameters
     ----------
     preempt
@@ -89,7 +91,8 @@ class PriorityFlags:
 @Parameter(name="*", group="Following usage")
 @dataclass(frozen=True, kw_only=True)
 class CellFlags:
-    """
+    """The flags for a simulation in which tasks follow usage or nodes fail.
+
     Parameters
     ----------
     generate_usage
@@ -123,7 +126,8 @@ class CellFlags:
 @Parameter(name="*", group="Layouts")
 @dataclass(frozen=True, kw_only=True)
 class LayoutFlags:
-    """
+    """The flags that choose the nodes, and how they are divided.
+
     Parameters
     ----------
     node_file

@@ -1,4 +1,4 @@
-"""How `recommend` and `plan` both show a container's advice."""
+"""How `recommend` and `plan` both show a container's recommendation."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -11,7 +11,10 @@ from tonnage.report.layout import Cell, Track
 
 
 class Daily(NamedTuple):
-    """Cores or bytes, oldest first. None for a day without samples."""
+    """A container's usage of one resource, by day.
+
+    Cores or bytes, oldest first. None for a day without samples.
+    """
 
     peak: Sequence[float | None]
     mean: Sequence[float | None]
@@ -22,7 +25,7 @@ def label(advice: Recommendation) -> str:
 
 
 def exact_cores(cores: float | None) -> Cell:
-    """Advice is copied into manifests, so it is never rounded down for show."""
+    """A recommendation is copied into manifests, so it is never rounded down for show."""
     if cores is None or cores % 1 == 0:
         return formatting.cores(cores)
     return Cell(f"{round(cores * 1000)}m", cores)
@@ -48,7 +51,7 @@ def containers_by_text(
 def usage_tracks(
     advice: Recommendation, cpu: Daily, memory: Daily, level_names: tuple[str, str]
 ) -> list[Track]:
-    """Usage against the current and the advised request, which `level_names` name in that order."""
+    """`level_names` are those of the current request and of the recommended one."""
 
     def levels(*requests: float | None) -> list[tuple[str, float]]:
         named = zip(level_names, requests, strict=True)

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Annotated
 
-from tonnage.cli.cluster_flags import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.options import Format, Html, Paths
+from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
+from tonnage.cli.flags.common import Format, Html, Paths
 from tonnage.cli.output import show
 from tonnage.output_files.kinds import SNAPSHOT
 

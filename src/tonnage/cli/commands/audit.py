@@ -7,10 +7,10 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from tonnage.cli.cluster_flags import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.options import NO_TABLE_FLAGS, Html, Paths, TableFlags
+from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
+from tonnage.cli.flags.common import NO_TABLE_FLAGS, Html, Paths, TableFlags
+from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 from tonnage.cli.output import show, write_page
-from tonnage.cli.usage_flags import NO_USAGE_FLAGS, UsageFlags
 
 _FIGURES = Parameter(group="What the numbers become")
 

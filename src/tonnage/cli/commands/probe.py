@@ -4,7 +4,7 @@ from typing import Annotated
 
 from cyclopts import Parameter
 
-from tonnage.cli.options import Format, Html
+from tonnage.cli.flags.common import Format, Html
 from tonnage.cli.output import show
 
 

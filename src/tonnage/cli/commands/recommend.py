@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from tonnage.cli.cluster_flags import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.options import NO_TABLE_FLAGS, Dask, Format, Html, Paths, TableFlags
-from tonnage.cli.patch_flags import NO_PATCH_FLAGS, PatchFlags
-from tonnage.cli.sizing_flags import NO_SIZING_FLAGS, SizingFlags, required_usage
-from tonnage.cli.usage_flags import NO_USAGE_FLAGS, UsageFlags
+from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
+from tonnage.cli.flags.common import NO_TABLE_FLAGS, Dask, Format, Html, Paths, TableFlags
+from tonnage.cli.flags.patches import NO_PATCH_FLAGS, PatchFlags
+from tonnage.cli.flags.sizing import NO_SIZING_FLAGS, SizingFlags, required_usage
+from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 
 
 def run(

@@ -5,16 +5,25 @@ from typing import Annotated, Literal, TypeVar
 
 from cyclopts import Parameter
 
-from tonnage.cli.cluster_flags import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.options import NO_TABLE_FLAGS, Dask, Format, Html, Nodes, Paths, Seed, TableFlags
-from tonnage.cli.patch_flags import NO_PATCH_FLAGS, PatchFlags
-from tonnage.cli.sizing_flags import NO_SIZING_FLAGS, SizingFlags
-from tonnage.cli.usage_flags import NO_USAGE_FLAGS, UsageFlags
+from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
+from tonnage.cli.flags.common import (
+    NO_TABLE_FLAGS,
+    Dask,
+    Format,
+    Html,
+    Nodes,
+    Paths,
+    Seed,
+    TableFlags,
+)
+from tonnage.cli.flags.patches import NO_PATCH_FLAGS, PatchFlags
+from tonnage.cli.flags.sizing import NO_SIZING_FLAGS, SizingFlags
+from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 from tonnage.output_files.kinds import CATALOG
 
 T = TypeVar("T")
 Machines = Annotated[T, Parameter(group="Machines")]
-Room = Annotated[T, Parameter(group="Spare room")]
+Room = Annotated[T, Parameter(group="Headroom")]
 
 
 def run(
@@ -57,15 +66,15 @@ def run(
     rates
         Hourly rates for nodes without a price, as in cpu=0.032,memory=0.004,gpu=1.
     survive
-        Keep room for this loss. By default node for a real cluster or a catalogue.
+        Keep failover headroom for this loss. By default node for a real cluster or a catalogue.
     replicas
         How many replicas of an autoscaled workload get room.
     surge
         Keep room for any one rolling update. By default for a real cluster or with --survive.
     pool_memory
-        Set memory requests below limits, since neighbours seldom peak together.
+        Overcommit memory: set requests below limits, since neighbours seldom peak together.
     pool_risk
-        The accepted share of node-days over memory, when it is pooled.
+        The accepted share of node-days over memory, with --pool-memory.
     config
         Stated ceilings and waivers. By default tonnage.toml, if the working folder has one.
     """

@@ -1,7 +1,7 @@
 """`tonnage profile`."""
 
-from tonnage.cli.cluster_flags import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.options import (
+from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
+from tonnage.cli.flags.common import (
     NO_TABLE_FLAGS,
     Format,
     Html,
@@ -11,8 +11,8 @@ from tonnage.cli.options import (
     TableFlags,
     key_values,
 )
+from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 from tonnage.cli.output import show
-from tonnage.cli.usage_flags import NO_USAGE_FLAGS, UsageFlags
 
 
 def run(

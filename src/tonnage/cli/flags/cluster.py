@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 @Parameter(name="*", group="Live cluster")
 @dataclass(frozen=True, kw_only=True)
 class ClusterFlags:
-    """
+    """The flags that name a live cluster.
+
     Parameters
     ----------
     live
