@@ -52,6 +52,23 @@ def test_windows_1252_may_first_show_in_a_late_chunk():
     assert b"".join(as_utf8(chunks, "f")).decode() == "web,1\n" * 500 + "café,1\n" * 500
 
 
+@pytest.mark.parametrize("end", ["", "\n"])
+@pytest.mark.parametrize(
+    ("encoding", "comment"),
+    [("cp932", "本番環境の設定、テスト。"), ("gbk", "生产环境配置"), ("cp1250", "šťastný")],
+)
+def test_a_comment_in_another_code_page_leaves_the_rest_as_it_is(encoding, comment, end):
+    content = f"# {comment}\nkind: Pod\n{end}".encode(encoding)
+    decoded = decode_text(content, "f")
+    assert decoded.text.endswith(f"\nkind: Pod\n{end}")
+    assert decoded.encode(decoded.text) == content
+
+
+def test_utf16_is_read_though_little_of_it_is_ascii():
+    text = "# " + "本番環境設定" * 20 + "\n"
+    assert decode_text(text.encode("utf-16"), "f").text == text
+
+
 def test_text_that_is_cut_off_is_refused():
     with pytest.raises(InputError, match="f: not text, or text that is damaged"):
         decode_text("kind: Pod\n".encode("utf-16")[:-1], "f")

@@ -8,10 +8,15 @@ from charset_normalizer import from_bytes
 
 from tonnage.errors import InputError
 
-#: Of the encodings that fit, the lowest rank wins, so valid UTF-8 is never taken for another.
-#: Other code pages are left out: a few letters in a file of ASCII cannot tell them apart.
-_RANKS = {"utf_8": 0, "cp1252": 1, "utf_16_le": 2, "utf_16_be": 2, "utf_32_le": 2, "utf_32_be": 2}
-#: Text is refused only for a mess of zero bytes: UTF-16 that is read as UTF-8 scores about 4.
+#: Of the encodings that fit, the lowest rank wins, so valid UTF-8 is never taken for another. A few
+#: letters in a file of ASCII cannot tell code pages apart, so the commonest comes before the rest.
+_RANKS = {
+    "utf_8": 0,
+    "cp1252": 1,
+    **dict.fromkeys(["cp932", "gb18030", "cp949", "cp1250", "cp1251"], 2),
+    **dict.fromkeys(["utf_16_le", "utf_16_be", "utf_32_le", "utf_32_be"], 3),
+}
+#: The library scores UTF-8 with a stray zero byte near 0, and UTF-16 that is read as UTF-8 near 4.
 _MAX_MESS = 2.0
 _BOM = "\ufeff"
 
@@ -44,12 +49,17 @@ def decode_text(content: bytes, name: str, encodings: Sequence[str] = tuple(_RAN
         # A `charset=` in a manifest describes a ConfigMap's file or a header, not the manifest.
         preemptive_behaviour=False,
     )
-    fitting = [each for each in matches if each.chaos < _MAX_MESS or "\0" not in str(each)]
+    fitting = [
+        each
+        for each in matches
+        if "\0" not in str(each) or (each.encoding == "utf_8" and each.chaos < _MAX_MESS)
+    ]
     if not fitting:
         raise NotTextError("not text, or text that is damaged or cut off; save it as UTF-8", name)
-    best = min(fitting, key=lambda each: _RANKS[each.encoding])
+    best = min(fitting, key=lambda each: min(map(_RANKS.__getitem__, each.could_be_from_charset)))
+    encoding = min(best.could_be_from_charset, key=_RANKS.__getitem__)
     has_bom = best.bom or str(best).startswith(_BOM)
-    return Text(str(best).removeprefix(_BOM), best.encoding, has_bom)
+    return Text(str(best).removeprefix(_BOM), encoding, has_bom)
 
 
 def decode_chunks(chunks: Iterable[bytes], name: str) -> Iterator[Text]:
@@ -57,7 +67,7 @@ def decode_chunks(chunks: Iterable[bytes], name: str) -> Iterator[Text]:
     encodings = list(_RANKS)
     for block in _whole_characters(chunks):
         decoded = decode_text(block, name, encodings)
-        # UTF-8 may be the ASCII start of a Windows-1252 file. UTF-16 and UTF-32 are settled.
+        # UTF-8 may be the ASCII start of a file in a code page. UTF-16 and UTF-32 are settled.
         encodings = [each for each in encodings if _same_width(each, decoded.encoding)]
         yield decoded
 
@@ -72,7 +82,7 @@ def _same_width(encoding: str, other: str) -> bool:
 
 
 def _whole_characters(chunks: Iterable[bytes]) -> Iterator[bytes]:
-    """Cut at a multiple of four bytes after two ASCII bytes, where a character ends in all six."""
+    """Cut at a multiple of four bytes after two ASCII bytes, where a character always ends."""
     block = b""
     for chunk in chunks:
         end = len(block) - len(block) % 4

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import httpx
 
 from tonnage.errors import InputError
+from tonnage.sources.documents.decoding import decode_text
 from tonnage.sources.files import PathLike, unreadable
 from tonnage.sources.prometheus.settings import PASSWORD_VARIABLE, TOKEN_VARIABLE, Prometheus
 
@@ -77,7 +78,7 @@ def _secret(given: str | None, file: PathLike | None, variable: str) -> str:
     if given or file is None:
         return given or os.environ.get(variable, "")
     try:
-        secret = Path(file).read_text("utf-8-sig", "replace").rstrip("\r\n")
+        secret = decode_text(Path(file).read_bytes(), str(file)).text.rstrip("\r\n")
     except OSError as error:
         raise unreadable(str(file), error) from error
     if not secret:
