@@ -89,7 +89,7 @@ def beside_simpy(folder):
 
 def helios():
     from tonnage import simulate
-    from tonnage.simulation.layouts import Layout
+    from tonnage.simulation.nodes import NodeLayout
     from tonnage.simulation.orders import ORDERS
     from tonnage.simulation.settings import Settings
     from tonnage.simulation.study import Variant, run_study
@@ -99,7 +99,7 @@ def helios():
     if (path := shared("traces/helios/helios_trace.csv.gz")) is None:
         return
     nodes, log = "count=100,gpu=8", read_work(path)
-    layout = Layout(make_nodes(parse_node_types(nodes)))
+    layout = NodeLayout(make_nodes(parse_node_types(nodes)))
     print("Helios on 100 nodes of 8 GPUs, with all statistics, in jobs per CPU second:")
     for order in ("fifo", "tonnage"):
         variant = Variant(Settings(order=ORDERS[order]), layout)

@@ -119,12 +119,40 @@ def test_a_usage_table_stands_alone_with_its_own_requests_tiers_and_price(cli, t
     assert result["slack_hourly_cost"] == pytest.approx(1)
 
 
+@pytest.mark.parametrize(("selector", "cores"), [({}, 28), ({"disk": "ssd"}, 22), ({"a": "b"}, 16)])
+def test_a_daemon_counts_only_on_the_nodes_that_it_runs_on(tmp_path, selector, cores):
+    agent = workload("agent", cpu="6", kind="DaemonSet", nodeSelector=selector)
+    manifests = write_list(tmp_path, workload("web", 4, cpu="4"), agent)
+    result = tonnage.profile(manifests, nodes=["cpu=8", "cpu=8,label.disk=ssd"])
+    assert result.overcommit[0].requests == pytest.approx(cores / 16)
+
+
+def test_shares_of_a_gpu_count(tmp_path):
+    pods = [pod(name, on="n1") for name in "ab"]
+    pods[0]["metadata"]["annotations"] = {"gpu-fraction": "0.5"}
+    pods[1]["metadata"]["annotations"] = {"gpu-memory": "4000"}
+    gpus = node("n1", labels={"nvidia.com/gpu.memory": "16000"}, extra={"nvidia.com/gpu": "2"})
+    (tier,) = tonnage.profile(write_list(tmp_path, gpus, *pods)).tiers
+    assert tier.gpu_allocated == pytest.approx(0.75 / 2)
+
+
+@pytest.mark.parametrize(("missed", "core_hours"), [(1, 8), (2, 7)])
+def test_usage_holds_across_one_missed_sample(tmp_path, missed, core_hours):
+    hourly = [1, 1, 1, 1, *[None] * missed, 1, 1, 1]
+    table = write(tmp_path, "u.csv", HEADER, *samples(("web", "web-0", hourly)))
+    result = tonnage.profile(table)
+    assert result.by_workload[0].cpu_used_cores * result.period_hours == pytest.approx(core_hours)
+
+
 def test_bitbrains_equals_a_direct_sum():
     path = shared("usage/bitbrains_rnd_dev.parquet")
     frame = pl.read_parquet(path)
     steps = (frame["timestamp"].max() - frame["timestamp"].min()).total_seconds() / 300 + 1
     (tier,) = tonnage.profile(usage=path, nodes="count=40,cpu=32,memory=64Gi").tiers
-    cores = frame.select(pl.col("cpu_request", "cpu_cores").cast(pl.Float64).sum()).row(0)
+    gap = pl.col("timestamp").diff().shift(-1).over("workload").dt.total_seconds()
+    held_steps = pl.when(gap == 600).then(2).otherwise(1)
+    amounts = pl.col("cpu_request", "cpu_cores").cast(pl.Float64) * held_steps
+    cores = frame.sort("timestamp").select(amounts.sum()).row(0)
     assert (tier.cpu_allocated, tier.cpu_used) == pytest.approx(
         [each / steps / 1280 for each in cores]
     )

@@ -9,7 +9,7 @@ from scipy import stats
 
 from tonnage import simulate
 from tonnage.model.scenario import Arrivals, Durations
-from tonnage.simulation.generation import draw_arrivals, draw_durations
+from tonnage.simulation.scenarios import draw_arrivals, draw_durations
 from tonnage.simulation.theory import student_t_975
 
 EXAMPLES = Path(__file__).parents[2] / "examples"

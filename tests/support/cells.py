@@ -1,13 +1,16 @@
 """Small runs in which tasks follow usage."""
 
+from functools import partial
+
 import numpy as np
 
 from tests.support.job_logs import simulation
 from tonnage.engine.events.node_pressure import UsageCurves
 from tonnage.model.resources import GIB, UNLIMITED
-from tonnage.simulation.cell.figures import cell_outcome
-from tonnage.simulation.cell.plan import CellPlan, Demand, new_tasks
-from tonnage.simulation.cell.supervisor import Supervisor
+from tonnage.simulation.cell import SimulatedCell
+from tonnage.simulation.cell_metrics import cell_outcome
+from tonnage.simulation.demand import TaskDemand, new_tasks
+from tonnage.simulation.replay import Dynamics, controllers_of, run_cell
 from tonnage.sources.node_spec import make_nodes, parse_node_types
 
 
@@ -20,19 +23,21 @@ def demand_of(log, cores=None, gib=None, tasks=(), **more):
     records["curve"], records["cpu_scale"], records["memory_scale"] = range(len(log)), 1000, GIB
     for field, values in dict(tasks).items():
         records[field] = values
-    return Demand(log=log, tasks=records, curves=UsageCurves(cores.copy(), gib.copy()), **more)
+    return TaskDemand(log=log, tasks=records, curves=UsageCurves(cores.copy(), gib.copy()), **more)
 
 
-def supervised(demand, nodes, outages=(), **settings):
+def controlled(demand, nodes, outages=(), **settings):
+    """The simulation, its cell, and a function that runs both up to a time."""
     run = simulation(demand.log, nodes, **{"preempt": True, **settings})
     made = make_nodes(parse_node_types(nodes, default_pods=UNLIMITED))
-    return run, Supervisor(run, made, demand, outages)
+    cell = SimulatedCell(run, made, demand)
+    return run, cell, partial(run_cell, cell, controllers_of(cell, demand, outages))
 
 
 def followed(demand, nodes, outages=(), **settings):
     """The finished run, and its outcomes by the name of each tier and for `all`."""
-    run, supervisor = supervised(demand, nodes, outages, **settings)
-    supervisor.run()
+    run, state, run_until = controlled(demand, nodes, outages, **settings)
+    run_until()
     assert run.done
-    cell = cell_outcome(CellPlan(demand=demand), run.settings, [supervisor.totals()])
+    cell = cell_outcome(Dynamics(demand=demand), run.settings, [state.totals()])
     return run, {each.tier: each for each in (cell.total, *cell.tiers)}

@@ -3,10 +3,10 @@
 import polars as pl
 
 from tonnage.model.resources import UNLIMITED
-from tonnage.simulation.fleet import find_contention
+from tonnage.simulation.control import ControlledSimulation
+from tonnage.simulation.nodes import find_contention
 from tonnage.simulation.orders import ORDERS
 from tonnage.simulation.settings import Settings
-from tonnage.simulation.steering import SteeredSimulation
 from tonnage.sources.jobs.builder import JobLogBuilder
 from tonnage.sources.node_spec import make_nodes, parse_node_types
 
@@ -25,7 +25,7 @@ def job_log(*, spans_nodes=False, **columns):
 def simulation(log, nodes, order="fifo", **settings):
     made = make_nodes(parse_node_types(nodes, default_pods=UNLIMITED))
     chosen = Settings(order=ORDERS[order], **{"preempt_cost_seconds": 0, **settings})
-    return SteeredSimulation(log, made, chosen, find_contention(log, made).main_amount)
+    return ControlledSimulation(log, made, chosen, find_contention(log, made).main_amount)
 
 
 def finished(log, nodes, order="fifo", **settings):

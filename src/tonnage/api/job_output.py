@@ -16,12 +16,12 @@ from tonnage.sources.tables.text_marks import with_marks
 def write_jobs(path: PathLike, studied: Sequence[Measured]) -> None:
     """Parquet or CSV, by the file's name. Several runs are told apart by further columns."""
     frames = []
-    for (settings, layout, plan), _, jobs in studied:
+    for (settings, layout, dynamics), _, jobs in studied:
         assert jobs is not None
         names = {"order": settings.order.name, "policy": settings.policy, "layout": layout.name}
         labels = {column: pl.lit(name) for column, name in names.items()}
-        if plan is not None:
-            labels["autopilot"] = pl.lit(plan.autopilot or "")
+        if dynamics is not None:
+            labels["autopilot"] = pl.lit(dynamics.autopilot or "")
             labels["cpu_overcommit"] = pl.lit(settings.cpu_overcommit)
             labels["memory_overcommit"] = pl.lit(settings.memory_overcommit)
         frames.append(jobs.with_columns(**labels) if len(studied) > 1 else jobs)

@@ -7,24 +7,17 @@ from tonnage.api.checks import refuse_if
 from tonnage.api.inputs import Inputs, LiveSource, input_list, open_cluster
 from tonnage.api.usage import Usage, open_usage
 from tonnage.errors import InputError
-from tonnage.model.job import JobLog
+from tonnage.model.gpus import with_standard_gpus
 from tonnage.model.node import Node
-from tonnage.model.occupancy import Occupancy
-from tonnage.model.prices import UnitRates, parse_rates
-from tonnage.model.resources import CPU, MEMORY, UNLIMITED
+from tonnage.model.resources import UNLIMITED
 from tonnage.model.scenario import Scenario
 from tonnage.model.tier_mapping import TierMapping, parse_tier_mapping
-from tonnage.profiling.cluster_occupancy import cluster_occupancy
+from tonnage.profiling.cluster_occupancy import cluster_occupancy, holding_pods
 from tonnage.profiling.job_occupancy import generated_occupancy, job_occupancy
-from tonnage.profiling.overcommit import with_limits
-from tonnage.profiling.profile import Profile, profile_of
-from tonnage.profiling.separation import separate_hogs
-from tonnage.profiling.standing import Standing
+from tonnage.profiling.profile import Profile, ProfileInput, profile_of, unit_rates
 from tonnage.simulation.borg_like import (
-    DEFAULT_TIER_MIX,
-    BorgLike,
+    borg_like_on,
     generate_borg_like,
-    parse_tier_mix,
 )
 from tonnage.sources.files import PathLike
 from tonnage.sources.jobs.borg import is_borg_trace, read_borg_trace
@@ -66,23 +59,36 @@ def profile(
         seed: The seed of that work.
         table_format: How to read a table that is ambiguous.
     """
+    # 1. Check the options.
     sources, mapping = input_list(inputs), parse_tier_mapping(tiers)
     paths = [each for each in sources if not isinstance(each, LiveSource)]
-    stated_nodes = make_nodes(parse_node_types(nodes, default_pods=UNLIMITED))
-    if borg_like:
-        refuse_if(sources or usage, "generated work takes no input", "--borg-like")
-        return _generated(stated_nodes, tier_mix, seed, rates)
-    refuse_if(tier_mix, "applies to generated work; add --borg-like", "--tier-mix")
-    if not sources and usage is None:
-        raise InputError("name a cluster, a usage table or a job log, or try --borg-like")
-    if is_borg_trace(paths):
-        extra = usage or stated_nodes or rates or len(paths) < len(sources)
-        refuse_if(extra, "the trace has its own usage and machines, and no prices", str(paths[0]))
-        return _profile(read_borg_trace(paths, mapping), None)
     live = [each for each in sources if isinstance(each, LiveSource)]
-    with sorted_inputs(paths) as files:
-        result = _read(files, live, usage, stated_nodes, mapping, rates, table_format)
-    return replace(result, skipped=files.renamed(result.skipped))
+    stated_nodes = make_nodes(parse_node_types(nodes, default_pods=UNLIMITED))
+    refuse_if(borg_like and (sources or usage), "generated work takes no input", "--borg-like")
+    refuse_if(
+        tier_mix and not borg_like, "applies to generated work; add --borg-like", "--tier-mix"
+    )
+    if not (borg_like or sources or usage is not None):
+        raise InputError("name a cluster, a usage table or a job log, or try --borg-like")
+
+    # 2. Read or generate who held what, and when.
+    if borg_like:
+        refuse_if(seed < 0, "must be 0 or more", "--seed")
+        machines = stated_nodes or make_nodes(parse_node_types(_GENERATED_NODES))
+        work = generate_borg_like(borg_like_on(machines, tier_mix), seed)
+        given = ProfileInput(generated_occupancy(work, machines), machines)
+    elif is_borg_trace(paths):
+        extra = usage or stated_nodes or rates or live
+        refuse_if(extra, "the trace has its own usage and machines, and no prices", str(paths[0]))
+        given = ProfileInput(read_borg_trace(paths, mapping))
+    else:
+        with sorted_inputs(paths) as files:
+            given = _read(files, live, usage, stated_nodes, mapping, table_format)
+        renamed = replace(given.occupancy, skipped=files.renamed(given.occupancy.skipped))
+        given = given._replace(occupancy=renamed)
+
+    # 3. Price the slack, and measure the shares and the skew.
+    return profile_of(given, None if given.occupancy.normalised else unit_rates(rates, given.nodes))
 
 
 def _read(
@@ -91,26 +97,29 @@ def _read(
     usage: Usage | None,
     stated_nodes: Sequence[Node],
     mapping: TierMapping,
-    rates: str | None,
     table_format: TableFormat | None,
-) -> Profile:
+) -> ProfileInput:
+    """A job log, or else a cluster and its usage."""
     sources = [*live, *files.documents]
     for path in files.tables:
         if not _is_usage_table(path, table_format):
             others = sources or usage or files.tables[1:]
             refuse_if(others, "a job log takes no other input; give --nodes", str(path))
-            return _job_log(read_work(path, table_format, mapping), stated_nodes, rates)
+            log = read_work(path, table_format, mapping)
+            if isinstance(log, Scenario):
+                raise InputError("is a scenario, which only simulate reads", log.source)
+            return ProfileInput(job_occupancy(log, stated_nodes), stated_nodes, log=log)
         refuse_if(usage, "only one source of usage can be read", str(path))
         usage = path
     cluster = open_cluster(sources)
-    source = None
+    samples = None
     if usage is not None:
-        source = open_usage(usage, cluster, _SERVER_HISTORY_DAYS, table_format)
+        samples = open_usage(usage, cluster, _SERVER_HISTORY_DAYS, table_format)
     elif not cluster.workloads:
         raise InputError("the input has no workloads")
-    standing = Standing(cluster, stated_nodes or cluster.nodes, mapping)
-    result = _profile(cluster_occupancy(standing, source), _rates(rates, standing.nodes))
-    return replace(result, overcommit=[with_limits(row, standing) for row in result.overcommit])
+    nodes = stated_nodes or [with_standard_gpus(node) for node in cluster.nodes]
+    pods = holding_pods(cluster, nodes)
+    return ProfileInput(cluster_occupancy(cluster, pods, nodes, samples, mapping), nodes, pods)
 
 
 def _is_usage_table(path: PathLike, table_format: TableFormat | None) -> bool:
@@ -118,49 +127,3 @@ def _is_usage_table(path: PathLike, table_format: TableFormat | None) -> bool:
         return TableFile(path, table_format).has(TableColumn(CPU_CORES, "cores"))
     except InputError:
         return False  # some job logs are not tables
-
-
-def _job_log(log: JobLog | Scenario, nodes: Sequence[Node], rates: str | None) -> Profile:
-    if isinstance(log, Scenario):
-        raise InputError("is a scenario, which only simulate reads", log.source)
-    result = _profile(job_occupancy(log, nodes), _rates(rates, nodes))
-    if not nodes:
-        return result
-    separation, notes = separate_hogs(log, nodes)
-    return replace(result, separation=separation, notes=result.notes + notes)
-
-
-def _generated(
-    nodes: Sequence[Node], tier_mix: str | None, seed: int, rates: str | None
-) -> Profile:
-    nodes = nodes or make_nodes(parse_node_types(_GENERATED_NODES))
-    size = nodes[0].allocatable
-    unfit = UNLIMITED in (size[CPU], size[MEMORY]) or nodes[-1].allocatable != size
-    refuse_if(unfit, "generated work needs one type of node, with cpu and memory", "--nodes")
-    refuse_if(seed < 0, "must be 0 or more", "--seed")
-    cell = BorgLike(
-        machines=len(nodes),
-        machine_cores=size[CPU] / 1000,
-        machine_bytes=size[MEMORY],
-        tier_mix=parse_tier_mix(tier_mix) if tier_mix else DEFAULT_TIER_MIX,
-    )
-    occupancy = generated_occupancy(generate_borg_like(cell, seed), nodes)
-    return _profile(occupancy, _rates(rates, nodes))
-
-
-def _profile(occupancy: Occupancy, rates: UnitRates | None) -> Profile:
-    held = (h.allocated_hours.any() or h.used is not None for h in occupancy.holdings.values())
-    if not any(held):
-        raise InputError(f"no {occupancy.holder_noun} holds any CPU, memory or GPU for any time")
-    return profile_of(occupancy, rates)
-
-
-def _rates(written: str | None, nodes: Sequence[Node]) -> UnitRates:
-    """Where every node has a price, the default rates are scaled to add up to it."""
-    rates = parse_rates(written)
-    prices = [node.hourly_price for node in nodes if node.hourly_price is not None]
-    at_default_rates = sum(rates.hourly_cost(node.allocatable) for node in nodes)
-    if written or len(prices) < len(nodes) or not at_default_rates:
-        return rates
-    scale = sum(prices) / at_default_rates
-    return UnitRates(rates.cpu * scale, rates.memory * scale, rates.gpu * scale)

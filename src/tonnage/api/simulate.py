@@ -6,49 +6,52 @@ from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import get_args
 
-from tonnage.api.inputs import names
+from tonnage.api.checks import refuse_if
+from tonnage.api.inputs import names, open_cluster
 from tonnage.api.job_output import write_jobs
-from tonnage.api.simulate_cell import (
-    BORG_LIKE_NODES,
-    Cell,
-    CellRequest,
-    Strategies,
-    failures_of,
-    strategies_of,
-)
-from tonnage.api.simulate_nodes import described_nodes, layouts_of, node_types_of
-from tonnage.api.usage import Usage
+from tonnage.api.usage import Usage, open_usage
 from tonnage.errors import InputError
+from tonnage.model.gpus import with_standard_gpus
 from tonnage.model.job import JobLog
+from tonnage.model.node import Node, NodeType
+from tonnage.model.resources import UNLIMITED
 from tonnage.model.scenario import MAX_REPLICATIONS, MAX_SCENARIO_JOBS, Scenario
-from tonnage.model.tier import Tier
-from tonnage.model.tier_mapping import parse_tier_mapping
+from tonnage.model.tier_mapping import TierMapping, parse_tier_mapping
 from tonnage.output_files.guard import Output, check_outputs
 from tonnage.output_files.kinds import JOB_OUTCOMES
 from tonnage.packing.policies import check_policy
-from tonnage.simulation import options, remarks
-from tonnage.simulation.arrays import teams_of
-from tonnage.simulation.cell.sweep import DEFAULT_MAX_EVICTIONS, judge_sweeps, sweep_factors
-from tonnage.simulation.fleet import Contention, find_contention
-from tonnage.simulation.generation import generate
-from tonnage.simulation.layouts import Layout
-from tonnage.simulation.options import Duration, Figures, refuse
+from tonnage.rightsize.options import Strategy
+from tonnage.rightsize.strategies import STRATEGIES
+from tonnage.simulation import options
+from tonnage.simulation.borg_like import BorgLike, borg_like_on, parse_tier_mix
+from tonnage.simulation.cluster_services import services_of
+from tonnage.simulation.constraints import log_for_nodes
+from tonnage.simulation.demand import borg_like_demand, borg_like_jobs
+from tonnage.simulation.jobs import teams_of
+from tonnage.simulation.nodes import NodeLayout, find_contention
+from tonnage.simulation.options import Duration, Figures
 from tonnage.simulation.orders import Order, OrderFunction, named_order, own_order
 from tonnage.simulation.results import SimulateResult, Sizing
-from tonnage.simulation.settings import DEFAULT_POLICY, Borrowing, Settings
-from tonnage.simulation.sizing import fewest_nodes, parse_target
-from tonnage.simulation.study import Measured, Variant, Work, run_study, without_tiers
-from tonnage.simulation.summary import summarise
+from tonnage.simulation.services import service_demand, unchanging
+from tonnage.simulation.settings import Borrowing, Settings
+from tonnage.simulation.study import Variant, Work, run_study, sample_log, without_tiers
+from tonnage.simulation.summary import result_of
+from tonnage.simulation.sweep import DEFAULT_MAX_EVICTIONS, judge_sweeps, sweep_factors
+from tonnage.simulation.target import fewest_nodes, parse_target, sized_variant
+from tonnage.simulation.variants import CellOptions, SimulationInput, cell_notes, cell_variants
+from tonnage.sources import openb
 from tonnage.sources.files import PathLike
 from tonnage.sources.jobs.formats import read_work
 from tonnage.sources.node_spec import make_nodes, parse_node_types
+from tonnage.sources.sniffing import is_table
 from tonnage.sources.tables.options import TableFormat
+from tonnage.sources.tables.table import TableFile
 
 Orders = str | OrderFunction | Iterable[str | OrderFunction]
+Strategies = str | Strategy | Iterable[str | Strategy]
 
-_SAMPLE_JOBS = 20_000
-#: A policy that packs would overcommit some nodes to the full while others stood empty.
-_SPREADING_POLICY = "least-allocated"
+_BORG_LIKE_NODES = "count=100,cpu=64,memory=256Gi"
+_SERVER_HISTORY_DAYS = 14
 
 
 def simulate(
@@ -134,46 +137,50 @@ def simulate(
         table_format: How to read a table that is ambiguous.
         executor: Where to run the replications. By default on this machine's cores.
     """
+    # 1. Check the options that do not depend on the input.
     check_outputs([Output(jobs_out, JOB_OUTCOMES, "--jobs-out")], [source, node_file])
-    refuse(seed < 0, "must be 0 or more", "--seed")
-    refuse(backfill and non_blocking, "choose this or --non-blocking", "--backfill")
-    refuse(borrow not in get_args(Borrowing), "must be none, idle or reclaim", "--borrow")
+    refuse_if(seed < 0, "must be 0 or more", "--seed")
+    refuse_if(backfill and non_blocking, "choose this or --non-blocking", "--backfill")
+    refuse_if(borrow not in get_args(Borrowing), "must be none, idle or reclaim", "--borrow")
     goal = None if target is None else parse_target(target)
     cpu_overcommit, memory_overcommit = options.overcommit_factors(overcommit)
-    request = CellRequest(
-        usage=usage,
+    cell = CellOptions(
+        measured_usage=usage is not None,
         generate_usage=generate_usage,
         borg_like=borg_like,
         tier_mix=tier_mix,
-        strategies=strategies_of(autopilot),
+        strategies=_strategies(autopilot),
         factors=sweep_factors(_listed(sweep)),
         swept=options.not_overcommitted(overcommit),
-        failures=failures_of(fail_every, repair),
+        failures=options.failure_rate(fail_every, repair),
     )
-    refuse(not 0 <= max_evictions < math.inf, "must be 0 or more", "--max-evictions")
-    refuse(ignore_tiers and request.brings_work, "applies to logs and scenarios", "--ignore-tiers")
-    refuse(usage and checkpoint is not None, "workloads have no work to lose", "--checkpoint")
-    refuse(quota and batch_limit is not None, "choose this or --quota", "--batch-limit")
-    cell, mapping = Cell(request), parse_tier_mapping(tiers)
-    work: Work
+    refuse_if(not 0 <= max_evictions < math.inf, "must be 0 or more", "--max-evictions")
+    refuse_if(ignore_tiers and cell.brings_work, "applies to logs and scenarios", "--ignore-tiers")
+    refuse_if(usage and checkpoint is not None, "workloads have no work to lose", "--checkpoint")
+    refuse_if(quota and batch_limit is not None, "choose this or --quota", "--batch-limit")
+    mapping, types = parse_tier_mapping(tiers), _node_types(nodes)
+    refuse_if(types and node_file, "choose this or --node-file", "--nodes")
+
+    # 2. Read or generate the work and its nodes.
     if borg_like:
-        refuse(source or node_file, "takes no input, and its nodes from --nodes", "--borg-like")
-        nodes = nodes or BORG_LIKE_NODES
-        work, jobs = cell.generate(parse_node_types(nodes), jobs, seed), None
+        refuse_if(source or node_file, "takes no input, and its nodes from --nodes", "--borg-like")
+        given, jobs = _borg_like(types or _node_types(_BORG_LIKE_NODES), tier_mix, jobs, seed), None
     elif usage is not None:
-        work = cell.open_services(source, mapping, table_format)
+        given = _read_services(source, usage, types, node_file, mapping, tier_mix, table_format)
         checkpoint, non_blocking = 0, not backfill
     elif source is not None:
-        work = read_work(source, table_format, mapping)
+        given, types = _read_jobs(source, types, node_file, mapping, table_format)
     else:
         raise InputError("name a job log or a scenario, or give --usage or --borg-like")
-    work = _sized(without_tiers(work) if ignore_tiers else work, jobs, replications)
-    log = _sample(work, seed)
-    teams = teams_of(log).names
+    work = _sized(without_tiers(given.work) if ignore_tiers else given.work, jobs, replications)
+    log = sample_log(work, seed)
+    contention, teams = find_contention(log, given.nodes), teams_of(log).names
+
+    # 3. Settle the rules of each order and policy.
     common = Settings(
         backfill=backfill,
         non_blocking=non_blocking,
-        preempt=preempt or request.brings_work,
+        preempt=preempt or cell.brings_work,
         checkpoint_seconds=options.optional_seconds(checkpoint, "--checkpoint"),
         preempt_cost_seconds=options.seconds(preempt_cost, "--preempt-cost"),
         cpu_overcommit=cpu_overcommit,
@@ -188,74 +195,114 @@ def simulate(
     all_settings = [
         dataclasses.replace(common, order=each_order, policy=each_policy)
         for each_order in _orders(order, work, log)
-        for each_policy in _policies(
-            policy, _SPREADING_POLICY if request.follows_usage else DEFAULT_POLICY
-        )
+        for each_policy in _policies(policy, cell.default_policy)
     ]
-    node_types = node_types_of(nodes, node_file, work)
-    pool = make_nodes(node_types) or described_nodes(node_file, log)
-    layouts = layouts_of(pool, _listed(split), partition, work, teams)
-    contention = find_contention(log, pool)
 
+    # 4. List the runs to compare. For a target, that takes a search for the fewest nodes.
+    layouts = _layouts(given.nodes, _listed(split), partition, work, teams)
+    one_pool = [each.name for each in layouts] == ["pool"]
     sizing: list[Sizing] = []
-    variants = [Variant(settings, layout) for layout in layouts for settings in all_settings]
-    if request.active:
-        one_pool = goal is None and [each.name for each in layouts] == ["pool"]
+    if cell.active:
         cause = "usage and failures cannot be combined with --target, --split or --partition"
-        refuse(not one_pool, cause, work.source)
-        _check_cell(request, log, len(all_settings))
-        counted = len(node_types) != 1 or node_types[0].count is not None
-        variants = cell.variants(all_settings, pool, counted)
-    if goal is not None:
-        refuse(len(node_types) != 1, "needs one type of node, given with --nodes", "--target")
-        refuse([each.name for each in layouts] != ["pool"], "needs one pool", "--target")
-        [kind] = node_types
-        sizing = [fewest_nodes(work, contention, kind, s, goal, executor) for s in all_settings]
-        variants = [
-            Variant(settings, Layout([pool[0]] * (found.nodes or found.trials[-1].nodes)))
-            for settings, found in zip(all_settings, sizing, strict=True)
-        ]
+        refuse_if(goal or not one_pool, cause, work.source)
+        variants = cell_variants(given, log, all_settings, cell)
+    elif goal is not None:
+        refuse_if(len(types) != 1, "needs one type of node, given with --nodes", "--target")
+        refuse_if(not one_pool, "needs one pool", "--target")
+        sizing = [fewest_nodes(work, contention, types[0], s, goal, executor) for s in all_settings]
+        found = zip(all_settings, sizing, strict=True)
+        variants = [sized_variant(settings, given.nodes[0], each) for settings, each in found]
+    else:
+        variants = [Variant(settings, layout) for layout in layouts for settings in all_settings]
+
+    # 5. Run them, and sum them up.
     studied = run_study(work, variants, executor, keep_jobs=jobs_out is not None)
-    result = _result(work, log, contention, studied, sizing)
-    sweeps = judge_sweeps(result.runs, request.factors, cell.swept(pool), max_evictions)
-    notes = [*result.notes, *cell.notes]
-    if goal is None and not cell.counts_nodes and any(each.count is None for each in node_types):
+    result = result_of(work, log, contention, studied)
+    sweeps = judge_sweeps(result.runs, cell.factors, cell.swept_on(given.nodes), max_evictions)
+    notes = [*result.notes, *cell_notes(given, cell)]
+    if not (goal or given.counts_nodes) and any(each.count is None for each in types):
         notes.append("a type of node with no count is one node; for more, add it, as in count=8")
-    result = dataclasses.replace(result, sweeps=sweeps, notes=notes)
     if jobs_out is not None:
         write_jobs(jobs_out, studied)
-    return result
+    return dataclasses.replace(result, sizing=sizing, sweeps=sweeps, notes=notes)
 
 
-def _check_cell(request: CellRequest, log: JobLog, rules: int) -> None:
-    asks = log.cpu_milli.any() or log.memory_bytes.any()
-    refuse(request.follows_usage and not asks, "nothing requests CPU or memory", log.source)
-    if request.factors:
-        refuse(rules > 1, "takes one order and one policy", "--sweep")
-        refuse(log.tier.max() < Tier.PRODUCTION, "nothing is production; see --tier", "--sweep")
+def _borg_like(
+    types: Sequence[NodeType], tier_mix: str | None, jobs: int | None, seed: int
+) -> SimulationInput:
+    cause = "generated work needs one type of node, with count, cpu and memory"
+    refuse_if(len(types) != 1 or types[0].count is None, cause, "--nodes")
+    nodes = make_nodes(types)
+    jobs = borg_like_jobs(len(nodes)) if jobs is None else jobs
+    demand = borg_like_demand(borg_like_on(nodes, tier_mix, jobs), seed)
+    return SimulationInput(demand.log, nodes, demand)
 
 
-def _result(
+def _read_services(
+    source: PathLike | None,
+    usage: Usage,
+    types: Sequence[NodeType],
+    node_file: PathLike | None,
+    mapping: TierMapping,
+    tier_mix: str | None,
+    table_format: TableFormat | None,
+) -> SimulationInput:
+    shares = BorgLike(tier_mix=parse_tier_mix(tier_mix)).tier_mix if tier_mix else None
+    cluster = open_cluster([] if source is None else [source])
+    samples = open_usage(usage, cluster, _SERVER_HISTORY_DAYS, table_format)
+    nodes = _nodes(types, node_file, cluster.nodes)
+    services, nodes = services_of(cluster, samples, nodes, mapping, shares)
+    demand = service_demand(services, unchanging(services))
+    uncounted = len(types) == 1 and types[0].count is None
+    return SimulationInput(demand.log, nodes, demand, services, counts_nodes=uncounted)
+
+
+def _read_jobs(
+    source: PathLike,
+    types: list[NodeType],
+    node_file: PathLike | None,
+    mapping: TierMapping,
+    table_format: TableFormat | None,
+) -> tuple[SimulationInput, list[NodeType]]:
+    """Also returns the types of node, which a scenario may name."""
+    work = read_work(source, table_format, mapping)
+    if isinstance(work, JobLog):
+        nodes = _nodes(types, node_file, work.nodes)
+        return SimulationInput(log_for_nodes(work, nodes), nodes), types
+    if not (types or node_file):
+        types = _node_types(work.nodes, f"{work.source}: nodes")
+    return SimulationInput(work, _nodes(types, node_file, ())), types
+
+
+def _node_types(specs: str | Iterable[str], flag: str = "--nodes") -> list[NodeType]:
+    return parse_node_types(specs, default_pods=UNLIMITED, flag=flag)
+
+
+def _nodes(types: Sequence[NodeType], file: PathLike | None, own: Sequence[Node]) -> list[Node]:
+    """Those of `--nodes`, or of `--node-file`, or else the input's own."""
+    if types:
+        return make_nodes(types, "new" if own else "node")
+    if file is not None and is_table(file):
+        return openb.read_nodes(TableFile(file))
+    listed = own if file is None else open_cluster(file).nodes
+    nodes = [with_standard_gpus(node) for node in listed if not node.cordoned]
+    refuse_if(file is not None and not nodes, "has no schedulable nodes", str(file))
+    refuse_if(not nodes, "say what the jobs run on, as in count=8,gpu=8", "--nodes")
+    return nodes
+
+
+def _layouts(
+    nodes: Sequence[Node],
+    split: Sequence[Duration],
+    partition: Figures,
     work: Work,
-    log: JobLog,
-    contention: Contention,
-    studied: Sequence[Measured],
-    sizing: Sequence[Sizing],
-) -> SimulateResult:
-    never_started = remarks.never_started(work.source, studied)
-    if not all(any(each.figures for each in measured.replications) for measured in studied):
-        reasons = "; ".join(each.reason for each in never_started)
-        raise InputError(f"no job can run on these nodes: {reasons}", work.source)
-    return SimulateResult(
-        source=work.source,
-        resource=contention.name,
-        replications=work.replications if isinstance(work, Scenario) else None,
-        runs=[summarise(work, contention, measured, studied[0]) for measured in studied],
-        sizing=sizing,
-        notes=list(remarks.assumptions(work, log, contention, studied)),
-        skipped=[*log.skipped, *never_started],
-        curves=[measured.replications[0].curves for measured in studied],
-    )
+    teams: Sequence[str],
+) -> list[NodeLayout]:
+    asked = split or (work.split if isinstance(work, Scenario) else ())
+    factors = options.split_factors([str(each) for each in asked], len(nodes))
+    parts = options.partition_sizes(partition, teams, len(nodes))
+    layouts = [NodeLayout(nodes, factor) for factor in factors or [1]]
+    return [*layouts, NodeLayout(nodes, partitions=parts)] if parts else layouts
 
 
 def _sized(work: Work, jobs: int | None, replications: int | None) -> Work:
@@ -265,16 +312,19 @@ def _sized(work: Work, jobs: int | None, replications: int | None) -> Work:
             if not isinstance(work, Scenario):
                 raise InputError("applies to a scenario, and this is a log", f"--{name}")
             least, most = limits[name]
-            refuse(not least <= count <= most, f"must be from {least} to {most:,}", f"--{name}")
+            refuse_if(not least <= count <= most, f"must be from {least} to {most:,}", f"--{name}")
             work = dataclasses.replace(work, **{name: count})  # type: ignore[arg-type]
     return work
 
 
-def _sample(work: Work, seed: int) -> JobLog:
-    """The log, or jobs like a scenario's, to learn their columns from."""
-    if isinstance(work, JobLog):
-        return work
-    return generate(dataclasses.replace(work, jobs=min(work.jobs, _SAMPLE_JOBS)), seed, 0)
+def _strategies(given: Strategies) -> list[str | Strategy]:
+    strategies: list[str | Strategy] = []
+    for each in [given] if isinstance(given, str) or callable(given) else given:
+        strategies += names(each) if isinstance(each, str) else [each]
+    for name in strategies:
+        cause = f"unknown strategy {name!r}; there are {', '.join(STRATEGIES)}"
+        refuse_if(isinstance(name, str) and name not in STRATEGIES, cause, "--autopilot")
+    return list(dict.fromkeys(strategies))
 
 
 def _orders(given: Orders, work: Work, log: JobLog) -> list[Order]:

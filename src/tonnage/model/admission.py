@@ -51,6 +51,11 @@ def as_daemon(spec: PodSpec) -> PodSpec:
     return replace(spec, tolerations=spec.tolerations + added)
 
 
+def default_priority(cluster: Cluster) -> int:
+    """The priority of a pod that names no PriorityClass."""
+    return _priority_class(PodSpec(()), cluster).value
+
+
 def _priority_class(spec: PodSpec, cluster: Cluster) -> PriorityClass:
     if spec.priority_class:
         # A class that is defined elsewhere counts as 0, and results say so.

@@ -1,13 +1,16 @@
 """A log of jobs, as one array per column so that ten million of them fit in memory."""
 
 import dataclasses
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
+from tonnage.model.pod import Pod
 from tonnage.model.result import Skipped
 
 if TYPE_CHECKING:
@@ -52,6 +55,21 @@ class Categories(NamedTuple):
         return any(self.names)
 
 
+class JobPods(NamedTuple):
+    """The pods behind a log's jobs, for their selectors, tolerations, volumes and GPU shares."""
+
+    each: tuple[Pod, ...]
+    #: Only the input's nodes, claims and volumes, since it is sent to other processes.
+    cluster: Cluster
+    #: Label keys on which every node is taken to match.
+    assumed_labels: frozenset[str] = frozenset()
+
+    @classmethod
+    def of(cls, pods: Iterable[Pod], cluster: Cluster) -> Self:
+        kept = Cluster(nodes=cluster.nodes, claims=cluster.claims, volumes=cluster.volumes)
+        return cls(tuple(pods), kept)
+
+
 @dataclass(frozen=True, kw_only=True)
 class JobLog:
     """Jobs in order of submission. Columns that the input lacks are `constant`."""
@@ -75,8 +93,11 @@ class JobLog:
     job_class: Categories
     #: The GPU models that a job accepts, joined by `|`.
     gpu_models: Categories
+    #: Where jobs are pods: those, and each job's index into them.
+    pods: JobPods | None = None
+    pod: NDArray[np.int32] | None = None
     #: Whether a job with more CPU or memory than a node spreads over several, as under Slurm.
-    #: One with more GPUs always does.
+    #: One with more GPUs always does, unless it is a pod.
     spans_nodes: bool = False
     #: The nodes that the log itself describes, if it does.
     nodes: tuple[Node, ...] = ()

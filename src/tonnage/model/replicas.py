@@ -1,7 +1,8 @@
 """The pods that a workload's controller would create."""
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 
 from msgspec.structs import replace
 
@@ -36,6 +37,20 @@ def daemon_pods(workload: Workload, nodes: Iterable[str]) -> list[Pod]:
     """A DaemonSet's pod for each of the nodes, whether or not its selectors allow it there."""
     model = _model_replica(workload)
     return [replace(model, name=f"{workload.name}-{node}", pinned_to=node) for node in nodes]
+
+
+def by_workload(pods: Iterable[Pod]) -> defaultdict[str, list[Pod]]:
+    """The pods under their workload's key."""
+    grouped: defaultdict[str, list[Pod]] = defaultdict(list)
+    for pod in pods:
+        grouped[pod.workload].append(pod)
+    return grouped
+
+
+def usual_pod(replicas: Sequence[Pod]) -> Pod:
+    """The first that has the most common spec. Replicas differ during a rollout."""
+    [(usual, _)] = Counter(id(pod.spec) for pod in replicas).most_common(1)
+    return next(pod for pod in replicas if id(pod.spec) == usual)
 
 
 def _free_names(workload: Workload) -> Iterator[str]:

@@ -1,59 +1,142 @@
-"""The occupancy of a cluster's workloads, from its manifests and its usage."""
+"""The occupancy of a cluster's workloads, from its pods and their usage."""
 
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import polars as pl
 
+from tonnage.model.admission import default_priority
+from tonnage.model.cluster import Cluster
+from tonnage.model.gpus import device_memory, gpu_request
 from tonnage.model.job import Categories
-from tonnage.model.occupancy import HOUR_SECONDS, RESOURCES, Holding, Hours, Occupancy, Timeline
+from tonnage.model.node import Node
+from tonnage.model.occupancy import (
+    GPU,
+    HOUR_SECONDS,
+    RESOURCES,
+    Holding,
+    Hours,
+    Occupancy,
+    Timeline,
+)
+from tonnage.model.pod import Pod
+from tonnage.model.replicas import by_workload, daemon_pods, usual_pod
+from tonnage.model.tier_mapping import TierMapping
 from tonnage.model.workload import group_of
 from tonnage.profiling.capacity import amount_of, steady, total_capacity
-from tonnage.profiling.metering import Metering, meter_usage
-from tonnage.profiling.standing import Standing
+from tonnage.profiling.usage_hours import UsageHours, meter_usage
+from tonnage.scheduling.pods import PodOptions, pods_of
+from tonnage.simulation.constraints import device_sizes
 from tonnage.usage.samples import UsageSource
 
 
-def cluster_occupancy(standing: Standing, usage: UsageSource | None) -> Occupancy:
-    metering = _unmetered(standing) if usage is None else meter_usage(usage, standing)
-    workloads, capacity = metering.workloads, total_capacity(standing.nodes)
-    requests = [[(spec.requests(), pods) for spec, pods in standing.replicas(w)] for w in workloads]
-    steady_note = ["Capacity is today's, through the whole period."] if capacity and usage else []
+def holding_pods(cluster: Cluster, nodes: Sequence[Node]) -> list[Pod]:
+    """The pods that hold room: those that run in a dump, or those that manifests would create."""
+    if _is_dump(cluster):
+        found = pods_of(cluster, cluster.nodes, PodOptions(missing="named", unknown_node="kept"))
+        return [pod for pod in found.pods if pod.node]
+    found = pods_of(cluster, nodes, PodOptions())
+    if nodes:
+        return found.pods
+    # With no nodes to run on, each DaemonSet is still listed with what one of its pods asks for.
+    return [*found.pods, *(pod for each in found.daemon_sets for pod in daemon_pods(each, [""]))]
+
+
+def cluster_occupancy(
+    cluster: Cluster,
+    pods: Sequence[Pod],
+    nodes: Sequence[Node],
+    usage: UsageSource | None,
+    mapping: TierMapping,
+) -> Occupancy:
+    replicas, priority = by_workload(pods), default_priority(cluster)
+    tiers = {
+        each.key: mapping.of_pod(
+            usual_pod(replicas[each.key]).spec if replicas[each.key] else each.template, priority
+        )
+        for each in cluster.workloads
+    }
+    if usage is None:
+        in_order = np.array([tiers[each.key] for each in cluster.workloads], np.uint8)
+        metered = UsageHours(cluster.workloads, in_order, np.array([0.0, HOUR_SECONDS]))
+    else:
+        metered = meter_usage(usage, cluster, replicas, tiers, mapping)
+    workloads, capacity = metered.workloads, total_capacity(nodes)
+    # GPU memory is a share of its node's device, or of the smallest where a pod has no node yet.
+    device_bytes = {node.name: device_memory(node) for node in cluster.nodes}
+    smallest = min(device_sizes(nodes), default=0)
+    requests = [_requests(replicas[each.key], device_bytes, smallest) for each in workloads]
     holdings = {}
     for resource in RESOURCES:
-        today = [sum(amount_of(each, resource) * pods for each, pods in held) for held in requests]
-        holding = _with_the_unmetered(metering, resource, np.array(today, float))
+        today = np.array([each[resource] for each in requests], float)
+        holding = _with_the_unmetered(metered, resource, today)
         if holding.used is not None or holding.allocated_hours.any():
-            available = steady(capacity.get(resource), metering.edges_seconds)
+            available = steady(capacity.get(resource), metered.edges_seconds)
             holdings[resource] = replace(holding, capacity=available)
     namespaces, codes = np.unique([group_of(each) for each in workloads], return_inverse=True)
+    steady_note = ["Capacity is today's, through the whole period."] if capacity and usage else []
     return Occupancy(
         holder_noun="workload",
         names=pl.Series([workload.key for workload in workloads]),
-        tiers=metering.tiers,
+        tiers=metered.tiers,
         group_noun="namespace",
         groups=Categories(codes.astype(np.int32), tuple(namespaces.tolist())),
         holdings=holdings,
-        edges_seconds=metering.edges_seconds,
+        edges_seconds=metered.edges_seconds,
         dated=usage is not None,
         snapshot=usage is None,
-        notes=[*metering.notes, *standing.notes(), *steady_note],
-        skipped=[*standing.cluster.skipped, *metering.skipped],
+        notes=[*metered.notes, *_notes(cluster, mapping), *steady_note],
+        skipped=[*cluster.skipped, *metered.skipped],
     )
 
 
-def _unmetered(standing: Standing) -> Metering:
-    workloads = standing.cluster.workloads
-    tiers = np.array([standing.tier(workload) for workload in workloads], np.uint8)
-    return Metering(workloads, tiers, np.array([0.0, HOUR_SECONDS]))
+def _is_dump(cluster: Cluster) -> bool:
+    """A dump says what runs. Manifests only say what is wanted."""
+    return any(pod.node for pod in cluster.pods)
 
 
-def _with_the_unmetered(metering: Metering, resource: str, today: Hours) -> Holding:
-    """Requests that no series speaks for count at today's amount through the whole period."""
-    edges = metering.edges_seconds
-    holding = metering.holdings.get(resource) or Holding(np.zeros(len(today)), Timeline(edges))
-    rest = np.maximum(today - metering.covered.get(resource, 0), 0)
+def _requests(
+    pods: Sequence[Pod], device_bytes: Mapping[str, float], smallest_bytes: float
+) -> dict[str, float]:
+    """By resource: what the pods ask for together."""
+    kinds = [
+        (id(pod.spec), device_bytes.get(pod.node or "", smallest_bytes), *pod.annotations.items())
+        for pod in pods
+    ]
+    examples, totals = dict(zip(kinds, pods, strict=True)), dict.fromkeys(RESOURCES, 0.0)
+    for kind, count in Counter(kinds).items():
+        pod = examples[kind]
+        requests, gpus = pod.spec.requests(), gpu_request(pod)
+        device = device_bytes.get(pod.node or "", smallest_bytes)
+        for resource in RESOURCES:
+            amount = gpus.held(device) if resource == GPU else amount_of(requests, resource)
+            totals[resource] += amount * count
+    return totals
+
+
+def _with_the_unmetered(metered: UsageHours, resource: str, today: Hours) -> Holding:
+    """Requests of containers with no usage count at today's amount through the whole period."""
+    edges = metered.edges_seconds
+    holding = metered.holdings.get(resource) or Holding(np.zeros(len(today)), Timeline(edges))
+    rest = np.maximum(today - metered.covered.get(resource, 0), 0)
     start, end = np.full(len(rest), edges[0]), np.full(len(rest), edges[-1])
-    holding.allocated.add(metering.tiers, start, end, rest)
+    holding.allocated.add(metered.tiers, start, end, rest)
     hours = rest * (end - start) / HOUR_SECONDS
     return replace(holding, allocated_hours=holding.allocated_hours + hours)
+
+
+def _notes(cluster: Cluster, mapping: TierMapping) -> Iterator[str]:
+    waiting = sum(not (pod.node or pod.finished) for pod in cluster.pods)
+    if waiting and _is_dump(cluster):
+        yield f"Pods that have no node hold nothing, and are not counted: {waiting:,}."
+    listed = {node.name for node in cluster.nodes}
+    running = (pod for pod in cluster.pods if pod.node and not pod.finished)
+    if listed and (elsewhere := sum(pod.node not in listed for pod in running)):
+        yield f"Shares are overstated by pods on nodes that the input lacks: {elsewhere:,}."
+    templates = [each.template for each in cluster.workloads if not each.pods]
+    named = {spec.priority_class or "" for spec in templates if not spec.priority}
+    known = {"", *cluster.priority_classes, *mapping.names}
+    if unknown := sorted(named - known):
+        yield f"Not in the input, so taken as 0: PriorityClass {', '.join(unknown)}."

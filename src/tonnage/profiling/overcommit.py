@@ -1,18 +1,19 @@
 """Requests and limits against capacity."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tonnage.model.node import Node
 from tonnage.model.occupancy import Holding
-from tonnage.model.pod import PodSpec
+from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.profiling.capacity import amount_of, total_capacity
-from tonnage.profiling.standing import Standing
 
 
 @dataclass(frozen=True)
 class Overcommit:
-    """Multiples of capacity. Above 1, more is promised than there is."""
+    """One resource's requests and limits as multiples of capacity. Above 1 it is overcommitted."""
 
     resource: str
     #: The mean over the period, and the highest step of the timeline.
@@ -34,22 +35,21 @@ def by_requests(resource: str, holding: Holding) -> Overcommit | None:
     return Overcommit(resource, float(allocated.sum() / available.sum()), float(peak))
 
 
-def with_limits(row: Overcommit, standing: Standing) -> Overcommit:
-    resource, cluster, nodes = row.resource, standing.cluster, standing.nodes
-    replicas = [each for workload in cluster.workloads for each in standing.replicas(workload)]
-    if resource not in (CPU, MEMORY) or not replicas:
+def with_limits(row: Overcommit, pods: Sequence[Pod], nodes: Sequence[Node]) -> Overcommit:
+    resource = row.resource
+    if resource not in (CPU, MEMORY) or not pods:
         return row
-    limits = {id(spec): _limit(spec, resource) for spec, _ in replicas}
-    on_node: Counter[str] = Counter()
-    for pod in cluster.pods:
-        if pod.node and not pod.finished:
-            on_node[pod.node] += limits.get(id(pod.spec), 0)
-    total = sum(limits[id(spec)] * pods for spec, pods in replicas)
+    specs = {id(pod.spec): pod.spec for pod in pods}
+    limits = {key: _limit(spec, resource) for key, spec in specs.items()}
+    unlimited = {key for key, spec in specs.items() if not _is_limited(spec, resource)}
+    on_node: Counter[str | None] = Counter()
+    for pod in pods:
+        on_node[pod.node] += limits[id(pod.spec)]
     over = sum(on_node[node.name] > node.allocatable.get(resource, 0) for node in nodes)
     return replace(
         row,
-        limits=amount_of({resource: total}, resource) / total_capacity(nodes)[resource],
-        pods_without_limit=sum(pods for spec, pods in replicas if not _is_limited(spec, resource)),
+        limits=amount_of({resource: on_node.total()}, resource) / total_capacity(nodes)[resource],
+        pods_without_limit=sum(id(pod.spec) in unlimited for pod in pods),
         nodes_over_by_limits=over if any(node.name in on_node for node in nodes) else None,
     )
 

@@ -1,15 +1,21 @@
 """A profile of an occupancy: its shares, its slack and its skew."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
+from tonnage.errors import InputError
+from tonnage.model.job import JobLog
+from tonnage.model.node import Node
 from tonnage.model.occupancy import RESOURCES, Holding, Hours, Occupancy
-from tonnage.model.prices import UnitRates
+from tonnage.model.pod import Pod
+from tonnage.model.prices import UnitRates, parse_rates
 from tonnage.model.result import VIEW_ONLY, Result, Skipped
 from tonnage.model.tier import TIER_NAMES
-from tonnage.profiling.overcommit import Overcommit, by_requests
-from tonnage.profiling.separation import Separation
+from tonnage.profiling.overcommit import Overcommit, by_requests, with_limits
+from tonnage.profiling.separation import Separation, separate_hogs
 from tonnage.profiling.shares import (
     MAX_ROWS,
     Holder,
@@ -76,28 +82,56 @@ class Profile(Result):
     tails: dict[str, TailCurve] = field(metadata=VIEW_ONLY, repr=False)
 
 
-def profile_of(occupancy: Occupancy, rates: UnitRates | None) -> Profile:
+class ProfileInput(NamedTuple):
+    """Who held what over time, and the nodes that they held it on."""
+
+    occupancy: Occupancy
+    nodes: Sequence[Node] = ()
+    #: A cluster's pods, for their limits.
+    pods: Sequence[Pod] = ()
+    #: A job log, for its waits.
+    log: JobLog | None = None
+
+
+def unit_rates(written: str | None, nodes: Sequence[Node]) -> UnitRates:
+    """Where every node has a price, the default rates are scaled to add up to it."""
+    rates = parse_rates(written)
+    prices = [node.hourly_price for node in nodes if node.hourly_price is not None]
+    at_default_rates = sum(rates.hourly_cost(node.allocatable) for node in nodes)
+    if written or len(prices) < len(nodes) or not at_default_rates:
+        return rates
+    scale = sum(prices) / at_default_rates
+    return UnitRates(rates.cpu * scale, rates.memory * scale, rates.gpu * scale)
+
+
+def profile_of(given: ProfileInput, rates: UnitRates | None) -> Profile:
+    occupancy, nodes, pods, log = given
+    held = (h.allocated_hours.any() or h.used is not None for h in occupancy.holdings.values())
+    if not any(held):
+        raise InputError(f"no {occupancy.holder_noun} holds any CPU, memory or GPU for any time")
     hours = {name: _size(holding) for name, holding in occupancy.holdings.items()}
     sizes = {name: descending(each) for name, each in hours.items() if each.any()}
     holders = Holders(occupancy, rates)
     by_tier = holders.by_tier()
     costs = [each.slack_hourly_cost for each in by_tier if each.slack_hourly_cost is not None]
     overcommit = (by_requests(name, holding) for name, holding in occupancy.holdings.items())
+    separation, wait_notes = separate_hogs(log, nodes) if log is not None and nodes else ([], [])
     cut = f"Lists keep their first {MAX_ROWS:,} rows. Totals leave nothing out."
     return Profile(
         tiers=tier_shares(occupancy),
         skew={name: measure_skew(sizes[name]) if name in sizes else None for name in RESOURCES},
         borg_2019_skew=dict(BORG_2019),
         hogs=[hog for name in sizes for hog in _hogs(occupancy, name, hours[name])],
-        overcommit=[each for each in overcommit if each],
+        overcommit=[with_limits(each, pods, nodes) for each in overcommit if each],
         by_tier=by_tier,
         by_namespace=holders.by_group(),
         by_workload=holders.singly(),
         slack_hourly_cost=sum(costs) if costs else None,
         rates=rates,
+        separation=separation,
         period_hours=None if occupancy.snapshot else occupancy.period_hours,
         normalised=occupancy.normalised,
-        notes=occupancy.notes + ([cut] if len(occupancy.tiers) > MAX_ROWS else []),
+        notes=occupancy.notes + ([cut] if len(occupancy.tiers) > MAX_ROWS else []) + wait_notes,
         skipped=occupancy.skipped,
         occupancy=occupancy,
         tails={name: tail_curve(each) for name, each in sizes.items()},

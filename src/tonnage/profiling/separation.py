@@ -11,10 +11,11 @@ from tonnage.model.job import SECOND_US, JobLog
 from tonnage.model.node import Node
 from tonnage.profiling.shares import largest_first
 from tonnage.profiling.skew import top_count
-from tonnage.simulation.fleet import amount_columns, find_contention
+from tonnage.simulation.jobs import amount_columns
+from tonnage.simulation.nodes import find_contention
 from tonnage.simulation.orders import Order
-from tonnage.simulation.run import Simulation
 from tonnage.simulation.settings import Settings
+from tonnage.simulation.simulator import Simulation
 
 Seconds = NDArray[np.float64]
 

@@ -18,7 +18,7 @@ MAX_ROWS = 20_000
 
 @dataclass(frozen=True)
 class TierShare:
-    """Mean shares of capacity. None where the capacity or the amount is not known."""
+    """One tier's mean shares of capacity. None where the capacity or the amount is not known."""
 
     tier: str
     cpu_allocated: float | None
@@ -30,7 +30,10 @@ class TierShare:
 
 @dataclass(frozen=True)
 class Holder:
-    """Means over the period. Slack is what was requested and not used, and is never negative."""
+    """A workload, job, group or tier, with its mean amounts over the period.
+
+    Slack is what was requested and not used, and is never negative.
+    """
 
     name: str
     #: None for a namespace, team or user.
@@ -74,7 +77,7 @@ def present_tiers(occupancy: Occupancy) -> list[Tier]:
 
 
 class Holders:
-    """Lists holders, singly or added up, with the costliest slack or largest allocation first."""
+    """Lists of holders, with the costliest slack or the largest allocation first."""
 
     def __init__(self, occupancy: Occupancy, rates: UnitRates | None) -> None:
         self._occupancy = occupancy

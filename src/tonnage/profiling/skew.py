@@ -19,7 +19,10 @@ _CURVE_POINTS = 150
 
 @dataclass(frozen=True)
 class Skew:
-    """Of the jobs with more than zero resource-hours. The top shares round up to whole jobs."""
+    """How much of the resource-hours the largest jobs hold.
+
+    Of the jobs with more than zero resource-hours. The top shares round up to whole jobs.
+    """
 
     top_1_percent_share: float
     top_0_1_percent_share: float
@@ -38,6 +41,8 @@ BORG_2019 = {"cpu": Skew(0.992, 0.931, 23_312, 0.69), "memory": Skew(0.991, 0.92
 
 
 class TailCurve(NamedTuple):
+    """The distribution of jobs' resource-hours, for a log-log plot."""
+
     hours: list[float]
     #: The share of jobs with at least that many resource-hours.
     share: list[float]

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from tonnage.model.scenario import Arrivals, Durations
-from tonnage.simulation.generation import draw_arrivals, draw_durations
+from tonnage.simulation.scenarios import draw_arrivals, draw_durations
 
 _JOBS = 4000
 _DAYS = 14

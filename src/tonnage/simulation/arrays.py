@@ -18,19 +18,14 @@ from tonnage.engine.events.state import (
     Records,
 )
 from tonnage.engine.kernel import Floats, Ints, Longs
-from tonnage.model.job import NO_ESTIMATE, SECOND_US, Categories, JobLog, constant, is_constant
+from tonnage.model.job import NO_ESTIMATE, SECOND_US, JobLog, constant, is_constant
 from tonnage.model.tier import Tier
-from tonnage.simulation.columns import combinations, for_engine, look_up
-from tonnage.simulation.fleet import AMOUNT_UNITS
+from tonnage.simulation.jobs import combinations, for_engine, look_up, teams_of
+from tonnage.simulation.nodes import AMOUNT_UNITS
 from tonnage.simulation.settings import Settings
 from tonnage.simulation.shapes import Shapes
 
 _RANKS = len(Tier) * BANDS
-
-
-def teams_of(log: JobLog) -> Categories:
-    """In a log with no teams, each user is one."""
-    return log.team if log.team.stated else log.user
 
 
 def quota_holders(log: JobLog, settings: Settings) -> Ints:

@@ -5,7 +5,7 @@ usage are this project's own choices.
 """
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from tonnage.errors import InputError
 from tonnage.model.job import NO_ESTIMATE, SECOND_US, Categories, JobLog, constant
+from tonnage.model.node import Node
 from tonnage.model.occupancy import HOUR_SECONDS
-from tonnage.model.resources import GIB
+from tonnage.model.resources import CPU, GIB, MEMORY, UNLIMITED
 from tonnage.model.tier import TIER_NAMES, Tier, find_tier
 from tonnage.model.units import parse_share
 
@@ -44,6 +45,8 @@ Floats = NDArray[np.float64]
 
 @dataclass(frozen=True, kw_only=True)
 class BorgLike:
+    """The size and tier mix of generated Borg-like work."""
+
     jobs: int = 200_000
     hours: float = 24
     machines: int = 1000
@@ -69,6 +72,8 @@ class BorgLike:
 
 @dataclass(frozen=True)
 class BorgLikeWork:
+    """Generated tasks, with the job and the mean usage of each."""
+
     #: One row for each task. A job's tasks are alike, and each fits a machine.
     tasks: JobLog
     #: For each task: the number of its job, and that job's mean usage over its request.
@@ -87,6 +92,21 @@ def parse_tier_mix(text: str) -> dict[Tier, float]:
             raise InputError(cause, "--tier-mix")
         mix[tier] = parse_share(share, "--tier-mix")
     return mix
+
+
+def borg_like_on(
+    nodes: Sequence[Node], tier_mix: str | None, jobs: int = BorgLike.jobs
+) -> BorgLike:
+    size = nodes[0].allocatable
+    if UNLIMITED in (size[CPU], size[MEMORY]) or any(node.allocatable != size for node in nodes):
+        raise InputError("generated work needs one type of node, with cpu and memory", "--nodes")
+    return BorgLike(
+        jobs=jobs,
+        machines=len(nodes),
+        machine_cores=size[CPU] / 1000,
+        machine_bytes=size[MEMORY],
+        tier_mix=parse_tier_mix(tier_mix) if tier_mix else DEFAULT_TIER_MIX,
+    )
 
 
 def generate_borg_like(cell: BorgLike, seed: int = 0) -> BorgLikeWork:
@@ -141,7 +161,7 @@ def _job_sizes(cell: BorgLike, rng: np.random.Generator) -> Floats:
 
 
 def _tiers(sizes: Floats, mix: Mapping[Tier, float], rng: np.random.Generator) -> NDArray[np.uint8]:
-    """Chance would let one hog upset the mix, so each goes to the tier furthest below its share."""
+    """Each large job goes to the tier furthest below its share, as one could skew the mix."""
     shares = np.array([mix.get(tier, 0) for tier in Tier]) / sum(mix.values())
     tiers = rng.choice(len(Tier), len(sizes), p=shares).astype(np.uint8)
     hogs = sizes[:_JOBS_DEALT_BY_SIZE]

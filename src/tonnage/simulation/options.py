@@ -7,6 +7,7 @@ from tonnage.engine.events.state import BANDS
 from tonnage.errors import InputError
 from tonnage.model.node import MAX_NODES
 from tonnage.model.units import parse_duration_seconds
+from tonnage.simulation.controllers.failures import FailureRate
 
 #: Seconds, or text such as `10m`.
 Duration = float | str
@@ -15,11 +16,6 @@ Figures = str | Iterable[str] | Mapping[str, float]
 
 MAX_OVERCOMMIT = 100
 _MAX_SECONDS = 1e9
-
-
-def refuse(condition: object, cause: str, source: str) -> None:
-    if condition:
-        raise InputError(cause, source)
 
 
 def seconds(given: Duration, flag: str) -> float:
@@ -124,3 +120,12 @@ def las_thresholds(given: Sequence[Duration]) -> tuple[float, ...]:
             f"give 1 to {BANDS - 1} GPU times above 0, as in 10m,5h", "--las-thresholds"
         )
     return tuple(thresholds)
+
+
+def failure_rate(every: Duration | None, repair: Duration) -> FailureRate | None:
+    if every is None:
+        return None
+    rate = FailureRate(seconds(every, "--fail-every"), seconds(repair, "--repair"))
+    if not rate.every_seconds:
+        raise InputError("must be above 0", "--fail-every")
+    return rate

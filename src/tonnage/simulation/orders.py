@@ -11,7 +11,7 @@ from tonnage.engine.events.state import GIVEN_KEY, PREDICTED_SERVICE, VIRTUAL_DE
 from tonnage.engine.kernel import Floats
 from tonnage.errors import InputError
 from tonnage.model.job import JobLog
-from tonnage.simulation.frames import job_frame
+from tonnage.simulation.jobs import job_frame
 
 #: Takes the job table, and gives a number per job, or a Polars expression. The lowest goes first.
 OrderFunction = Callable[[pl.DataFrame], Any]
@@ -35,6 +35,8 @@ def _by_weight(log: JobLog, weights: Floats) -> Floats:
 
 @dataclass(frozen=True)
 class Order:
+    """A rule for which waiting job goes first."""
+
     name: str
     #: From the jobs and their GPUs. Equal keys go by arrival, and one key stands for all.
     keys: Callable[[JobLog, Floats], Floats] = _by_arrival

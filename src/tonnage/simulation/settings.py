@@ -16,6 +16,8 @@ Borrowing = Literal["none", "idle", "reclaim"]
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """The queue order, placement policy, preemption rules and quotas of one run."""
+
     order: Order = ORDERS["fifo"]
     policy: str = DEFAULT_POLICY
     backfill: bool = False

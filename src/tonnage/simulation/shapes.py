@@ -13,13 +13,12 @@ from tonnage.engine.events.state import AMOUNTS, GPU_AMOUNT, NONE, SHAPE, Record
 from tonnage.engine.kernel import Flags, Floats, Longs
 from tonnage.model.job import WHOLE_GPU, JobLog
 from tonnage.model.node import Node
-from tonnage.model.resources import PODS
-from tonnage.model.selectors import GPU_MODEL
 from tonnage.packing.pool import Demands, Pool, build_pool
-from tonnage.simulation.fleet import node_amounts
+from tonnage.simulation.constraints import EXCLUDED, node_refusals
+from tonnage.simulation.nodes import node_amounts
 
-#: A demand is a row of the amounts, and then an index into the log's `gpu_models`.
-MODELS = AMOUNTS
+#: A demand is a row of the amounts, and then its node class: a row of the refusals.
+NODE_CLASS = AMOUNTS
 
 
 class Obstacle(IntEnum):
@@ -30,11 +29,14 @@ class Obstacle(IntEnum):
     TOO_FEW_NODES = 2
     OVER_QUOTA = 3
     NO_PARTITION = 4
+    NO_ALLOWED_NODE = 5
 
 
 @dataclass(frozen=True)
 class Shapes:
-    #: [shape, amounts and models]
+    """The distinct demands of a log's jobs, as the engine's arrays."""
+
+    #: [shape, amounts and node class]
     demands: Longs
     records: Records
     #: [shape, amount]: what its pieces hold together.
@@ -53,27 +55,35 @@ class _Gang(NamedTuple):
 
 
 class ShapeMaker:
+    """Cuts demands into pieces for a set of nodes, and finds those that can never fit."""
+
     def __init__(self, nodes: Sequence[Node], log: JobLog, main_amount: int) -> None:
         self._nodes = nodes
         self._spans_nodes = log.spans_nodes
         self._main_amount = main_amount
         self.room = node_amounts(nodes)
         self.capacity: Floats = self.room.sum(axis=0)
-        self._refusals = np.array([_refused(nodes, names) for names in log.gpu_models.names])
+        #: By job.
+        self.node_class, self._refusals = node_refusals(log, nodes)
 
     def make(self, demands: Longs) -> Shapes:
-        count, models = len(demands), demands[:, MODELS]
+        count, node_class = len(demands), demands[:, NODE_CLASS]
         single = demands[:, :AMOUNTS].astype(np.float64)
         whole, records = np.zeros_like(single), np.zeros(count, SHAPE)
         obstacles = np.zeros(count, np.uint8)
         for shape in np.flatnonzero(~self.fits_one_node(demands)):
-            gang = self._gang(single[shape], self.room[self._refusals[models[shape]] == 0])
+            refusals = self._refusals[node_class[shape]]
+            gang = self._gang(single[shape], self.room[refusals == 0])
+            if gang is Obstacle.TOO_LARGE and EXCLUDED in refusals:
+                gang = Obstacle.NO_ALLOWED_NODE
             if isinstance(gang, Obstacle):
                 obstacles[shape], single[shape] = gang, 0
             else:
                 records["wholes"][shape], whole[shape], single[shape] = gang
         gangs = np.flatnonzero(records["wholes"])
-        pool = self._pool(np.vstack([single, whole[gangs]]), np.append(models, models[gangs]))
+        pool = self._pool(
+            np.vstack([single, whole[gangs]]), np.append(node_class, node_class[gangs])
+        )
         exact = (records["wholes"] > 0) & ~single.any(axis=1)
         records["size"] = np.where(exact, NONE, pool.size_of[:count])
         records["whole_size"][gangs] = pool.size_of[count:]
@@ -83,10 +93,10 @@ class ShapeMaker:
         return Shapes(demands, records, amounts, obstacles, pool, self._most_pieces(whole[gangs]))
 
     def fits_one_node(self, demands: Longs) -> NDArray[np.bool_]:
-        amounts, models = demands[:, :AMOUNTS], demands[:, MODELS]
+        amounts, node_class = demands[:, :AMOUNTS], demands[:, NODE_CLASS]
         fits = np.zeros(len(amounts), np.bool_)
         for kind in np.unique(np.hstack([self.room, self._refusals.T]), axis=0):
-            fits |= (amounts <= kind[:AMOUNTS]).all(axis=1) & (kind[AMOUNTS:][models] == 0)
+            fits |= (amounts <= kind[:AMOUNTS]).all(axis=1) & (kind[AMOUNTS:][node_class] == 0)
         return fits
 
     def _gang(self, demand: Floats, room: Floats) -> _Gang | Obstacle:
@@ -115,13 +125,13 @@ class ShapeMaker:
         remainder = np.clip(demand - wholes * whole, 0, whole) * bool(demand[filled] % node[filled])
         return _Gang(wholes, whole, remainder) if (whole <= node).all() else None
 
-    def _pool(self, pieces: Floats, models: Longs) -> Pool:
+    def _pool(self, pieces: Floats, node_class: Longs) -> Pool:
         cpu, memory, gpu_milli = pieces.T
         demands = Demands(
             cpu=cpu,
             memory=memory,
             gpus=gpu_milli / WHOLE_GPU,
-            node_class=models,
+            node_class=node_class,
             refusals=self._refusals,
         )
         return build_pool(self._nodes, demands)
@@ -141,14 +151,3 @@ class ShapeMaker:
             filling = wholes[:, column][np.isin(wholes[:, column], room[room > 0])]
             most += self.capacity[column] / filling.min() if len(filling) else 0
         return most
-
-
-def _refused(nodes: Sequence[Node], models: str) -> Flags:
-    """A node of no stated model suits any job."""
-    accepted = set(models.split("|"))
-
-    def refuses(node: Node) -> bool:
-        model = node.labels.get(GPU_MODEL)
-        return bool(models and model and model not in accepted) or node.allocatable.get(PODS) == 0
-
-    return np.array([refuses(node) for node in nodes], np.uint8)

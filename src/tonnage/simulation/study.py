@@ -14,12 +14,11 @@ from tonnage.model.job import JobLog
 from tonnage.model.scenario import Scenario
 from tonnage.model.tier import DEFAULT_TIER
 from tonnage.parallel import map_ordered
-from tonnage.simulation.cell.plan import CellPlan, last_end_us
-from tonnage.simulation.frames import outcome_frame
-from tonnage.simulation.generation import generate
-from tonnage.simulation.layouts import Layout
-from tonnage.simulation.measuring import Measurement, measure
-from tonnage.simulation.replay import replay
+from tonnage.simulation.jobs import last_end_us, outcome_frame
+from tonnage.simulation.metrics import Measurement, measure
+from tonnage.simulation.nodes import NodeLayout
+from tonnage.simulation.replay import Dynamics, replay
+from tonnage.simulation.scenarios import generate
 from tonnage.simulation.settings import Settings
 
 Work = JobLog | Scenario
@@ -28,16 +27,21 @@ Work = JobLog | Scenario
 _CHART_STEPS, _PLAIN_STEPS = 200, 4
 #: Runs side by side each take their own memory, so those of a longer log take turns.
 _MAX_PARALLEL_JOBS = 2_000_000
+_SAMPLE_JOBS = 20_000
 
 
 class Variant(NamedTuple):
+    """One run of a study: its rules, its nodes, and what else happens in it."""
+
     settings: Settings
-    layout: Layout
-    #: Its demand, if it has one, brings its own log.
-    plan: CellPlan | None = None
+    layout: NodeLayout
+    #: If these have a demand, its log is run in place of the study's work.
+    dynamics: Dynamics | None = None
 
 
 class Measured(NamedTuple):
+    """A variant, and the figures of each of its replications."""
+
     variant: Variant
     replications: Sequence[Measurement]
     #: If asked for: what became of each job, in the first replication.
@@ -98,6 +102,13 @@ def run_study(
     ]
 
 
+def sample_log(work: Work, seed: int) -> JobLog:
+    """The log, or jobs like a scenario's, to learn their columns from."""
+    if isinstance(work, JobLog):
+        return work
+    return generate(dataclasses.replace(work, jobs=min(work.jobs, _SAMPLE_JOBS)), seed, 0)
+
+
 def without_tiers(work: Work) -> Work:
     if isinstance(work, JobLog):
         return dataclasses.replace(work, tier=np.broadcast_to(np.uint8(DEFAULT_TIER), len(work)))
@@ -106,8 +117,8 @@ def without_tiers(work: Work) -> Work:
 
 
 def _run(task: _Task) -> tuple[Measurement, pl.DataFrame | None]:
-    settings, layout, plan = task.variant
-    demand = plan.demand if plan else None
+    settings, layout, dynamics = task.variant
+    demand = dynamics.demand if dynamics else None
     work = demand.log if demand else task.work
     log, window = work, None
     if isinstance(work, Scenario):
@@ -120,7 +131,7 @@ def _run(task: _Task) -> tuple[Measurement, pl.DataFrame | None]:
     if demand and demand.services:
         span = last_end_us(log) - first
     times = np.array([first + span * step // steps for step in range(steps + 1)])
-    replayed = replay(log, layout, settings, times, task.watch, plan)
+    replayed = replay(log, layout, settings, times, task.watch, dynamics)
     measurement = measure(replayed, window, len(times))
     if not task.keep_jobs:
         return measurement, None

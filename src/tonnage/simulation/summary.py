@@ -1,4 +1,4 @@
-"""Turns the measurements of each variant into a `Run`, with intervals over replications."""
+"""Turns the measurements of each variant into the result, with intervals over replications."""
 
 import math
 from collections.abc import Sequence
@@ -6,15 +6,24 @@ from collections.abc import Sequence
 import numpy as np
 
 from tonnage.engine.kernel import Floats
+from tonnage.errors import InputError
 from tonnage.model.job import NO_ESTIMATE, JobLog
 from tonnage.model.scenario import Scenario
-from tonnage.simulation.cell.figures import cell_outcome
-from tonnage.simulation.expectations import erlang_for, expected_load
-from tonnage.simulation.fleet import AMOUNT_NAMES, Contention
-from tonnage.simulation.measuring import EVERY_JOB, JOBS, LOST, PREEMPTIONS, TOTAL, WAIT
-from tonnage.simulation.results import Change, Group, Interval, Intervals, Run, Times
+from tonnage.simulation.cell_metrics import cell_outcome
+from tonnage.simulation.metrics import EVERY_JOB, JOBS, LOST, PREEMPTIONS, TOTAL, WAIT
+from tonnage.simulation.nodes import AMOUNT_NAMES, Contention
+from tonnage.simulation.notes import assumptions, never_started
+from tonnage.simulation.results import (
+    Group,
+    Interval,
+    Intervals,
+    SimulatedRun,
+    SimulateResult,
+    Times,
+    WaitChange,
+)
 from tonnage.simulation.study import Measured, Work
-from tonnage.simulation.theory import student_t_975
+from tonnage.simulation.theory import erlang_for, expected_load, student_t_975
 
 Key = tuple[str, str]
 
@@ -26,9 +35,31 @@ _LEAST_BACKLOG = 50
 _BACKLOG_SHARE, _LOG_BACKLOG_SHARE = 0.01, 0.1
 
 
-def summarise(work: Work, contention: Contention, measured: Measured, first: Measured) -> Run:
+def result_of(
+    work: Work, log: JobLog, contention: Contention, studied: Sequence[Measured]
+) -> SimulateResult:
+    """`log` is the work itself, or a sample of it."""
+    left_out = never_started(work.source, studied)
+    if not all(any(each.figures for each in measured.replications) for measured in studied):
+        reasons = "; ".join(each.reason for each in left_out)
+        raise InputError(f"no job can run on these nodes: {reasons}", work.source)
+    return SimulateResult(
+        source=work.source,
+        resource=contention.name,
+        replications=work.replications if isinstance(work, Scenario) else None,
+        runs=[summarise(work, contention, measured, studied[0]) for measured in studied],
+        sizing=[],
+        notes=list(assumptions(work, log, contention, studied)),
+        skipped=[*log.skipped, *left_out],
+        curves=[measured.replications[0].curves for measured in studied],
+    )
+
+
+def summarise(
+    work: Work, contention: Contention, measured: Measured, first: Measured
+) -> SimulatedRun:
     """`first` is the run that the others are compared with."""
-    (settings, layout, plan), replications = measured.variant, measured.replications
+    (settings, layout, dynamics), replications = measured.variant, measured.replications
     unstable = is_unstable(work, contention, measured)
     keys = dict.fromkeys(key for each in replications for key in each.figures)
     groups = {key: _group(key[1], _rows(measured, key), len(replications)) for key in keys}
@@ -46,8 +77,8 @@ def summarise(work: Work, contention: Contention, measured: Measured, first: Mea
     utilisation = _utilisation(measured, contention)
     guesses = isinstance(work, Scenario) or (work.estimate_us == NO_ESTIMATE).any()
     totals = [each.cell for each in replications if each.cell]
-    plain = plan is None and settings.batch_limit is None
-    return Run(
+    plain = dynamics is None and settings.batch_limit is None
+    return SimulatedRun(
         order=settings.order.name,
         policy=settings.policy,
         queue=settings.queue,
@@ -81,7 +112,7 @@ def summarise(work: Work, contention: Contention, measured: Measured, first: Mea
         erlang_c=erlang_for(work, measured.variant)
         if plain and isinstance(work, Scenario)
         else None,
-        cell=cell_outcome(plan, settings, totals) if plan and totals else None,
+        cell=cell_outcome(dynamics, settings, totals) if dynamics and totals else None,
     )
 
 
@@ -152,7 +183,7 @@ def _interval(samples: Floats) -> Interval:
     return float(samples.mean() - half), float(samples.mean() + half)
 
 
-def _change(key: Key, first: Measured, measured: Measured) -> Change | None:
+def _change(key: Key, first: Measured, measured: Measured) -> WaitChange | None:
     """Both ran the same jobs, so differences are taken pair by pair, which removes most noise."""
     pairs = [
         (before.figures[key], after.figures[key])
@@ -162,7 +193,7 @@ def _change(key: Key, first: Measured, measured: Measured) -> Change | None:
     if not pairs:
         return None
     before, after = np.array(pairs)[:, :, WAIT.start].T
-    return Change(
+    return WaitChange(
         by=key[0],
         name=key[1] or _NOT_STATED,
         jobs=round(np.mean([row[JOBS] for _, row in pairs])),
@@ -172,10 +203,10 @@ def _change(key: Key, first: Measured, measured: Measured) -> Change | None:
     )
 
 
-def _losers(changes: Sequence[Change]) -> list[Change]:
+def _losers(changes: Sequence[WaitChange]) -> list[WaitChange]:
     """Groups that wait longer beyond doubt. One that holds every job says nothing new."""
 
-    def least_increase(change: Change) -> float:
+    def least_increase(change: WaitChange) -> float:
         interval = change.interval_seconds
         return interval[0] if interval else change.after_seconds - change.before_seconds
 

@@ -5,16 +5,15 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.cells import demand_of, followed, supervised
+from tests.support.cells import controlled, demand_of, followed
 from tests.support.job_logs import SECOND, job_log
 from tonnage.engine.devices import GPU_ROW, WHOLE
 from tonnage.engine.events import node_pressure
 from tonnage.engine.ledger import CPU_ROW, MEMORY_ROW
 from tonnage.model.resources import GIB
 from tonnage.model.tier import TIER_NAMES, Tier
-from tonnage.simulation.cell.failures import draw_outages
-from tonnage.simulation.cell.plan import Failures
-from tonnage.simulation.cell.supervisor import PREEMPTION
+from tonnage.simulation.cell import Cause
+from tonnage.simulation.controllers.failures import FailureRate, draw_outages
 
 NODES = "count=3,cpu=8,memory=16Gi,gpu=2"
 RULES = {"cpu_overcommit": 2, "memory_overcommit": 2, "preempt_cost_seconds": 30}
@@ -37,7 +36,7 @@ def random_demand(seed, tiers=TIER_NAMES, busy=1.0, **more):
 
 
 def outages(demand, seed):
-    return draw_outages(Failures(5000, 400), 3, demand.log, seed)
+    return draw_outages(FailureRate(5000, 400), 3, demand.log, seed)
 
 
 @given(seeds, st.booleans(), st.booleans(), st.sampled_from([None, 0, 250]))
@@ -55,27 +54,27 @@ def test_work_is_conserved(seed, kubelet, non_blocking, checkpoint):
 @given(seeds)
 def test_a_service_is_serving_restarting_or_waiting_all_its_life(seed):
     demand = random_demand(seed, services=True)
-    run, supervisor = supervised(
+    run, cell, run_until = controlled(
         demand, NODES, outages(demand, seed), checkpoint_seconds=0, **RULES
     )
-    supervisor.run()
+    run_until()
     assert (run.outcomes.end == run.log.submit_us + run.log.duration_us).all()
-    served = supervisor.as_run(demand.log).duration_us[run.obstacles == 0].sum()
+    served = cell.as_run(demand.log).duration_us[run.obstacles == 0].sum()
     assert served + run.lost_us().sum() + run.areas()[-1] == run.log.duration_us.sum()
 
 
 @given(seeds)
 def test_gpus_are_never_overcommitted_and_no_node_gives_more_than_it_has(seed):
     demand = random_demand(seed)
-    run, supervisor = supervised(demand, NODES, outages(demand, seed), **RULES)
+    run, cell, run_until = controlled(demand, NODES, outages(demand, seed), **RULES)
     for seconds in range(0, 8000, 100):
-        supervisor.run(seconds * SECOND)
+        run_until(seconds * SECOND)
         most = run.requested().max(axis=1)
         assert most[GPU_ROW] <= 2 * WHOLE
         assert most[CPU_ROW] <= 16_000
         assert most[MEMORY_ROW] <= 32 * GIB
-    supervisor.run()
-    by_step = supervisor.totals().usage.sum(axis=1)
+    run_until()
+    by_step = cell.totals().usage.sum(axis=1)
     assert by_step[:, node_pressure.CPU_USED].max() <= 3 * 8000 * (1 + 1e-12)
     assert by_step[:, node_pressure.MEMORY_USED].max() <= 3 * 16 * GIB
 
@@ -83,9 +82,9 @@ def test_gpus_are_never_overcommitted_and_no_node_gives_more_than_it_has(seed):
 @given(seeds, st.sampled_from(Tier))
 def test_no_tier_is_preempted_by_its_equal_or_a_lower_one(seed, highest):
     demand = random_demand(seed, TIER_NAMES[: highest + 1])
-    _, supervisor = supervised(demand, NODES, outages(demand, seed), **RULES)
-    supervisor.run()
-    preempted = supervisor.totals().evictions[:, PREEMPTION]
+    _, cell, run_until = controlled(demand, NODES, outages(demand, seed), **RULES)
+    run_until()
+    preempted = cell.totals().evictions[:, Cause.PREEMPTION]
     assert preempted[highest] == 0
     assert preempted.min() >= 0
 
@@ -93,13 +92,15 @@ def test_no_tier_is_preempted_by_its_equal_or_a_lower_one(seed, highest):
 @given(seeds)
 def test_steps_taken_many_at_once_equal_steps_taken_one_by_one(seed):
     demand = random_demand(seed, busy=0.8)
-    (run, supervisor), (stepped_run, stepped) = (supervised(demand, NODES, **RULES) for _ in "ab")
+    (run, cell, run_until), (stepped_run, stepped, step_until) = (
+        controlled(demand, NODES, **RULES) for _ in "ab"
+    )
     for seconds in range(0, 8000, 150):
-        stepped.run(seconds * SECOND)
-    stepped.run()
-    supervisor.run()
+        step_until(seconds * SECOND)
+    step_until()
+    run_until()
     assert run.outcomes.end.tolist() == stepped_run.outcomes.end.tolist()
-    assert supervisor.totals().usage == pytest.approx(stepped.totals().usage)
+    assert cell.totals().usage == pytest.approx(stepped.totals().usage)
 
 
 @given(st.lists(st.tuples(st.integers(0, 4), st.floats(0, 8, width=32)), min_size=5, max_size=5))
@@ -119,6 +120,6 @@ def test_cpu_shares_equal_those_found_by_bisection(tasks):
 def test_nodes_are_down_for_the_share_that_theory_gives():
     log = job_log(submit=[0], duration=[1e6], cpu=[1])
     down = sum(
-        each.end_us - each.start_us for each in draw_outages(Failures(9000, 1000), 100, log, 0)
+        each.end_us - each.start_us for each in draw_outages(FailureRate(9000, 1000), 100, log, 0)
     )
     assert down / (100 * 1e6 * SECOND) == pytest.approx(1000 / (9000 + 1000), rel=0.03)

@@ -6,7 +6,8 @@ import pytest
 from tests.support.cells import demand_of, followed
 from tests.support.job_logs import SECOND, ends, finished, job_log, starts
 from tonnage.model.resources import GIB
-from tonnage.simulation.cell.plan import Outage, Resize
+from tonnage.simulation.controllers.failures import Outage
+from tonnage.simulation.demand import Resize
 
 NODE = "count=1,cpu=4,memory=8Gi"
 TWICE = {"cpu_overcommit": 2, "memory_overcommit": 2}

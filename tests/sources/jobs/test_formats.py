@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.shared import shared
 from tonnage import InputError
-from tonnage.simulation.frames import job_frame
+from tonnage.simulation.jobs import job_frame
 from tonnage.sources.jobs.formats import read_work
 
 GIB = 2**30

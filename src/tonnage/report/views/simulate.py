@@ -10,7 +10,7 @@ from tonnage.report.layout import Block, Chart, Figure, Notes, Report, Trace, le
 from tonnage.report.views import simulate_tables as tables
 from tonnage.report.views.simulate_cell import cell_report
 from tonnage.report.views.simulate_tables import Labelled
-from tonnage.simulation.results import Run, SimulateResult, Times
+from tonnage.simulation.results import SimulatedRun, SimulateResult, Times
 
 _ORACLE_MARK = "*"
 
@@ -39,13 +39,13 @@ def simulate_report(result: SimulateResult) -> Report:
     )
 
 
-def _labels(runs: Sequence[Run]) -> list[str]:
+def _labels(runs: Sequence[SimulatedRun]) -> list[str]:
     """Each run by what sets it apart from the others."""
     policies, layouts = {run.policy for run in runs}, {run.layout for run in runs}
     one_order = len({run.order for run in runs}) == 1
     splits_only = "partitions" not in layouts
 
-    def label(run: Run) -> str:
+    def label(run: SimulatedRun) -> str:
         parts = [] if one_order and len(runs) > 1 else [run.order]
         if len(policies) > 1:
             parts.append(run.policy)
@@ -105,7 +105,7 @@ def _warnings(result: SimulateResult, runs: Sequence[Labelled]) -> list[str]:
     return warnings
 
 
-def _figure(label: str, run: Run) -> Figure:
+def _figure(label: str, run: SimulatedRun) -> Figure:
     if run.unstable or run.wait_seconds is None:
         return Figure(f"Mean wait, {label}", "unstable", tone="bad")
     used = formatting.share(run.utilisation).text

@@ -24,8 +24,7 @@ from tonnage.report.views.simulate_sweep import (
     untested_warning,
 )
 from tonnage.report.views.simulate_tables import Row
-from tonnage.simulation.cell.results import CellOutcome, Evictions, Usage
-from tonnage.simulation.results import SimulateResult
+from tonnage.simulation.results import CellOutcome, Evictions, SimulateResult, TierUsage
 
 _MOST_BRIEF_ROWS = 20
 
@@ -177,7 +176,9 @@ def _usage_table(runs: Sequence[Shown], detail: bool) -> Table:
         "Held and used are shares of capacity, and slack of requests. Overrun is the share of "
         "steps with memory above the request, and OOMs counts those above the limit."
     )
-    return Table("Usage", columns_of(["Run"], titles), rows, caption=caption, detail=detail)
+    return Table(
+        "TierUsage", columns_of(["SimulatedRun"], titles), rows, caption=caption, detail=detail
+    )
 
 
 def _tier_table(runs: Sequence[Shown], detail: bool) -> Table:
@@ -202,7 +203,7 @@ def _tier_table(runs: Sequence[Shown], detail: bool) -> Table:
         "Waits are per task. Evictions are by cause. Lost work is in core-hours, and unserved CPU "
         "is a share of what running tasks wanted."
     )
-    columns = columns_of([*["Run"] * (len(runs) > 1), "Tier"], titles)
+    columns = columns_of([*["SimulatedRun"] * (len(runs) > 1), "Tier"], titles)
     return Table("By tier", columns, rows, _MOST_BRIEF_ROWS, caption, detail)
 
 
@@ -227,7 +228,7 @@ def _csv_table(runs: Sequence[Shown]) -> Table:
     """One row for each run, and one for each of its tiers."""
     own = ["task_days", "waiting_share", "evictions_per_task_day", "lost_core_hours"]
     causes = [f"{field.name}_evictions" for field in dataclasses.fields(Evictions)]
-    usage_keys = [field.name for field in dataclasses.fields(Usage)]
+    usage_keys = [field.name for field in dataclasses.fields(TierUsage)]
     rows: list[Row] = []
     for _, run, cell in runs:
         for tier in (cell.total, *cell.tiers):

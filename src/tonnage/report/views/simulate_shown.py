@@ -8,13 +8,12 @@ from tonnage.report import formatting
 from tonnage.report.layout import (
     Column,
 )
-from tonnage.simulation.cell.results import CellOutcome, TierOutcome
-from tonnage.simulation.results import Run
+from tonnage.simulation.results import CellOutcome, SimulatedRun, TierOutcome
 
 
 class Shown(NamedTuple):
     label: str
-    run: Run
+    run: SimulatedRun
     cell: CellOutcome
 
 

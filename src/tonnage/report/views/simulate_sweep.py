@@ -12,9 +12,8 @@ from tonnage.report.layout import (
 )
 from tonnage.report.views.simulate_shown import Shown, columns_of, evictions, percent
 from tonnage.report.views.simulate_tables import Row
-from tonnage.simulation.cell.results import CellOutcome, Sweep
-from tonnage.simulation.cell.sweep import MAX_CPU_TAKEN
-from tonnage.simulation.results import SimulateResult
+from tonnage.simulation.results import CellOutcome, SimulateResult, Sweep
+from tonnage.simulation.sweep import MAX_CPU_TAKEN
 
 #: Requests must reach this share of what a factor admits for a sweep to have tried it.
 _LEAST_TESTED = 0.5

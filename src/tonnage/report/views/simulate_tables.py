@@ -7,9 +7,9 @@ from tonnage.model.wording import counted
 from tonnage.report import formatting
 from tonnage.report.formatting import NO_VALUE, seconds_text
 from tonnage.report.layout import Cell, Column, Table
-from tonnage.simulation.results import Group, Interval, Run, Sizing, Times
+from tonnage.simulation.results import Group, Interval, SimulatedRun, Sizing, Times
 
-Labelled = tuple[str, Run]
+Labelled = tuple[str, SimulatedRun]
 Row = list[Cell | str]
 
 _STATISTICS = {"mean": "Mean", "p50": "Median", "p95": "p95", "p99": "p99", "max": "Worst"}
@@ -34,7 +34,10 @@ def times_table(runs: Sequence[Labelled], replications: int | None) -> Table:
     if replications:
         caption = f"Over {counted(replications, 'replication')} on the same random numbers."
     return Table(
-        "Wait, and total time", [Column("Run"), *_time_columns(runs)], rows, caption=caption
+        "Wait, and total time",
+        [Column("SimulatedRun"), *_time_columns(runs)],
+        rows,
+        caption=caption,
     )
 
 
@@ -53,7 +56,11 @@ def load_table(runs: Sequence[Labelled], resource: str) -> Table:
         ]
         for label, run in runs
     ]
-    columns = [Column("Run"), Column("Queue"), *(Column(each, numeric=True) for each in titles)]
+    columns = [
+        Column("SimulatedRun"),
+        Column("Queue"),
+        *(Column(each, numeric=True) for each in titles),
+    ]
     return Table(f"Load ({resource})", columns, rows)
 
 
@@ -70,7 +77,7 @@ def erlang_table(runs: Sequence[Labelled]) -> Table:
         for label, run in runs
         if (exact := run.erlang_c)
     ]
-    columns = [Column("Run"), *(Column(title, numeric=True) for title in titles)]
+    columns = [Column("SimulatedRun"), *(Column(title, numeric=True) for title in titles)]
     return Table("Exact values (Erlang C)", columns, rows)
 
 
@@ -111,7 +118,7 @@ def group_tables(runs: Sequence[Labelled]) -> Iterator[Table]:
             ]
             times = group.wait_seconds, group.total_seconds
             rows += _time_rows(lead, group, *times, _has_intervals(runs))
-        columns = [Column(_GROUPINGS[field]), Column("Run")]
+        columns = [Column(_GROUPINGS[field]), Column("SimulatedRun")]
         columns.append(Column("Jobs", numeric=True, detail=evicts))
         columns.append(Column("Evicted", numeric=True, detail=not evicts))
         yield Table(
@@ -146,11 +153,15 @@ def losers_table(runs: Sequence[Labelled]) -> Table:
         for loser in run.losers[:_LOSERS_PER_RUN]
     ]
     titles = ["Jobs", "Mean wait before", "After"]
-    columns = [Column("Run"), Column("Group"), *(Column(title, numeric=True) for title in titles)]
+    columns = [
+        Column("SimulatedRun"),
+        Column("Group"),
+        *(Column(title, numeric=True) for title in titles),
+    ]
     return Table(f"Who waits longer than with {runs[0][0]}", columns, rows, _MOST_BRIEF_ROWS)
 
 
-def csv_table(runs: Sequence[Run]) -> Table:
+def csv_table(runs: Sequence[SimulatedRun]) -> Table:
     """One row for each run, and one for each of its groups."""
     rows: list[Row] = []
     for run in runs:
@@ -180,7 +191,7 @@ def _time_columns(runs: Sequence[Labelled], interval_is_detail: bool = False) ->
 
 
 def _time_rows(
-    lead: Row, of: Run | Group, wait: Times, total: Times, with_interval: bool
+    lead: Row, of: SimulatedRun | Group, wait: Times, total: Times, with_interval: bool
 ) -> list[Row]:
     rows = []
     for name, times, intervals in (

@@ -40,6 +40,8 @@ _LARGEST = {
     "memory": MAX_MEMORY_BYTES,
 }
 TINY_MEMORY = "with under 64Ki of memory: a bare number is bytes, so write 16Gi for gibibytes"
+#: An Int32 column: each row's index into `JobLog.pods`.
+POD = "pod_index"
 _TEXT = ("user", "team", "class", "gpu_models")
 #: sacct lists a job that still ran in the period asked for, though it was submitted long before.
 _OUTLIER_GAP_US = 180 * int(DAY_SECONDS) * SECOND_US
@@ -101,6 +103,8 @@ class JobLogBuilder:
         self._parts[LINE].append(rows[LINE].fill_null(0).cast(pl.UInt32).to_numpy())
         if "start" in rows:
             self._parts["start"].append(rows["start"].hash().to_numpy())
+        if POD in rows:
+            self._parts[POD].append(rows[POD].to_numpy())
         if "job" in rows:
             self._ids.append(rows["job"].fill_null(""))
 
@@ -122,6 +126,7 @@ class JobLogBuilder:
             team=self._categories("team"),
             job_class=self._categories("class"),
             gpu_models=self._categories("gpu_models"),
+            pod=self._column(POD, 0, np.int32) if POD in self._parts else None,
             spans_nodes=self._spans_nodes,
             notes=(*self.notes, *_sentences(self._adjusted)),
         )

@@ -5,25 +5,38 @@ from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-import msgspec
 import polars as pl
 
 from tonnage.errors import InputError
-from tonnage.model.job import JobLog
+from tonnage.model.admission import admit, default_priority
+from tonnage.model.cluster import Cluster
+from tonnage.model.gpus import gpu_request
+from tonnage.model.job import JobLog, JobPods
 from tonnage.model.origin import Origin
-from tonnage.model.resources import CPU, MEMORY, gpu_count
+from tonnage.model.pod import Pod
+from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.selectors import ApiStruct
 from tonnage.model.tier_mapping import TierMapping
+from tonnage.model.workload import workload_key
 from tonnage.sources.documents.document import Document
-from tonnage.sources.jobs.builder import JobLogBuilder
+from tonnage.sources.jobs.builder import POD, JobLogBuilder
 from tonnage.sources.kubernetes import wire
-from tonnage.sources.kubernetes.fields import name_of, namespace_of
-from tonnage.sources.kubernetes.pods import pod_spec
+from tonnage.sources.kubernetes.fields import kept_annotations, name_of, namespace_of
+from tonnage.sources.kubernetes.pods import claim_names, template_spec
 from tonnage.sources.manifests import ClusterReader
 from tonnage.sources.tables.table import LINE
 
 _MAX_PODS = 5_000_000
 _KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
+#: What decides a Job's requests, priority and nodes.
+_CLUSTER_KINDS = (
+    "Node",
+    "PriorityClass",
+    "RuntimeClass",
+    "LimitRange",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+)
 _SCHEMA = {LINE: pl.Int64} | dict.fromkeys(("job", "tier", "user", "team"), pl.String)
 _NUMBERS = ("submit", "duration", "estimate", "gpus", "cpu", "memory", "pods")
 
@@ -53,14 +66,16 @@ def read_kubernetes_jobs(documents: Iterable[Document], source: str, tiers: Tier
     for document, kind in _objects(documents):
         if kind == "Job":
             jobs.append(document)
-        elif kind in ("Node", "PriorityClass"):
+        elif kind in _CLUSTER_KINDS:
             reader.read_document(document)
     if not jobs:
         raise InputError("has no Jobs; save them with: kubectl get jobs -A -o json", source)
     cluster = reader.finish()
-    priorities = {name: each.value for name, each in cluster.priority_classes.items()}
+    templates, records = zip(*(_read_job(each, cluster, tiers) for each in jobs), strict=True)
     schema = _SCHEMA | dict.fromkeys(_NUMBERS, pl.Float64)
-    rows = pl.DataFrame([_row(each, priorities, tiers) for each in jobs], schema)
+    rows = pl.DataFrame(list(records), schema).with_columns(
+        pl.int_range(pl.len(), dtype=pl.Int32).alias(POD)
+    )
     builder = JobLogBuilder(source)
     builder.notes.append("a Job's duration includes any time for which its pods were pending")
     rows = builder.leave_out(rows, pl.col("duration").is_null(), "of Jobs that have not ended")
@@ -70,7 +85,7 @@ def read_kubernetes_jobs(documents: Iterable[Document], source: str, tiers: Tier
     numbered = pl.when(pl.col("pods") > 1).then(pl.format("{}#{}", "job", "pod")).otherwise("job")
     builder.add(pods.with_columns(job=numbered))
     nodes = tuple(node for node in cluster.nodes if not node.cordoned)
-    return dataclasses.replace(builder.finish(), nodes=nodes)
+    return dataclasses.replace(builder.finish(), nodes=nodes, pods=JobPods.of(templates, cluster))
 
 
 def _objects(
@@ -84,12 +99,24 @@ def _objects(
             yield document, kind
 
 
-def _row(document: Document, priorities: dict[str, int], tiers: TierMapping) -> dict[str, Any]:
+def _read_job(
+    document: Document, cluster: Cluster, tiers: TierMapping
+) -> tuple[Pod, dict[str, Any]]:
+    """The Job's pod, and its row of the job table."""
     job, origin = document.decode(_Job), document.origin
-    pod = pod_spec(job.spec.template.spec, origin.at("spec", "template", "spec"))
-    if pod.priority is None:
-        pod = msgspec.structs.replace(pod, priority=priorities.get(pod.priority_class or ""))
-    requests, namespace, status = pod.requests(), namespace_of(job.metadata), job.status
+    name, namespace = name_of(job.metadata, origin), namespace_of(job.metadata)
+    template, status = job.spec.template, job.status
+    spec = template_spec(template.spec, origin.at("spec", "template", "spec"))
+    pod = Pod(
+        name,
+        namespace,
+        admit(spec, namespace, cluster),
+        workload=workload_key(namespace, "Job", name),
+        claims=claim_names(template.spec),
+        annotations=kept_annotations(job.metadata) | kept_annotations(template.metadata),
+        origin=origin,
+    )
+    requests = pod.spec.requests()
     ends = [
         c.last_transition_time
         for c in status.conditions
@@ -97,16 +124,16 @@ def _row(document: Document, priorities: dict[str, int], tiers: TierMapping) -> 
     ]
     started = _seconds(status.start_time, origin.at("status", "startTime"))
     ended = _seconds(status.completion_time or next(iter(ends), None), origin.at("status"))
-    return {
+    return pod, {
         LINE: origin.line,
-        "job": f"{namespace}/{name_of(job.metadata, origin)}",
-        "tier": tiers.of_pod(pod).label,
+        "job": pod.key,
+        "tier": tiers.of_pod(pod.spec, default_priority(cluster)).label,
         "user": namespace,
         "team": job.metadata.labels.get(_KUEUE_QUEUE, namespace),
         "submit": _seconds(job.metadata.creation_timestamp, origin.at("metadata")),
         "duration": None if started is None or ended is None else ended - started,
         "estimate": job.spec.active_deadline_seconds,
-        "gpus": gpu_count(requests),
+        "gpus": gpu_request(pod).held(),
         "cpu": requests.get(CPU, 0) / 1000,
         "memory": requests.get(MEMORY, 0),
         "pods": max(1, min(job.spec.parallelism, job.spec.completions or job.spec.parallelism)),

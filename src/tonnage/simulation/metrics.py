@@ -8,15 +8,16 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine.events.state import NEVER
+from tonnage.engine.events.state import CPU_AMOUNT, GPU_AMOUNT, MEMORY_AMOUNT, NEVER
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.model.job import SECOND_US, Categories, JobLog, Selection, is_constant
-from tonnage.simulation.cell.figures import timeline
-from tonnage.simulation.cell.supervisor import CellTotals
-from tonnage.simulation.fleet import amount_columns
-from tonnage.simulation.groups import groupings
-from tonnage.simulation.replay import WAITING, Replay
-from tonnage.simulation.results import Curves
+from tonnage.model.tier import TIER_NAMES
+from tonnage.simulation.cell import CellTotals
+from tonnage.simulation.cell_metrics import timeline
+from tonnage.simulation.jobs import amount_columns, combinations, look_up
+from tonnage.simulation.nodes import AMOUNT_UNITS, Contention
+from tonnage.simulation.replay import WAITING, JobReplay
+from tonnage.simulation.results import RunCurves
 from tonnage.simulation.shapes import Obstacle
 
 #: A group's figures are one row. Each of the two times is its mean, p50, p95, p99 and max.
@@ -31,14 +32,24 @@ _FEW_GROUPS = 12
 #: A log is brief if, with no waits, more than this share of its work follows its last arrival.
 _MOST_LATE_WORK = 0.25
 
+_UNITS = {GPU_AMOUNT: "GPU", CPU_AMOUNT: "core", MEMORY_AMOUNT: "GiB"}
+_DURATION_CUTS = (0.5, 0.9, 0.99)
+_DURATION_NAMES = ("shortest 50%", "50-90%", "90-99%", "longest 1%")
+_LEAST_FOR_DURATIONS = 100
+_CUT_SAMPLE = 200_000
+
 
 class Rejected(NamedTuple):
+    """The jobs that one obstacle keeps from starting."""
+
     jobs: int
     example: str
 
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
+    """The figures of one replication."""
+
     #: Empty if no job ran.
     figures: dict[tuple[str, str], Floats]
     rejected: dict[Obstacle, Rejected]
@@ -49,11 +60,11 @@ class Measurement:
     brief: bool
     #: The mean number of jobs waiting in each quarter of the time over which they arrive.
     queue_by_quarter: Floats
-    curves: Curves
+    curves: RunCurves
     cell: CellTotals | None = None
 
 
-def measure(replay: Replay, window: slice | None, even_times: int) -> Measurement:
+def measure(replay: JobReplay, window: slice | None, even_times: int) -> Measurement:
     """Of the jobs in the window, or of all. The first `even_times` span their arrivals."""
     ran: Selection = window or slice(None)
     rejected = _rejected(replay, window or slice(0, None))
@@ -100,7 +111,7 @@ def _work_after(log: JobLog, amount: int, time_us: int) -> float:
     return float(np.sum(late_us[late] * amount_columns(log)[amount][late].astype(np.float64)))
 
 
-def _rejected(replay: Replay, window: slice) -> dict[Obstacle, Rejected]:
+def _rejected(replay: JobReplay, window: slice) -> dict[Obstacle, Rejected]:
     obstacles, rejected = replay.obstacles[window], {}
     for obstacle in list(Obstacle)[1:] if obstacles.any() else ():
         if len(jobs := np.flatnonzero(obstacles == obstacle)):
@@ -110,7 +121,7 @@ def _rejected(replay: Replay, window: slice) -> dict[Obstacle, Rejected]:
 
 
 def _figures(
-    columns: _Columns, log: JobLog, replay: Replay
+    columns: _Columns, log: JobLog, replay: JobReplay
 ) -> Iterator[tuple[tuple[str, str], Floats]]:
     evicted = bool(columns.evictions.any())
 
@@ -122,7 +133,7 @@ def _figures(
 
     everyone = row(slice(None))
     yield EVERY_JOB, everyone
-    for by, categories in groupings(log, replay.contention).items():
+    for by, categories in _groupings(log, replay.contention).items():
         for name, jobs in _members(categories):
             yield (by, name), everyone if jobs is None else row(jobs)
 
@@ -157,11 +168,11 @@ def _quantiles(microseconds: Longs, shares: Floats) -> Floats:
     return np.asarray((below + (above - below) * (positions % 1)) / SECOND_US)
 
 
-def _curves(wait_us: Longs, replay: Replay) -> Curves:
+def _curves(wait_us: Longs, replay: JobReplay) -> RunCurves:
     shares = np.geomspace(1, 1 / max(len(wait_us), 1), _CURVE_POINTS if len(wait_us) else 0)
     main, steps = replay.contention.main_amount, np.diff(replay.times_us)
     means = np.diff(replay.areas, axis=0)[steps > 0] / steps[steps > 0, None]
-    return Curves(
+    return RunCurves(
         wait_shares=shares.tolist(),
         wait_seconds=_quantiles(wait_us, 1 - shares).tolist(),
         times_seconds=((replay.times_us - replay.times_us[0])[:-1][steps > 0] / SECOND_US).tolist(),
@@ -169,3 +180,38 @@ def _curves(wait_us: Longs, replay: Replay) -> Curves:
         utilisation=np.nan_to_num(means[:, main] / replay.capacity[main]).tolist(),
         usage=timeline(replay.cell) if replay.cell else None,
     )
+
+
+def _groupings(log: JobLog, contention: Contention) -> dict[str, Categories]:
+    """The ways to break results down that the log has the columns for."""
+    classes = log.job_class
+    by = {"class": classes if classes.stated else Categories(classes.codes, ("all",))}
+    if not contention.by_server:
+        by["size"] = _sizes(log, contention.main_amount)
+    if len(log) >= _LEAST_FOR_DURATIONS:
+        by["duration"] = _durations(log.duration_us)
+    by |= {name: each for name, each in (("user", log.user), ("team", log.team)) if each.stated}
+    by["tier"] = Categories(log.tier, TIER_NAMES)
+    return by
+
+
+def _sizes(log: JobLog, main_amount: int) -> Categories:
+    """None, under one, one, two, and then up to each power of two."""
+    amounts, noun = amount_columns(log)[main_amount], _UNITS[main_amount]
+    plural = noun if noun == "GiB" else f"{noun}s"
+    codes, examples = combinations([amounts], len(log))
+    units = amounts[examples] / AMOUNT_UNITS[main_amount]
+    powers = np.ceil(np.log2(np.maximum(units, 1)))
+    bucket = np.select([units == 0, units < 1], [0, 1], powers + 2).astype(np.int32)
+    names = [f"no {noun}", f"under 1 {noun}", f"1 {noun}", f"2 {plural}"]
+    names += [f"{2 ** (power - 1) + 1}-{2**power} {plural}" for power in range(2, 40)]
+    return Categories(look_up(bucket, codes), tuple(names))
+
+
+def _durations(durations: Longs) -> Categories:
+    """Equal durations stay together, in the longer group."""
+    cuts = np.quantile(durations[:: len(durations) // _CUT_SAMPLE + 1], _DURATION_CUTS)
+    codes = np.zeros(len(durations), np.uint8)
+    for cut in cuts:
+        codes += durations >= int(np.ceil(cut))
+    return Categories(codes, _DURATION_NAMES)

@@ -1,4 +1,4 @@
-"""Looks into a stopped run and changes it: evictions, closed nodes and new sizes."""
+"""What controllers can do to a stopped run: evict and end jobs, close nodes and change requests."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -30,12 +30,14 @@ from tonnage.engine.ledger import CPU_ROW, DOWN, MEMORY_ROW, PODS_ROW, UP
 from tonnage.model.job import JobLog
 from tonnage.model.node import Node
 from tonnage.simulation import arrays
-from tonnage.simulation.columns import combinations
-from tonnage.simulation.run import Simulation
+from tonnage.simulation.jobs import combinations
 from tonnage.simulation.settings import Settings
+from tonnage.simulation.simulator import Simulation
 
 
-class SteeredSimulation(Simulation):
+class ControlledSimulation(Simulation):
+    """A simulation that controllers can inspect and change while it is stopped."""
+
     def __init__(
         self, log: JobLog, nodes: Sequence[Node], settings: Settings, main_amount: int
     ) -> None:
@@ -138,7 +140,7 @@ class SteeredSimulation(Simulation):
         self._run.clock["needs_pass"] = 1
 
     def resize(self, jobs: ArrayLike, cpu_milli: ArrayLike, memory_bytes: ArrayLike) -> Longs:
-        """Change the requests of running, waiting or future jobs. `log` keeps the first ones.
+        """WaitChange the requests of running, waiting or future jobs. `log` keeps the first ones.
 
         Returns the jobs that stay as they were: gangs, those that would fit no node, and running
         ones whose own node lacks the room. Evict such a job, or its neighbours, and try again.

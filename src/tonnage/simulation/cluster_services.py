@@ -1,35 +1,36 @@
-"""Reads a cluster and its usage as the services that `simulate` runs."""
+"""Turns a cluster's pods and their measured usage into the services that `simulate` runs."""
 
 import math
 import zlib
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from tonnage.api.inputs import open_cluster
-from tonnage.api.usage import Usage, open_usage
 from tonnage.errors import InputError
-from tonnage.model.job import WHOLE_GPU
+from tonnage.model.admission import default_priority
+from tonnage.model.cluster import Cluster
+from tonnage.model.gpus import device_memory, gpu_request
+from tonnage.model.job import JobPods
 from tonnage.model.node import Node
-from tonnage.model.pod import PodSpec
-from tonnage.model.resources import CPU, MEMORY, PODS, Amounts, gpu_count, total
+from tonnage.model.pod import Pod, PodSpec
+from tonnage.model.replicas import by_workload, usual_pod
+from tonnage.model.resources import CPU, MEMORY, PODS, UNLIMITED, is_gpu, total
 from tonnage.model.result import Skipped
 from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.tier import Tier
 from tonnage.model.tier_mapping import TierMapping, unknown_tier
 from tonnage.model.units import STEPS_PER_DAY
 from tonnage.model.workload import Workload
-from tonnage.profiling.standing import Standing
-from tonnage.simulation.cell.services import Service, Services
-from tonnage.sources.files import PathLike
-from tonnage.sources.tables.options import TableFormat
+from tonnage.scheduling.pods import PodOptions, pods_of
+from tonnage.simulation.constraints import device_sizes, gpu_milli, pods_for_nodes
+from tonnage.simulation.services import Services, SimulatedService
 from tonnage.usage.grid import Curve, SeriesGrid, WorkloadUsage
 from tonnage.usage.matching import containers_of, match_usage
+from tonnage.usage.samples import UsageSource
 from tonnage.usage.summary import summarise
 
-_SERVER_HISTORY_DAYS = 14
 #: The request of a workload that states none is this multiple of its first days' peak.
 _MANUAL_MARGIN, _MANUAL_DAYS = 2, 3
 #: With no autoscaler, Autopilot keeps from this many replicas to this multiple of today's.
@@ -40,83 +41,117 @@ _DEFAULT_TIER = "have no tier, and are taken as production; see --tier and --tie
 _DEALT_TIER = "have no tier, and get one of --tier-mix by a hash of their name"
 _NO_USAGE = "have no usage, and are taken to use what they request"
 _NO_SAMPLES = "have no samples of {}, and are taken to use what they request of it"
-_PER_NODE = "run on each node: their requests are taken off every node, and their usage is left out"
+_DAEMONS = "are daemons: their requests come off the nodes they run on, and their usage is left out"
 
 
-class OpenedServices(NamedTuple):
-    services: Services
-    #: The cluster's own, if it has any.
-    nodes: tuple[Node, ...]
-    #: What daemons take of each node.
-    reserved: Amounts
-
-
-def read_services(
-    source: PathLike | None,
-    usage: Usage,
+def services_of(
+    cluster: Cluster,
+    samples: UsageSource,
+    nodes: Sequence[Node],
     mapping: TierMapping,
     tier_mix: Mapping[Tier, float] | None,
-    table_format: TableFormat | None,
-) -> OpenedServices:
-    cluster = open_cluster([] if source is None else [source])
-    samples = open_usage(usage, cluster, _SERVER_HISTORY_DAYS, table_format)
+) -> tuple[Services, list[Node]]:
+    """The services, and the nodes with what their daemons leave of them."""
+    todays = {node.name for node in cluster.nodes}
+    all_nodes = [*cluster.nodes, *(node for node in nodes if node.name not in todays)]
+    # Every pod is placed afresh, so one that is being deleted gives way to its replacement.
+    found = pods_of(cluster, all_nodes, PodOptions(terminating=False))
+    pods = by_workload(found.pods)
+
     summary = summarise(samples, 1)
     matching = match_usage(summary, cluster.workloads, samples.name)
     grid = SeriesGrid(samples)
-    nodes = tuple(node for node in cluster.nodes if not node.cordoned)
-    maker = _ServiceMaker(Standing(cluster, nodes, mapping), tier_mix, grid.steps, samples.name)
+    maker = _ServiceMaker(cluster, nodes, mapping, tier_mix, grid.steps, samples.name)
     for workload in matching.workloads:
         series = [
             rows for c in containers_of(workload) if (rows := matching.series_of(workload, c))
         ]
-        tiers = (summary.series[row].tier for rows in series for row in rows)
+        tier_cell = _highest((summary.series[row].tier for rows in series for row in rows), mapping)
         used = grid.workload(series) if series else None
-        maker.add(workload, used if used and used.pods else None, _highest(tiers, mapping))
+        maker.add(workload, pods[workload.key], used if used and used.pods else None, tier_cell)
     if not maker.services:
         raise InputError("no workload has a replica to run", samples.name)
+
     notes = [f"{count:,} of the workloads {what}" for what, count in maker.assumed.items()]
+    job_pods = None
     if cluster.workloads:
-        notes.append("pods are placed afresh, without selectors or affinity, and no HPA runs")
+        job_pods, pod_notes = pods_for_nodes(JobPods.of(maker.pods, cluster), nodes)
+        notes += ["pods are placed afresh, and no HPA runs", *pod_notes]
     services = Services(
         source=samples.name,
         each=maker.services,
+        pods=job_pods,
         start_ms=grid.start_ms,
         cpu_cores=np.column_stack(maker.cpu_cores),
         memory_bytes=np.column_stack(maker.memory_bytes),
         kubelet=any(each.platform == "kubernetes" for each in cluster.workloads),
         notes=notes,
-        skipped=[*cluster.skipped, *samples.skipped, *matching.skipped, *maker.skipped],
+        skipped=[
+            *cluster.skipped,
+            *found.skipped,
+            *samples.skipped,
+            *matching.skipped,
+            *maker.skipped,
+        ],
     )
-    return OpenedServices(services, nodes, total(maker.daemons))
+    return services, [_less_daemons(node, maker.daemons.get(node.name, ())) for node in nodes]
+
+
+def _less_daemons(node: Node, daemons: Sequence[Pod]) -> Node:
+    taken = {**total([pod.spec.requests() for pod in daemons]), PODS: len(daemons)}
+    # The nodes have whole GPUs, so daemons that share one take all of it.
+    if gpus := math.ceil(sum(gpu_request(pod).held(device_memory(node)) for pod in daemons)):
+        vendor = next(filter(is_gpu, (*taken, *node.allocatable)), "")
+        taken[vendor] = gpus
+    left = {
+        name: max(node.allocatable[name] - amount, 0)
+        for name, amount in taken.items()
+        if node.allocatable.get(name, UNLIMITED) < UNLIMITED
+    }
+    return replace(node, allocatable={**node.allocatable, **left})
 
 
 def _highest(cells: Iterable[str], mapping: TierMapping) -> str:
-    """A workload in several tiers is protected as its highest. An unknown one is kept to refuse."""
+    """The `tier` cell of the highest tier. An unknown one comes first, so that it is refused."""
     tiers = {cell: mapping.of_text(cell) for cell in sorted(set(cells)) if cell}
     return max(tiers, key=lambda cell: (tiers[cell] is None, tiers[cell] or 0), default="")
 
 
 class _ServiceMaker:
+    """Gathers the services and their curves, and counts what had to be assumed."""
+
     def __init__(
-        self, standing: Standing, tier_mix: Mapping[Tier, float] | None, steps: int, source: str
+        self,
+        cluster: Cluster,
+        nodes: Sequence[Node],
+        mapping: TierMapping,
+        tier_mix: Mapping[Tier, float] | None,
+        steps: int,
+        source: str,
     ) -> None:
-        self._standing, self._tier_mix = standing, tier_mix
+        self._default_priority, self._device_sizes = default_priority(cluster), device_sizes(nodes)
+        self._mapping, self._tier_mix = mapping, tier_mix
         self._steps, self._source = steps, source
-        self.services: list[Service] = []
+        self.services: list[SimulatedService] = []
+        #: One for each set of replicas that have the same rules about nodes.
+        self.pods: list[Pod] = []
         self.cpu_cores: list[Curve] = []
         self.memory_bytes: list[Curve] = []
-        self.daemons: list[Amounts] = []
+        #: By node name.
+        self.daemons: dict[str, list[Pod]] = {}
         self.assumed: Counter[str] = Counter()
         self.skipped: list[Skipped] = []
 
-    def add(self, workload: Workload, used: WorkloadUsage | None, tier_cell: str) -> None:
+    def add(
+        self, workload: Workload, pods: Sequence[Pod], used: WorkloadUsage | None, tier_cell: str
+    ) -> None:
         if workload.per_node:
-            requests = self._standing.usual_spec(workload).requests()
-            self.daemons.append({**{key: requests.get(key, 0) for key in (CPU, MEMORY)}, PODS: 1})
-            self.assumed[_PER_NODE] += 1
+            for pod in pods:
+                self.daemons.setdefault(pod.node or pod.pinned_to or "", []).append(pod)
+            self.assumed[_DAEMONS] += 1
             return
         if workload.platform != "table":
-            service = self._declared(workload, used)
+            service = self._declared(workload, pods, used) if pods else None
         else:
             service = self._from_table(workload, used, tier_cell) if used else None
         if service is None:
@@ -136,24 +171,24 @@ class _ServiceMaker:
             self.memory_bytes.append(self._or_request("memory", memory_used, memory, cpu_used))
 
     def _or_request(self, name: str, used: Curve, request: np.float32, other: Curve) -> Curve:
-        """A resource that was never sampled is not idle. `other` shows when the workload ran."""
+        """With no samples of a resource, its request is used whenever `other` has a sample."""
         if used.max() >= 0:
             return used
         self.assumed[_NO_SAMPLES.format(name)] += 1
         return np.where(other >= 0, request, used)
 
-    def _declared(self, workload: Workload, used: WorkloadUsage | None) -> Service | None:
-        replicas = sum(each.pods for each in self._standing.replicas(workload))
-        if not replicas:
-            return None
-        spec, tier = self._standing.usual_spec(workload), self._standing.tier(workload)
+    def _declared(
+        self, workload: Workload, pods: Sequence[Pod], used: WorkloadUsage | None
+    ) -> SimulatedService:
+        usual, replicas = usual_pod(pods), len(pods)
+        spec, tier = usual.spec, self._mapping.of_pod(usual.spec, self._default_priority)
         requests, (fewest, most) = spec.requests(), _replica_range(workload, replicas)
         ceiling = sum(
             thread_ceiling(container, workload).usable_cpus or math.inf
             for container in spec.containers
             if container.role != "init"
         )
-        return Service(
+        return SimulatedService(
             name=workload.key,
             tier=tier,
             priority=(spec.priority or 0) if workload.platform == "kubernetes" else tier,
@@ -162,18 +197,30 @@ class _ServiceMaker:
             replicas=replicas,
             min_replicas=fewest,
             max_replicas=most,
-            gpu_milli=gpu_count(requests) * WHOLE_GPU,
+            gpu_milli=gpu_milli(usual, self._device_sizes),
+            pods=self._numbered(pods),
             cpu_limit=_limit(spec, CPU),
             memory_limit=_limit(spec, MEMORY),
             thread_ceiling=ceiling * 1000,
             peak_cpu_milli=float(used.replica_cores.max()) * 1000 if used else math.inf,
         )
 
-    def _from_table(self, workload: Workload, used: WorkloadUsage, tier_cell: str) -> Service:
+    def _numbered(self, pods: Sequence[Pod]) -> list[int]:
+        """Each replica's index into `self.pods`. A StatefulSet's differ in their volumes."""
+        numbers: dict[tuple[int, tuple[str, ...]], int] = {}
+        for pod in pods:
+            if (id(pod.spec), pod.claims) not in numbers:
+                numbers[id(pod.spec), pod.claims] = len(self.pods)
+                self.pods.append(pod)
+        return [numbers[id(pod.spec), pod.claims] for pod in pods]
+
+    def _from_table(
+        self, workload: Workload, used: WorkloadUsage, tier_cell: str
+    ) -> SimulatedService:
         requests, tier = workload.template.requests(), self._table_tier(workload, tier_cell)
         if not requests.keys() >= {CPU, MEMORY}:
             self.assumed[_GUESSED_REQUESTS] += 1
-        return Service(
+        return SimulatedService(
             workload.key,
             tier,
             int(tier),
@@ -184,7 +231,7 @@ class _ServiceMaker:
         )
 
     def _table_tier(self, workload: Workload, cell: str) -> Tier:
-        mapping = self._standing.mapping
+        mapping = self._mapping
         if (tier := mapping.names.get(workload.name.lower())) is not None:
             return tier
         if cell:
@@ -205,8 +252,8 @@ def _manual_request(usage: Curve) -> int:
     return math.ceil(_MANUAL_MARGIN * max(peak, 0))
 
 
-def _replica_range(workload: Workload, replicas: int) -> Sequence[int]:
-    """One replica may be all that a workload can have, and a StatefulSet's hold data."""
+def _replica_range(workload: Workload, replicas: int) -> tuple[int, int]:
+    """The counts that Autopilot may choose. Singletons, StatefulSets and Jobs keep theirs."""
     if workload.autoscaler:
         fewest = max(workload.autoscaler.min_replicas, 1)
         return fewest, max(workload.autoscaler.max_replicas, fewest)

@@ -10,9 +10,9 @@ from tonnage.model.job import SECOND_US
 from tonnage.model.occupancy import HOUR_SECONDS
 from tonnage.model.tier import Tier
 from tonnage.model.units import DAY_SECONDS, STEP_SECONDS
-from tonnage.simulation.cell.plan import CellPlan
-from tonnage.simulation.cell.results import CellOutcome, Evictions, TierOutcome, Timeline, Usage
-from tonnage.simulation.cell.supervisor import FAILURE, CellTotals
+from tonnage.simulation.cell import Cause, CellTotals
+from tonnage.simulation.replay import Dynamics
+from tonnage.simulation.results import CellOutcome, Evictions, TierOutcome, TierUsage, UsageTimeline
 from tonnage.simulation.settings import Settings
 
 _CORE_HOURS = STEP_SECONDS / HOUR_SECONDS / 1000
@@ -24,14 +24,14 @@ _OF_CAPACITY = {
 }
 
 
-def cell_outcome(plan: CellPlan, settings: Settings, runs: Sequence[CellTotals]) -> CellOutcome:
+def cell_outcome(dynamics: Dynamics, settings: Settings, runs: Sequence[CellTotals]) -> CellOutcome:
     present = [tier for tier in reversed(Tier) if any(run.alive_us[tier] for run in runs)]
-    rule = "kubelet" if plan.demand and plan.demand.kubelet else "borg"
+    rule = "kubelet" if dynamics.demand and dynamics.demand.kubelet else "borg"
     return CellOutcome(
-        services=bool(plan.demand and plan.demand.services),
+        services=bool(dynamics.demand and dynamics.demand.services),
         cpu_overcommit=settings.cpu_overcommit,
         memory_overcommit=settings.memory_overcommit,
-        autopilot=plan.autopilot,
+        autopilot=dynamics.autopilot,
         eviction_rule=None if runs[0].usage is None else rule,
         node_failures=float(np.mean([run.failures for run in runs])),
         resizes=float(np.mean([run.resizes for run in runs])),
@@ -41,7 +41,7 @@ def cell_outcome(plan: CellPlan, settings: Settings, runs: Sequence[CellTotals])
     )
 
 
-def timeline(run: CellTotals) -> Timeline | None:
+def timeline(run: CellTotals) -> UsageTimeline | None:
     if run.usage is None:
         return None
     present = [tier for tier in reversed(Tier) if run.alive_us[tier]]
@@ -54,7 +54,7 @@ def timeline(run: CellTotals) -> Timeline | None:
         if 0 < run.capacity[amount] < np.inf
     }
     hours = (np.cumsum(run.steps) - run.steps) * STEP_SECONDS / HOUR_SECONDS
-    return Timeline(hours=hours.tolist(), shares=shares)
+    return UsageTimeline(hours=hours.tolist(), shares=shares)
 
 
 def _outcome(name: str, tiers: list[Tier], runs: Sequence[CellTotals]) -> TierOutcome:
@@ -69,13 +69,13 @@ def _outcome(name: str, tiers: list[Tier], runs: Sequence[CellTotals]) -> TierOu
         task_days=task_days,
         waiting_share=_ratio(alive_us - task_us, alive_us),
         evictions=Evictions(preemption=preemption, memory=memory, resize=resize, failure=failure),
-        evictions_per_task_day=_ratio(evictions.sum() - evictions[FAILURE], task_days),
+        evictions_per_task_day=_ratio(evictions.sum() - evictions[Cause.FAILURE], task_days),
         lost_core_hours=float(lost_core_us) / SECOND_US / HOUR_SECONDS,
         usage=_usage(tiers, runs),
     )
 
 
-def _usage(tiers: list[Tier], runs: Sequence[CellTotals]) -> Usage | None:
+def _usage(tiers: list[Tier], runs: Sequence[CellTotals]) -> TierUsage | None:
     by_run = [run.usage[:, tiers].sum(axis=(0, 1)) for run in runs if run.usage is not None]
     if not by_run:
         return None
@@ -84,7 +84,7 @@ def _usage(tiers: list[Tier], runs: Sequence[CellTotals]) -> Usage | None:
     unserved = max(sums[column.CPU_WANTED] - sums[column.CPU_USED], 0)
     # The ledger holds no requests for a resource that the nodes do not limit.
     measured = sums[column.TASKS] if np.isfinite(capacity[MEMORY_AMOUNT]) else 0
-    return Usage(
+    return TierUsage(
         **{key: _ratio(sums[at], capacity[amount]) for key, (at, amount) in _OF_CAPACITY.items()},
         cpu_slack=_ratio(sums[column.CPU_SLACK], sums[column.CPU_REQUESTED]),
         memory_slack=_ratio(sums[column.MEMORY_SLACK], sums[column.MEMORY_REQUESTED]),

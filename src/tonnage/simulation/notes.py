@@ -5,14 +5,17 @@ from collections.abc import Iterator, Sequence
 from tonnage.model.job import NO_ESTIMATE, JobLog
 from tonnage.model.result import Skipped
 from tonnage.model.scenario import Scenario
-from tonnage.simulation.arrays import teams_of
-from tonnage.simulation.fleet import Contention, unlimited
+from tonnage.simulation.jobs import teams_of
+from tonnage.simulation.nodes import Contention, unlimited
 from tonnage.simulation.shapes import Obstacle
 from tonnage.simulation.study import Measured, Variant, Work
 
 _OBSTACLES = {
     Obstacle.TOO_LARGE: "can never fit: no node has the CPU, memory or kind of GPU",
     Obstacle.TOO_FEW_NODES: "can never fit: there are too few nodes",
+    Obstacle.NO_ALLOWED_NODE: (
+        "can never fit: no node that its selectors, tolerations and volumes allow has room"
+    ),
     Obstacle.OVER_QUOTA: "can never start: larger than the team's quota, or than --batch-limit",
     Obstacle.NO_PARTITION: "can never start: the team has no partition",
 }
@@ -42,10 +45,10 @@ def assumptions(
     elif contention.name in unlimited(nodes):
         yield f"the nodes do not limit {contention.name}, which is what the jobs ask for"
     yield from _contention_notes(variants[0], contention)
-    if variants[0].plan is None and any(each.replications[0].brief for each in studied):
+    if variants[0].dynamics is None and any(each.replications[0].brief for each in studied):
         yield "no offered load is given: jobs arrive over too short a time for how long they run"
-    if any(node.taints for node in nodes):
-        yield "taints are ignored: any job may run on any node"
+    if log.pods is None and any(node.taints for node in nodes):
+        yield "taints are ignored: these jobs state no tolerations, so any may run on any node"
     if log.tier.min() < log.tier.max():
         yield "higher tiers go first under every order; --ignore-tiers treats them alike"
     elif settings[0].preempt:
@@ -64,8 +67,8 @@ def assumptions(
 
 
 def _contention_notes(variant: Variant, contention: Contention) -> Iterator[str]:
-    settings, layout, plan = variant
-    if plan and (plan.demand or plan.generates_usage):
+    settings, layout, dynamics = variant
+    if dynamics and (dynamics.demand or dynamics.generates_usage):
         for name in unlimited(layout.nodes):
             if name != contention.name:
                 yield f"the nodes do not limit {name}, so no task is ever short of it"

@@ -5,11 +5,10 @@ from concurrent.futures import Executor
 from typing import NamedTuple
 
 from tonnage.errors import InputError
-from tonnage.model.node import MAX_NODES, NodeType
+from tonnage.model.node import MAX_NODES, Node, NodeType
 from tonnage.model.units import parse_duration_seconds
-from tonnage.simulation.fleet import Contention
-from tonnage.simulation.layouts import Layout
-from tonnage.simulation.results import Sizing, Trial
+from tonnage.simulation.nodes import Contention, NodeLayout
+from tonnage.simulation.results import NodeCountTrial, Sizing
 from tonnage.simulation.settings import Settings
 from tonnage.simulation.shapes import Obstacle
 from tonnage.simulation.study import Measured, Variant, Work, run_study
@@ -23,6 +22,8 @@ _UNIT_WORDS = re.compile(r"\b(?:(s)ec(?:ond)?|(m)in(?:ute)?|(h)our|(d)ay)s?\b")
 
 
 class Target(NamedTuple):
+    """A limit on one statistic of waits or total times."""
+
     text: str
     statistic: str
     time: str
@@ -41,6 +42,11 @@ def parse_target(text: str) -> Target:
     return Target(f"{statistic} {time} within {limit.replace(' ', '')}", statistic, time, seconds)
 
 
+def sized_variant(settings: Settings, node: Node, sizing: Sizing) -> Variant:
+    """On the fewest nodes that meet the target, or on the most that were tried if none do."""
+    return Variant(settings, NodeLayout([node] * (sizing.nodes or sizing.trials[-1].nodes)))
+
+
 def fewest_nodes(
     work: Work,
     contention: Contention,
@@ -54,15 +60,15 @@ def fewest_nodes(
     One node fewer than the answer has been tried and fails. Waits need not fall with every node
     added, so a still smaller count could pass by luck.
     """
-    trials: dict[int, Trial] = {}
+    trials: dict[int, NodeCountTrial] = {}
 
     def attempt(count: int) -> bool:
         """Say whether more nodes could still help."""
-        layout = Layout([node_type.node("node")] * count)
+        layout = NodeLayout([node_type.node("node")] * count)
         [measured] = run_study(work, [Variant(settings, layout)], executor)
         seconds, anyone_waits = _judge(work, contention, measured, target)
         met = seconds is not None and seconds <= target.seconds
-        trials[count] = Trial(nodes=count, seconds=seconds, meets_target=met)
+        trials[count] = NodeCountTrial(nodes=count, seconds=seconds, meets_target=met)
         return anyone_waits and not met
 
     failing, passing = 0, node_type.count or 1

@@ -23,8 +23,8 @@ from tonnage.packing.policies import prepare_policy
 from tonnage.packing.pool import Pool
 from tonnage.progress import Advance
 from tonnage.simulation import arrays
-from tonnage.simulation.columns import combinations, look_up
-from tonnage.simulation.fleet import amount_columns, node_amounts, overcommitted
+from tonnage.simulation.jobs import amount_columns, combinations, look_up
+from tonnage.simulation.nodes import node_amounts, overcommitted
 from tonnage.simulation.settings import Settings
 from tonnage.simulation.shapes import Obstacle, ShapeMaker
 
@@ -33,10 +33,12 @@ _MIX_SAMPLE = 20_000
 
 
 class Simulation:
-    """Jobs that can never start are left out of `log`, and job numbers are positions in that.
+    """A job log running on nodes, in the compiled event loop.
+
+    Jobs that can never start are left out of `log`, and job numbers are positions in that.
 
     `obstacles` has an `Obstacle` for each job of the log that was given. `main_amount` comes from
-    `fleet.find_contention`.
+    `nodes.find_contention`.
     """
 
     def __init__(
@@ -44,7 +46,7 @@ class Simulation:
     ) -> None:
         self.settings = settings
         self._maker = ShapeMaker(overcommitted(nodes, settings), log, main_amount)
-        columns = [*amount_columns(log), log.gpu_models.codes]
+        columns = [*amount_columns(log), self._maker.node_class]
         for amount in (CPU_AMOUNT, MEMORY_AMOUNT):
             if all(np.isinf(self._maker.room[:, amount])):
                 columns[amount] = constant(0, len(log), np.int64)

@@ -9,19 +9,19 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tonnage.engine.events.node_pressure import UsageCurves
-from tonnage.engine.kernel import Floats, Longs
+from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.errors import InputError
-from tonnage.model.job import NO_ESTIMATE, Categories, JobLog, constant
+from tonnage.model.job import NO_ESTIMATE, Categories, JobLog, JobPods, constant
 from tonnage.model.result import Skipped
 from tonnage.model.tier import Tier
 from tonnage.model.units import STEPS_PER_DAY
-from tonnage.simulation.cell.plan import STEP_US, Demand, Resize, new_tasks
+from tonnage.simulation.demand import STEP_US, Resize, TaskDemand, new_tasks
 
 MAX_REPLICAS = 2_000_000
 
 
-class Service(NamedTuple):
-    """Amounts are those of one replica, in millicores and bytes."""
+class SimulatedService(NamedTuple):
+    """A workload's replicas. Amounts are those of one, in millicores and bytes."""
 
     name: str
     tier: Tier
@@ -38,12 +38,18 @@ class Service(NamedTuple):
     thread_ceiling: float = np.inf
     #: The most that one replica was seen to use.
     peak_cpu_milli: float = 0
+    #: By replica: its index into `Services.pods`. Those that Autopilot adds are like the last.
+    pods: Sequence[int] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Services:
+    """The services of a run, and their measured usage."""
+
     source: str
-    each: Sequence[Service]
+    each: Sequence[SimulatedService]
+    #: None for the workloads of a usage table, which may run on any node.
+    pods: JobPods | None = None
     start_ms: int
     #: [step, service], negative where there is no sample: the CPU of all replicas together, and
     #: the memory of one.
@@ -62,7 +68,7 @@ class Services:
 
 
 class Schedule(NamedTuple):
-    """[day, service]"""
+    """Replica counts and sizes, by [day, service]."""
 
     replicas: Longs
     cpu_milli: Longs
@@ -74,9 +80,9 @@ def unchanging(services: Services) -> Schedule:
     return Schedule(*(np.tile(column, (services.days, 1)) for column in columns))
 
 
-def service_demand(services: Services, schedule: Schedule) -> Demand:
+def service_demand(services: Services, schedule: Schedule) -> TaskDemand:
     """A workload's CPU is spread evenly over the replicas that it should have."""
-    service, number, first, last = _stints(services, schedule.replicas)
+    service, number, first, last = _replica_lifetimes(services, schedule.replicas)
     day = first // STEPS_PER_DAY
     names = [services.each[each].name for each in service]
     blank = Categories.blank(len(service))
@@ -94,6 +100,8 @@ def service_demand(services: Services, schedule: Schedule) -> Demand:
         team=blank,
         job_class=blank,
         gpu_models=blank,
+        pods=services.pods,
+        pod=_pod_of_each(services, service, number) if services.pods else None,
         notes=tuple(services.notes),
         skipped=tuple(services.skipped),
     )
@@ -110,7 +118,7 @@ def service_demand(services: Services, schedule: Schedule) -> Demand:
         if len(jobs := np.flatnonzero((first < step) & (step < last) & changed[service])):
             figures = (each[today, service[jobs]] for each in (*sizes, cpu_cap, memory_limit))
             resizes.append(Resize(step * STEP_US, jobs, *figures))
-    return Demand(
+    return TaskDemand(
         log=log,
         tasks=tasks,
         curves=_curves(services, schedule, int(first[0])),
@@ -120,19 +128,25 @@ def service_demand(services: Services, schedule: Schedule) -> Demand:
     )
 
 
-def _stints(services: Services, replicas: Longs) -> Longs:
+def _pod_of_each(services: Services, service: Longs, number: Longs) -> Ints:
+    own = (services.each[index].pods for index in service)
+    pods = [each[min(n, len(each) - 1)] for each, n in zip(own, number.tolist(), strict=True)]
+    return np.array(pods, np.int32)
+
+
+def _replica_lifetimes(services: Services, replicas: Longs) -> Longs:
     """Each replica's service, number, first step and the step after its last, by first step."""
     if replicas.max(axis=0).sum() > MAX_REPLICAS:
         raise InputError(f"the limit is {MAX_REPLICAS:,} replicas", services.source)
     sampled = (services.cpu_cores >= 0) | (services.memory_bytes >= 0)
     born, gone = sampled.argmax(axis=0), len(sampled) - sampled[::-1].argmax(axis=0)
-    stints = []
+    lifetimes = []
     for service, counts in enumerate(replicas.T):
         wanted = np.pad(counts > np.arange(counts.max())[:, None], ((0, 0), (1, 1)))
         numbers, days = np.nonzero(np.diff(wanted))
         steps = np.clip(days * STEPS_PER_DAY, born[service], gone[service])
-        stints.append([np.full(len(days) // 2, service), numbers[::2], steps[::2], steps[1::2]])
-    table = np.hstack(stints)
+        lifetimes.append([np.full(len(days) // 2, service), numbers[::2], steps[::2], steps[1::2]])
+    table = np.hstack(lifetimes)
     table = table[:, table[2] < table[3]]
     # Of those that start together the largest go first, while there are empty nodes for them.
     sizes = (-services.column(field)[table[0]] for field in ("cpu_milli", "gpu_milli"))

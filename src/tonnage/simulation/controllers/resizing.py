@@ -1,12 +1,45 @@
 """Gives tasks new requests, and makes room for those that outgrow their node."""
 
+from collections import deque
+from collections.abc import Sequence
+
 import numpy as np
 
+from tonnage.engine.events.state import NEVER
 from tonnage.engine.kernel import Floats, Longs
-from tonnage.simulation.steering import SteeredSimulation
+from tonnage.simulation.cell import Cause, SimulatedCell
+from tonnage.simulation.control import ControlledSimulation
+from tonnage.simulation.demand import Resize
 
 
-def resize_tasks(simulation: SteeredSimulation, jobs: Longs, wanted: Longs) -> tuple[Longs, Longs]:
+class Resizes:
+    """The controller that applies new requests and limits at their times."""
+
+    def __init__(self, resizes: Sequence[Resize]) -> None:
+        self._resizes = deque(sorted(resizes, key=lambda each: each.time_us))
+
+    def next_time(self) -> int:
+        return self._resizes[0].time_us if self._resizes else NEVER
+
+    def step(self, cell: SimulatedCell, now_us: int, alone_until_us: int) -> None:
+        resize, simulation = self._resizes.popleft(), cell.simulation
+        simulation.run_until_just_before(now_us)
+        # A resize numbers jobs as the whole log does, with those that can never start.
+        placeable = simulation.obstacles == 0
+        kept = placeable[resize.jobs]
+        jobs = (np.cumsum(placeable) - 1)[resize.jobs[kept]]
+        wanted = np.column_stack([resize.cpu_milli, resize.memory_bytes])[kept]
+        evicted, unchanged = _resize_tasks(simulation, jobs, wanted)
+        cell.count_evictions(evicted, Cause.RESIZE)
+        changed = ~np.isin(jobs, unchanged)
+        cell.tasks["cpu_cap"][jobs[changed]] = resize.cpu_cap[kept][changed]
+        cell.tasks["memory_limit"][jobs[changed]] = resize.memory_limit[kept][changed]
+        cell.resizes += int(changed.sum())
+
+
+def _resize_tasks(
+    simulation: ControlledSimulation, jobs: Longs, wanted: Longs
+) -> tuple[Longs, Longs]:
     """`wanted` is [job, cpu and memory]. Returns the jobs evicted, and those left as they were.
 
     A task evicts lower tiers from its node, the lowest first. If that would not be enough, it
@@ -27,7 +60,7 @@ def resize_tasks(simulation: SteeredSimulation, jobs: Longs, wanted: Longs) -> t
     return np.array(evicted, np.int64), unchanged
 
 
-def _victims(simulation: SteeredSimulation, job: int, wanted: Longs) -> list[int]:
+def _victims(simulation: ControlledSimulation, job: int, wanted: Longs) -> list[int]:
     running, nodes = simulation.running()
     if job not in running:
         return []
@@ -39,7 +72,7 @@ def _victims(simulation: SteeredSimulation, job: int, wanted: Longs) -> list[int
     spare = held.sum(axis=0) - lacking
     if (spare < 0).any():
         return [job]
-    # As in preemption, whoever can stay does, from the highest tier down.
+    # As in preemption, neighbours stay while there is room, from the highest tier down.
     victims = []
     for neighbour, requests in zip(lower[::-1].tolist(), held[::-1], strict=True):
         if (requests <= spare).all():

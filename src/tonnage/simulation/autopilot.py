@@ -6,7 +6,7 @@ from tonnage.engine.kernel import Floats
 from tonnage.model.units import DAY_MS, STEP_SECONDS, STEPS_PER_DAY
 from tonnage.rightsize.options import SizingOptions, Strategy
 from tonnage.rightsize.sizes import MIN_MILLICORES, size_series
-from tonnage.simulation.cell.services import Schedule, Services, unchanging
+from tonnage.simulation.services import Schedule, Services, unchanging
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, Batch, SeriesKey
 from tonnage.usage.summary import UsageSummary
 

@@ -10,10 +10,10 @@ from tonnage.errors import InputError
 from tonnage.model.job import JobLog
 from tonnage.model.node import MAX_NODES, Node
 from tonnage.model.resources import PODS
-from tonnage.simulation.cell.results import Sweep, SweepPoint
-from tonnage.simulation.fleet import amount_columns, node_amounts, overcommitted
+from tonnage.simulation.jobs import amount_columns
+from tonnage.simulation.nodes import node_amounts, overcommitted
 from tonnage.simulation.options import MAX_OVERCOMMIT
-from tonnage.simulation.results import Run
+from tonnage.simulation.results import SimulatedRun, Sweep, SweepPoint
 from tonnage.simulation.settings import Settings
 
 DEFAULT_MAX_EVICTIONS = 0.01
@@ -41,7 +41,7 @@ def sweep_factors(given: Sequence[float | str]) -> list[float]:
 
 
 def nodes_needed(log: JobLog, node: Node, settings: Settings) -> int:
-    """For the highest total of requests if no job waited."""
+    """How many such nodes hold the highest total of requests, if no job waited."""
     order = np.argsort(np.append(log.submit_us + log.duration_us, log.submit_us), kind="stable")
     admitted = [*node_amounts(overcommitted([node], settings))[0], node.allocatable.get(PODS, 0)]
     needed = 1
@@ -55,7 +55,7 @@ def nodes_needed(log: JobLog, node: Node, settings: Settings) -> int:
 
 
 def judge_sweeps(
-    runs: Sequence[Run], factors: Sequence[float], resources: Sequence[str], most: float
+    runs: Sequence[SimulatedRun], factors: Sequence[float], resources: Sequence[str], most: float
 ) -> list[Sweep]:
     """`runs` has every factor in turn for each setting of Autopilot."""
     sweeps = []
@@ -79,8 +79,8 @@ def judge_sweeps(
     return sweeps
 
 
-def _cpu_is_served(run: Run) -> bool:
-    """What a task's own limit or threads hold back is not the factor's doing."""
+def _cpu_is_served(run: SimulatedRun) -> bool:
+    """Whether production gets its CPU, apart from what its own limits or threads hold back."""
     usage = run.cell.production.usage if run.cell else None
     if usage is None or not usage.unserved_cpu_share:
         return True
@@ -88,7 +88,7 @@ def _cpu_is_served(run: Run) -> bool:
     return usage.unserved_cpu_share * taken <= MAX_CPU_TAKEN
 
 
-def _point(runs: Sequence[Run], index: int, factor: float, most: float) -> SweepPoint:
+def _point(runs: Sequence[SimulatedRun], index: int, factor: float, most: float) -> SweepPoint:
     cell = runs[index].cell
     rate = cell.production.evictions_per_task_day if cell else None
     return SweepPoint(

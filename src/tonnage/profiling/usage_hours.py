@@ -1,6 +1,7 @@
 """Adds up a usage source by workload and over time. It reads the source twice, in batches."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,14 +11,15 @@ from tonnage import progress
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.occupancy import HOUR_SECONDS, Holding, Hours, Timeline, even_edges
+from tonnage.model.pod import Pod
+from tonnage.model.replicas import usual_pod
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import Skipped
 from tonnage.model.tier import DEFAULT_TIER, Tier
 from tonnage.model.tier_mapping import TierMapping, unknown_tier
 from tonnage.model.workload import Workload
 from tonnage.profiling.capacity import amount_of
-from tonnage.profiling.sampling import Sampling
-from tonnage.profiling.standing import Standing
+from tonnage.profiling.sampling import MissedSamples, SeriesIntervals
 from tonnage.usage.matching import Matching, containers_of, match_usage
 from tonnage.usage.samples import (
     CPU_CORES,
@@ -34,8 +36,8 @@ _COLUMNS = {CPU: (CPU_CORES, CPU_REQUEST), MEMORY: (MEMORY_BYTES, MEMORY_REQUEST
 
 
 @dataclass
-class Metering:
-    """The arrays have one entry for each workload."""
+class UsageHours:
+    """The resource-hours that workloads were allocated and used. Arrays are by workload."""
 
     workloads: Sequence[Workload]
     tiers: NDArray[np.uint8]
@@ -59,18 +61,19 @@ class _Attribution:
         self.request = {resource: np.zeros(len(keys)) for resource in _COLUMNS}
         self.covered = {resource: np.zeros(len(matching.workloads)) for resource in _COLUMNS}
 
-    def add(self, index: int, standing: Standing) -> list[int]:
+    def add(self, index: int, pods: Sequence[Pod]) -> list[int]:
         """Attribute a workload's series, and return them."""
         workload, found = self._matching.workloads[index], []
-        running = {each.name: each for each in standing.usual_spec(workload).containers}
-        replicas = standing.replicas(workload)
-        pods = sum(each.pods for each in replicas)
+        usual = usual_pod(pods).spec if pods else workload.template
+        running = {each.name: each for each in usual.containers}
+        specs = {id(pod.spec): pod.spec for pod in pods}
+        replicas = [(specs[key], n) for key, n in Counter(id(pod.spec) for pod in pods).items()]
         for declared in containers_of(workload):
             if not (series := self._matching.series_of(workload, declared)):
                 continue
             found += series
             self.workload[series] = index
-            self.weight[series] = [1 if self._keys[s].pod else max(pods, 1) for s in series]
+            self.weight[series] = [1 if self._keys[s].pod else max(len(pods), 1) for s in series]
             held = [
                 (c, n) for spec, n in replicas for c in spec.containers if c.name == declared.name
             ]
@@ -82,31 +85,45 @@ class _Attribution:
         return found
 
 
-def meter_usage(source: UsageSource, standing: Standing) -> Metering:
-    matching, sampling = _survey(source, standing.cluster)
+def meter_usage(
+    source: UsageSource,
+    cluster: Cluster,
+    pods: Mapping[str, Sequence[Pod]],
+    pod_tiers: Mapping[str, Tier],
+    mapping: TierMapping,
+) -> UsageHours:
+    """`pods` and `pod_tiers` are by workload key. A `tier` column overrides the latter."""
+    matching, sampling = _survey(source, cluster)
     attribution = _Attribution(matching, source.series)
     tiers, unmatched, untiered = [], 0, 0
     for index, workload in enumerate(matching.workloads):
-        series = sorted(attribution.add(index, standing), key=sampling.last_ms.__getitem__)
-        tier = _stated_tier(source, series, standing.mapping)
+        series = sorted(
+            attribution.add(index, pods.get(workload.key, ())), key=sampling.last_ms.__getitem__
+        )
+        tier = _stated_tier(source, series, mapping)
         unmatched += not series
         untiered += tier is None and workload.platform == "table"
         if tier is None and workload.platform != "table":
-            tier = standing.tier(workload)
+            tier = pod_tiers[workload.key]
         tiers.append(DEFAULT_TIER if tier is None else tier)
 
-    steps_seconds = sampling.steps_ms() / 1000
+    intervals_ms = sampling.intervals_ms()
+    steps_seconds, missed = intervals_ms / 1000, MissedSamples(sampling)
     edges = even_edges(source.span_ms()[0] / 1000, (sampling.last_ms / 1000 + steps_seconds).max())
-    metering = Metering(matching.workloads, np.array(tiers, np.uint8), edges)
-    metering.covered = attribution.covered
-    meters = [_Meter(resource, metering, attribution, steps_seconds) for resource in _COLUMNS]
+    metered = UsageHours(matching.workloads, np.array(tiers, np.uint8), edges)
+    metered.covered = attribution.covered
+    meters = [_Meter(resource, metered, attribution) for resource in _COLUMNS]
     with progress.task(f"Adding up {source.name}") as advance:
         for batch in source.batches():
             for meter in meters:
-                meter.add(batch)
+                meter.add(batch, steps_seconds[batch.series])
+            missed.add(batch)
             advance(len(batch.series))
-    metering.holdings = {meter.resource: meter.holding() for meter in meters}
-    metering.skipped = [*source.skipped, *matching.skipped]
+    stand_ins, lengths_ms = missed.stand_ins()
+    for meter in meters if len(lengths_ms) else ():
+        meter.add(stand_ins, lengths_ms / 1000)
+    metered.holdings = {meter.resource: meter.holding() for meter in meters}
+    metered.skipped = [*source.skipped, *matching.skipped]
     remarks = {
         "Workloads with no usage, which count as allocated but not as used or as slack": unmatched,
         f"Workloads with no tier, taken as {DEFAULT_TIER.label}": untiered,
@@ -114,12 +131,12 @@ def meter_usage(source: UsageSource, standing: Standing) -> Metering:
             attribution.weight > 1
         ).sum(),
     }
-    metering.notes = [f"{remark}: {count:,}." for remark, count in remarks.items() if count]
-    return metering
+    metered.notes = [f"{remark}: {count:,}." for remark, count in remarks.items() if count]
+    return metered
 
 
-def _survey(source: UsageSource, cluster: Cluster) -> tuple[Matching, Sampling]:
-    summary, sampling = UsageSummary(source.span_ms()[1], days=1), Sampling()
+def _survey(source: UsageSource, cluster: Cluster) -> tuple[Matching, SeriesIntervals]:
+    summary, sampling = UsageSummary(source.span_ms()[1], days=1), SeriesIntervals()
     with progress.task(f"Reading {source.name}") as advance:
         for batch in source.batches():
             summary.add(batch, source.series)
@@ -140,26 +157,25 @@ def _stated_tier(source: UsageSource, oldest_first: list[int], mapping: TierMapp
 
 
 class _Meter:
-    """One resource. A sample counts from its timestamp for one step of its series."""
+    """Adds up one resource's samples."""
 
-    def __init__(
-        self, resource: str, metering: Metering, attribution: _Attribution, steps_seconds: Hours
-    ) -> None:
+    def __init__(self, resource: str, metered: UsageHours, attribution: _Attribution) -> None:
         self.resource = resource
-        self._attribution, self._steps_seconds = attribution, steps_seconds
-        self._tier = metering.tiers[attribution.workload]
-        self._allocated = Timeline(metering.edges_seconds)
-        self._used = Timeline(metering.edges_seconds)
-        self._hours = np.zeros((3, len(metering.workloads)))
+        self._attribution = attribution
+        self._tier = metered.tiers[attribution.workload]
+        self._allocated = Timeline(metered.edges_seconds)
+        self._used = Timeline(metered.edges_seconds)
+        self._hours = np.zeros((3, len(metered.workloads)))
 
-    def add(self, batch: Batch) -> None:
+    def add(self, batch: Batch, seconds: Hours) -> None:
+        """Each sample counts from its timestamp for its `seconds`."""
         series, (used_column, request_column) = batch.series, _COLUMNS[self.resource]
         request = self._attribution.request[self.resource][series]
         if (stated := batch.values.get(request_column)) is not None:
             request = np.where(np.isnan(stated), request, stated)
         weight, sampled = self._attribution.weight[series], batch.values[used_column]
         allocated, used = request * weight, np.nan_to_num(sampled) * weight
-        start, seconds = batch.timestamp_ms / 1000, self._steps_seconds[series]
+        start = batch.timestamp_ms / 1000
         self._allocated.add(self._tier[series], start, start + seconds, allocated)
         self._used.add(self._tier[series], start, start + seconds, used)
         amounts = allocated, used, np.where(np.isnan(sampled), 0, allocated)

@@ -1,9 +1,9 @@
-"""The nodes of a run: what they have, what they admit, and what jobs compete for."""
+"""The nodes of a run: what they have, what they admit, and how they are laid out."""
 
 import dataclasses
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,18 +11,16 @@ from numpy.typing import NDArray
 
 from tonnage.engine.events.state import CPU_AMOUNT, GPU_AMOUNT, MEMORY_AMOUNT
 from tonnage.engine.kernel import Floats
-from tonnage.model.job import WHOLE_GPU, JobLog, constant
+from tonnage.errors import InputError
+from tonnage.model.job import MAX_SECONDS, NO_ESTIMATE, SECOND_US, WHOLE_GPU, JobLog, constant
 from tonnage.model.node import Node
 from tonnage.model.resources import CPU, GIB, MEMORY, PODS, UNLIMITED, gpu_count
+from tonnage.simulation.jobs import amount_columns, teams_of
 from tonnage.simulation.settings import Settings
 
 #: For each column of amounts: its name, and how many make the unit that users count in.
 AMOUNT_NAMES = ("cpu", "memory", "gpu")
 AMOUNT_UNITS = (1000, GIB, WHOLE_GPU)
-
-
-def amount_columns(log: JobLog) -> list[NDArray[Any]]:
-    return [log.cpu_milli, log.memory_bytes, log.gpu_milli]
 
 
 def node_amounts(nodes: Sequence[Node]) -> Floats:
@@ -90,3 +88,52 @@ def overcommitted(nodes: Sequence[Node], settings: Settings) -> Sequence[Node]:
         return msgspec.structs.replace(node, allocatable={**node.allocatable, **more})
 
     return [enlarged(node) for node in nodes]
+
+
+class Part(NamedTuple):
+    """Nodes with a queue of their own."""
+
+    nodes: Sequence[Node]
+    #: Positions in the log, or None for all jobs.
+    jobs: NDArray[np.intp] | None
+
+
+@dataclass(frozen=True)
+class NodeLayout:
+    """An arrangement of capacity: one pool, more and slower servers, or a part for each team."""
+
+    nodes: Sequence[Node]
+    #: Each node becomes this many of the same size, on which jobs take this many times as long.
+    split: int = 1
+    #: By team: how many of the nodes it has to itself, taken in order.
+    partitions: Mapping[str, int] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        if self.partitions:
+            return "partitions"
+        return "pool" if self.split == 1 else f"split-{self.split}"
+
+    @property
+    def all_nodes(self) -> list[Node]:
+        return list(self.nodes) * self.split
+
+    def slowed(self, log: JobLog) -> JobLog:
+        if self.split == 1:
+            return log
+        longest = max(int(log.duration_us.max()), int(log.estimate_us.max()))
+        if longest * self.split > MAX_SECONDS * SECOND_US:
+            raise InputError("a job would take over 3,000 years on servers so slow", "--split")
+        estimates = np.maximum(log.estimate_us * self.split, NO_ESTIMATE)
+        return dataclasses.replace(
+            log, duration_us=log.duration_us * self.split, estimate_us=estimates
+        )
+
+    def parts(self, log: JobLog) -> Iterator[Part]:
+        if not self.partitions:
+            yield Part(self.all_nodes, None)
+        teams, first = teams_of(log), 0
+        for team, count in self.partitions.items():
+            jobs = np.flatnonzero(teams.codes == teams.names.index(team))
+            yield Part(self.nodes[first : first + count], jobs)
+            first += count
