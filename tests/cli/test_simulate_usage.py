@@ -224,7 +224,10 @@ def test_a_log_can_lose_nodes_and_be_given_usage(cli, jobs):
     assert total["lost_core_hours"] == pytest.approx(2 * run["lost_seconds"] / 3600)
     assert total["usage"] is None
     assert "node failures" in cli(*flags).out
-    assert "usage is generated, not measured" in cli(*flags, "--generate-usage").out
+    out = cli(*flags, "--generate-usage").out
+    assert "usage is generated, not measured" in out
+    assert "\nUsage\n" in out
+    assert "\nRun " in out
 
 
 @pytest.mark.parametrize(

@@ -140,7 +140,7 @@ class ControlledSimulation(Simulation):
         self._run.clock["needs_pass"] = 1
 
     def resize(self, jobs: ArrayLike, cpu_milli: ArrayLike, memory_bytes: ArrayLike) -> Longs:
-        """WaitChange the requests of running, waiting or future jobs. `log` keeps the first ones.
+        """Change the requests of running, waiting or future jobs. `log` keeps the first ones.
 
         Returns the jobs that stay as they were: gangs, those that would fit no node, and running
         ones whose own node lacks the room. Evict such a job, or its neighbours, and try again.

@@ -31,7 +31,7 @@ _SIZES_PER_DOUBLING = 2
 _JOBS_PER_MACHINE = 200
 
 
-class Resize(NamedTuple):
+class TaskResize(NamedTuple):
     """New requests for these jobs, and the caps that go with them."""
 
     time_us: int
@@ -53,7 +53,7 @@ class TaskDemand:
     #: Services end on time whatever they waited. Jobs end when their work is done.
     services: bool = False
     kubelet: bool = False
-    resizes: Sequence[Resize] = ()
+    resizes: Sequence[TaskResize] = ()
 
 
 def new_tasks(log: JobLog) -> Records:

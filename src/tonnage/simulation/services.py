@@ -15,7 +15,7 @@ from tonnage.model.job import NO_ESTIMATE, Categories, JobLog, JobPods, constant
 from tonnage.model.result import Skipped
 from tonnage.model.tier import Tier
 from tonnage.model.units import STEPS_PER_DAY
-from tonnage.simulation.demand import STEP_US, Resize, TaskDemand, new_tasks
+from tonnage.simulation.demand import STEP_US, TaskDemand, TaskResize, new_tasks
 
 MAX_REPLICAS = 2_000_000
 
@@ -117,7 +117,7 @@ def service_demand(services: Services, schedule: Schedule) -> TaskDemand:
         changed = np.any([size[today] != size[today - 1] for size in sizes], axis=0)
         if len(jobs := np.flatnonzero((first < step) & (step < last) & changed[service])):
             figures = (each[today, service[jobs]] for each in (*sizes, cpu_cap, memory_limit))
-            resizes.append(Resize(step * STEP_US, jobs, *figures))
+            resizes.append(TaskResize(step * STEP_US, jobs, *figures))
     return TaskDemand(
         log=log,
         tasks=tasks,

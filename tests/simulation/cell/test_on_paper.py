@@ -7,7 +7,7 @@ from tests.support.cells import demand_of, followed
 from tests.support.job_logs import SECOND, ends, finished, job_log, starts
 from tonnage.model.resources import GIB
 from tonnage.simulation.controllers.failures import Outage
-from tonnage.simulation.demand import Resize
+from tonnage.simulation.demand import TaskResize
 
 NODE = "count=1,cpu=4,memory=8Gi"
 TWICE = {"cpu_overcommit": 2, "memory_overcommit": 2}
@@ -143,7 +143,7 @@ def test_batch_jobs_wait_for_admission_while_other_tiers_pass():
 def test_a_task_that_grows(job, gib, evicted):
     log = together(900, THREE_TIERS, [1, 1, 1], [3, 2, 2])
     figures = (np.array([each]) for each in (job, 1000, gib * GIB, np.inf, np.inf))
-    demand = demand_of(log, services=True, resizes=[Resize(300 * SECOND, *figures)])
+    demand = demand_of(log, services=True, resizes=[TaskResize(300 * SECOND, *figures)])
     run, tiers = followed(demand, NODE, checkpoint_seconds=0)
     assert run.outcomes.evictions.tolist() == evicted
     assert [tiers[name].evictions.resize for name in THREE_TIERS] == evicted

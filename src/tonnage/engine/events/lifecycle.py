@@ -82,7 +82,7 @@ def leave_rank(run: LoopState, job: Any) -> None:
 
 @inline
 def start(run: LoopState, outcomes: Outcomes, slot: int) -> None:
-    """LoopState a waiting job that has just been placed."""
+    """Run a waiting job that has just been placed."""
     job, now = run.active[slot], run.clock[0].now
     dequeue(run, slot)
     job.started, job.resumed, job.running = now, now, 1

@@ -176,9 +176,7 @@ def _usage_table(runs: Sequence[Shown], detail: bool) -> Table:
         "Held and used are shares of capacity, and slack of requests. Overrun is the share of "
         "steps with memory above the request, and OOMs counts those above the limit."
     )
-    return Table(
-        "TierUsage", columns_of(["SimulatedRun"], titles), rows, caption=caption, detail=detail
-    )
+    return Table("Usage", columns_of(["Run"], titles), rows, caption=caption, detail=detail)
 
 
 def _tier_table(runs: Sequence[Shown], detail: bool) -> Table:
@@ -203,7 +201,7 @@ def _tier_table(runs: Sequence[Shown], detail: bool) -> Table:
         "Waits are per task. Evictions are by cause. Lost work is in core-hours, and unserved CPU "
         "is a share of what running tasks wanted."
     )
-    columns = columns_of([*["SimulatedRun"] * (len(runs) > 1), "Tier"], titles)
+    columns = columns_of([*["Run"] * (len(runs) > 1), "Tier"], titles)
     return Table("By tier", columns, rows, _MOST_BRIEF_ROWS, caption, detail)
 
 

@@ -35,7 +35,7 @@ def times_table(runs: Sequence[Labelled], replications: int | None) -> Table:
         caption = f"Over {counted(replications, 'replication')} on the same random numbers."
     return Table(
         "Wait, and total time",
-        [Column("SimulatedRun"), *_time_columns(runs)],
+        [Column("Run"), *_time_columns(runs)],
         rows,
         caption=caption,
     )
@@ -57,7 +57,7 @@ def load_table(runs: Sequence[Labelled], resource: str) -> Table:
         for label, run in runs
     ]
     columns = [
-        Column("SimulatedRun"),
+        Column("Run"),
         Column("Queue"),
         *(Column(each, numeric=True) for each in titles),
     ]
@@ -77,7 +77,7 @@ def erlang_table(runs: Sequence[Labelled]) -> Table:
         for label, run in runs
         if (exact := run.erlang_c)
     ]
-    columns = [Column("SimulatedRun"), *(Column(title, numeric=True) for title in titles)]
+    columns = [Column("Run"), *(Column(title, numeric=True) for title in titles)]
     return Table("Exact values (Erlang C)", columns, rows)
 
 
@@ -118,7 +118,7 @@ def group_tables(runs: Sequence[Labelled]) -> Iterator[Table]:
             ]
             times = group.wait_seconds, group.total_seconds
             rows += _time_rows(lead, group, *times, _has_intervals(runs))
-        columns = [Column(_GROUPINGS[field]), Column("SimulatedRun")]
+        columns = [Column(_GROUPINGS[field]), Column("Run")]
         columns.append(Column("Jobs", numeric=True, detail=evicts))
         columns.append(Column("Evicted", numeric=True, detail=not evicts))
         yield Table(
@@ -154,7 +154,7 @@ def losers_table(runs: Sequence[Labelled]) -> Table:
     ]
     titles = ["Jobs", "Mean wait before", "After"]
     columns = [
-        Column("SimulatedRun"),
+        Column("Run"),
         Column("Group"),
         *(Column(title, numeric=True) for title in titles),
     ]

@@ -9,13 +9,13 @@ from tonnage.engine.events.state import NEVER
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.simulation.cell import Cause, SimulatedCell
 from tonnage.simulation.control import ControlledSimulation
-from tonnage.simulation.demand import Resize
+from tonnage.simulation.demand import TaskResize
 
 
 class Resizes:
     """The controller that applies new requests and limits at their times."""
 
-    def __init__(self, resizes: Sequence[Resize]) -> None:
+    def __init__(self, resizes: Sequence[TaskResize]) -> None:
         self._resizes = deque(sorted(resizes, key=lambda each: each.time_us))
 
     def next_time(self) -> int:
