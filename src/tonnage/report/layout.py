@@ -22,6 +22,9 @@ class Cell:
     tone: Tone = "plain"
 
 
+Row = list[Cell | str]
+
+
 @dataclass(frozen=True)
 class Column:
     """The heading of one column of a table."""

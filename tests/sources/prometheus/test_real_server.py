@@ -103,6 +103,7 @@ def test_a_server_with_a_low_limit_gives_the_same_answer(url, backfilled, tmp_pa
 
 @pytest.mark.parametrize("name", ["usage.parquet", "usage.csv"])
 def test_saved_usage_reads_back_the_same(url, rows, tmp_path, name):
+    fetch(url, days=1, save_to=tmp_path / name)
     fetch(url, save_to=tmp_path / name)
     assert rows_of(open_usage(tmp_path / name, Model(), 2)).equals(rows)
 

@@ -186,7 +186,7 @@ def run(
     """
     from tonnage.api.simulate import simulate
     from tonnage.parallel import dask_executor
-    from tonnage.report.views.simulate import simulate_report
+    from tonnage.report.views.simulate import view
 
     with dask_executor(dask) as executor:
         result = simulate(
@@ -205,4 +205,4 @@ def run(
             table_format=tables.table_format(),
             executor=executor,
         )
-    show(result, simulate_report, output, html)
+    show(result, view, output, html)
