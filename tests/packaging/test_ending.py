@@ -112,7 +112,8 @@ def test_ctrl_c_removes_the_copy_of_a_pipe(start, tmp_path):
 def test_ctrl_c_is_not_lost(start, landing):
     code = f"""
 import ctypes, signal, threading, time
-from tonnage.cli import app, audit
+from tonnage.cli import app
+from tonnage.cli.commands import audit
 def interrupt():
     signal.raise_signal(signal.SIGINT)
 def run():
