@@ -142,12 +142,16 @@ def _fill(
 
 def _bridge_gaps(curve: Curve) -> None:
     sampled = np.flatnonzero(curve >= 0)
-    if len(sampled) < 2 or sampled[-1] - sampled[0] < len(sampled):
+    gaps = np.diff(sampled)
+    if not len(wide := np.flatnonzero(gaps > 1)):
         return
-    gaps, values = np.diff(sampled), curve[sampled]
-    held = np.where(is_bridged(gaps, sampling_interval(gaps)), values[:-1], -1)
-    curve[sampled[0] : sampled[-1]] = np.repeat(held, gaps)
-    curve[sampled] = values
+    # Where most gaps are one step that is their median, which is slow to compute.
+    interval = 1 if 2 * len(wide) < len(gaps) else sampling_interval(gaps)
+    bridged = wide[is_bridged(gaps[wide], interval)]
+    empty = gaps[bridged] - 1
+    before = np.repeat(sampled[bridged], empty)
+    steps_after = np.arange(1, len(before) + 1) - np.repeat(np.cumsum(empty) - empty, empty)
+    curve[before + steps_after] = curve[before]
 
 
 def _total(rows: Matrix) -> Curve:
