@@ -14,10 +14,10 @@ resource.setrlimit(resource.RLIMIT_DATA, (2**29, 2**29))
 resource.setrlimit(resource.RLIMIT_CPU, (30, 30))
 from tonnage.errors import InputError
 from tonnage.sources.manifests import read_cluster
-from tonnage.sources.tables.table import Column, Table
+from tonnage.sources.tables.table import TableColumn, TableFile
 for path in sys.argv[1:]:
     try:
-        Table(path).read([Column("a", "number")]) if ".csv" in path else read_cluster([path])
+        TableFile(path).read([TableColumn("a", "number")]) if ".csv" in path else read_cluster([path])
         print("accepted")
     except InputError as error:
         print(error.cause)

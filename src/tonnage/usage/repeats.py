@@ -33,7 +33,7 @@ def without_repeats(
             used = batch.values[CPU_CORES], batch.values[MEMORY_BYTES]
             if not _all_new(batch.series, batch.timestamp_ms, *used, times, values):
                 is_new = pl.concat(map(_row_hashes, read_again())).is_first_distinct().to_numpy()
-                count(len(is_new) - np.count_nonzero(is_new))
+                count(int(np.count_nonzero(~is_new)))
         rows = slice(start, start := start + len(batch.series))
         if is_new is None or is_new[rows].all():
             yield batch
