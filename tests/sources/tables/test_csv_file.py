@@ -99,6 +99,11 @@ def test_windows_1252_is_read_and_called_a_guess(save):
     assert "read as Windows-1252" in table.skipped[0].reason
 
 
+def test_commas_in_every_row_are_not_taken_for_the_separator(save):
+    table = save("query;group;value\n" + "cpu{*};namespace:shop,pod:db;250 000 000,5\n" * 3)
+    assert table.header == ["query", "group", "value"]
+
+
 def test_pipes_in_cells_are_not_taken_for_the_separator(save):
     table = save("job,cpu,devices\n" + "web,1,0|1|2|3|4|5|6|7\n" * 3)
     assert table.header == ["job", "cpu", "devices"]

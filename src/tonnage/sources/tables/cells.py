@@ -209,7 +209,13 @@ class NumberReader:
         values = self._typed(cells)
         if values is None:
             cells = cells.cast(pl.String)
-            values = self._from_text(cells, lines)
+            # Dates repeat from series to series, so each is read once.
+            if self._column.kind == "timestamp" and cells.head(1).str.contains(":").any():
+                first = cells.arg_unique()
+                dates = self._from_text(cells[first], lines[first])
+                values = cells.replace_strict(cells[first], dates)
+            else:
+                values = self._from_text(cells, lines)
         if self._column.kind != "timestamp":
             return values
         milliseconds = (values.fill_nan(None) * 1000).round().clip(-1e18, 1e18).cast(pl.Int64)

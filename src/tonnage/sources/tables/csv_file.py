@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from tonnage.errors import InputError
@@ -30,6 +31,7 @@ _SEPARATORS = ",;\t|"
 _EXCEL_SEPARATOR = re.compile(r'"?sep=([,;\t|])"?[,;\s]*', re.IGNORECASE)
 _QUOTED = re.compile(r'(?<![^,;\t| \n])"(?:[^"]|"")*+"(?![^,;\t|\n])')
 _VALUE = re.compile(r"[-+$]?[.,]?\d")
+_HAS_VALUE = re.compile(rf"(^|[{_SEPARATORS}]) *{_VALUE.pattern}")
 _RULE = re.compile(r"[-=+|:\s]*")
 _TOTALS = ("Total", "TOTAL", "Totals", "Grand Total", "Grand total")
 _OTHER_FORMATS = {
@@ -114,7 +116,8 @@ class CsvFile:
             block, rest = _with_line_feeds(data[:end]), data[end:]
             if block:
                 yield line, block
-                line += block.count(b"\n")
+                # Several times as fast as bytes.count.
+                line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
             if len(rest) > MAX_LINE_BYTES:
                 cause = f"the line is over {MAX_LINE_BYTES // 2**20} MiB long; is this a table?"
                 raise InputError(cause, self._name, line)
@@ -304,7 +307,9 @@ def _separator(lines: list[str]) -> str:
     rows = [line for line in lines if not line.startswith("#")][: 2 * MAX_ROWS_ABOVE_HEADER]
     sample = _QUOTED.sub("text", "".join(rows)[:_SAMPLE_CHARACTERS])
     sample = re.sub('["\0]', "", sample)
-    candidates = [each for each in _SEPARATORS if each in sample] or [","]
+    # The header has the separator, and is among the lines that hold no number.
+    wordy = "".join(line for line in sample.splitlines() if not _HAS_VALUE.search(line))
+    candidates = [each for each in _SEPARATORS if each in wordy] or list(_SEPARATORS)
     if len(candidates) == 1:
         return candidates[0]
     # Imported late, since that takes longer than reading most tables.

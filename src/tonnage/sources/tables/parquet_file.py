@@ -52,14 +52,14 @@ class ParquetFile:
             # These rows tend to hold both ends, whether the file is sorted by time or by series.
             # Polars then passes over each row group whose statistics show nothing beyond them.
             for rows in (BATCH_ROWS // 16 + 1, BATCH_ROWS * 4):
-                known = _distinct(pl.concat([column.head(rows), column.tail(rows)]))
-                if len(known) >= wanted:
+                known = pl.concat([_distinct(column.head(rows)), _distinct(column.tail(rows))])
+                if known.n_unique() >= wanted:
                     break
             if known.is_empty() or not (kind.is_integer() or kind == pl.Datetime):
                 return _distinct(column)
             least, most = (pl.lit(end, kind) for end in known.to_physical().sort()[[0, -1]])
             beyond = column.filter((pl.first() < least) | (pl.first() > most))
-            return pl.concat([known, _distinct(beyond)])
+            return pl.concat([known.unique(), _distinct(beyond)])
 
     def flat(self, positions: Sequence[int]) -> list[int]:
         """Those of the columns that hold neither lists nor records."""
@@ -99,4 +99,4 @@ class ParquetFile:
 
 
 def _distinct(column: pl.LazyFrame) -> pl.Series:
-    return column.drop_nulls().unique().collect(engine="streaming").to_series()
+    return column.unique().collect(engine="streaming").to_series().drop_nulls()

@@ -140,11 +140,13 @@ def read_datadog_graph(
 ) -> Iterator[pl.DataFrame]:
     rows = table.read([_TIME, TableColumn("query", "text"), TableColumn("group", "text")])
     rows = rows.with_columns(
-        table.read([TableColumn("value", "number")])["value"], series=pl.col("group").fill_null("")
+        pl.col("query").fill_null(""),
+        table.read([TableColumn("value", "number")])["value"],
+        series=pl.col("group").fill_null(""),
     )
     queries = rows.partition_by("query", maintain_order=True, as_dict=True)
     for (text,), samples in queries.items():
-        query, line = _DATADOG_QUERY.fullmatch(text or ""), samples[LINE][0]
+        query, line = _DATADOG_QUERY.fullmatch(text), samples[LINE][0]
         if query and query["metric"] in _DATADOG_METRICS:
             metric, per_unit = _DATADOG_METRICS[query["metric"]]
         elif EVERY_SERIES in renames.values() and len(queries) == 1:
@@ -163,7 +165,7 @@ def read_datadog_graph(
         completed = labels.container_series(map(labels.series_key, tags), notes)
         keys = {group: key for group, key in zip(groups, completed, strict=True) if key}
         if not all(key.pod for key in keys.values()):
-            if (text or "").startswith("sum:"):
+            if text.startswith("sum:"):
                 cause = "the query adds up a workload's replicas; group it by pod_name as well"
                 raise InputError(cause, table.name, line)
             notes["series not grouped by pod_name, which can hide a pod's peak"] += len(keys)
