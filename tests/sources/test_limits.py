@@ -17,7 +17,8 @@ from tonnage.sources.manifests import read_cluster
 from tonnage.sources.tables.table import TableColumn, TableFile
 for path in sys.argv[1:]:
     try:
-        TableFile(path).read([TableColumn("a", "number")]) if ".csv" in path else read_cluster([path])
+        columns = [TableColumn("a", "number")]
+        TableFile(path).read(columns) if ".csv" in path else read_cluster([path])
         print("accepted")
     except InputError as error:
         print(error.cause)
