@@ -11,7 +11,7 @@ from tonnage.model.node import Node
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.resources import CPU, GIB, MEMORY, MIB, PODS
 from tonnage.model.scheduler_profile import SchedulerProfile
-from tonnage.scheduling.scheduler import Scheduler
+from tonnage.scheduling.snapshot import ClusterSnapshot
 
 NODES, SHAPES, PLACED, SCANNED = 5_000, 200, 150_000, 10_000
 
@@ -43,14 +43,14 @@ def numpy_scan(allocatable: np.ndarray, requests: np.ndarray, chosen: list[int])
 
 def main() -> int:
     nodes, pods = random_cluster()
-    Scheduler(Cluster(), nodes[:1], pods[:1], SchedulerProfile()).place([0])  # compiles
-    scheduler = Scheduler(Cluster(), nodes, pods, SchedulerProfile())
+    ClusterSnapshot(Cluster(), nodes[:1], pods[:1], SchedulerProfile()).schedule([0])  # compiles
+    snapshot = ClusterSnapshot(Cluster(), nodes, pods, SchedulerProfile())
     queue = np.arange(PLACED)
-    engine_rate = PLACED / cpu_seconds(lambda: scheduler.place_each(queue))
-    requests, chosen = scheduler.sizes.request[scheduler.roster.size[:SCANNED]], []
-    scan_seconds = cpu_seconds(lambda: numpy_scan(scheduler.ledger.allocatable, requests, chosen))
-    placed = int((scheduler.node_of >= 0).sum())
-    agree = chosen == scheduler.node_of[:SCANNED].tolist()
+    engine_rate = PLACED / cpu_seconds(lambda: snapshot.schedule_each(queue))
+    requests, chosen = snapshot.request_of(queue[:SCANNED])[:, :3], []
+    scan_seconds = cpu_seconds(lambda: numpy_scan(snapshot.state.allocatable[:3], requests, chosen))
+    placed = int((snapshot.node_of >= 0).sum())
+    agree = chosen == snapshot.node_of[:SCANNED].tolist()
     print(f"{NODES:,} nodes, {SHAPES} pod shapes in random order; placements per CPU second")
     print(f"engine      {engine_rate:>10,.0f}  ({placed:,} of {PLACED:,} pods placed)")
     print(f"NumPy scan  {SCANNED / scan_seconds:>10,.0f}  (the first {SCANNED:,} pods)")

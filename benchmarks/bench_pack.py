@@ -10,13 +10,10 @@ import numpy as np
 import tonnage
 from benchmarks import gpu_mixes
 from benchmarks.measure import cpu_seconds, run_tonnage, shared
-from tonnage.engine.packer import pack_stream
 from tonnage.model.cluster import Cluster
 from tonnage.packing import streams
-from tonnage.packing.cluster_pods import Selection
-from tonnage.packing.policies import prepare_policy
-from tonnage.packing.problem import Problem, build_problem
-from tonnage.packing.result import Summary
+from tonnage.packing.problem import PackingProblem, build_problem
+from tonnage.packing.result import PolicySummary
 from tonnage.sources import openb
 from tonnage.sources.pods.lists import read_pod_list
 from tonnage.sources.tables.table import TableFile
@@ -26,11 +23,11 @@ FIRST_SEED = 42
 MIXES = range(20)
 
 
-def points(summary: Summary) -> tuple[float, float]:
+def points(summary: PolicySummary) -> tuple[float, float]:
     return 100 * summary.allocated_at_full_load, 100 * summary.allocated.gpu
 
 
-def cells(summary: Summary) -> str:
+def cells(summary: PolicySummary) -> str:
     at_100, at_130 = points(summary)
     return f"{at_100:6.2f} {at_130:6.2f} {100 * summary.first_rejection_load:5.1f}"
 
@@ -73,21 +70,17 @@ def other_mixes(folder: Path) -> None:
         )
 
 
-def engine_seconds(problem: Problem, policy: str, seed: int) -> float:
+def engine_seconds(problem: PackingProblem, policy: str, seed: int) -> float:
     drawn = streams.draw(problem, streams.Sampling(shuffle=True, load=1.3), seed)
-    pool = problem.pool.copy(drawn.nodes)
-    stream = pool.size_of[drawn.pods]
-    outputs = np.zeros(len(stream), np.int32), np.zeros(len(stream), np.int64)
-    return cpu_seconds(
-        lambda: pack_stream(*prepare_policy(policy, pool, seed), *pool[:3], stream, *outputs)
-    )
+    state, stream = problem.state.copy(drawn.nodes), problem.sizes[drawn.pods]
+    return cpu_seconds(lambda: state.pack(stream, policy, problem.sizes, seed))
 
 
 def speed(folder: Path) -> None:
     print("\nOne run on `default` at 130% (the authors state about 10 minutes for their simulator)")
     nodes = openb.read_nodes(TableFile(folder / gpu_mixes.NODE_LIST))
     pods = read_pod_list(TableFile(gpu_mixes.pod_list(folder, "default"))).pods
-    problem = build_problem(nodes, Cluster(), Selection(), [pods])
+    problem = build_problem(nodes, Cluster(), [pods])
     for policy in ("best-fit", "fgd", "tonnage"):
         median = statistics.median(engine_seconds(problem, policy, seed) for seed in range(7))
         print(f"  {policy:15}{median:.3f} CPU s in the engine")

@@ -71,13 +71,13 @@ def real_rate(plane: ControlPlane, pods: list[Json]) -> float:
 
 def engine_rate(folder: Path, nodes: list[Json], pods: list[Json]) -> float:
     from tonnage.model.scheduler_profile import SchedulerProfile
-    from tonnage.scheduling.scheduler import Scheduler
+    from tonnage.scheduling.snapshot import ClusterSnapshot
 
     cluster = builders.cluster_of(folder, *nodes, *pods)
-    scheduler = Scheduler(cluster, cluster.nodes, cluster.pods, SchedulerProfile())
-    scheduler.totals(0)  # loads the compiled code
-    seconds = cpu_seconds(lambda: scheduler.place_each(range(len(pods))))
-    return int((scheduler.node_of >= 0).sum()) / seconds
+    snapshot = ClusterSnapshot(cluster, cluster.nodes, cluster.pods, SchedulerProfile())
+    snapshot.totals(0)  # loads the compiled code
+    seconds = cpu_seconds(lambda: snapshot.schedule_each(range(len(pods))))
+    return int((snapshot.node_of >= 0).sum()) / seconds
 
 
 def beside_the_real_scheduler(folder: Path) -> None:

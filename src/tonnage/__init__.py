@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from tonnage.api.recommend import recommend
     from tonnage.api.simulate import simulate
     from tonnage.api.snapshot import snapshot
-    from tonnage.packing.custom import PackChoice
+    from tonnage.packing.policies import PackChoice
     from tonnage.rightsize.history import UsageHistory
     from tonnage.sources.aws.ec2_catalog import AwsCatalog
     from tonnage.sources.cloudwatch.settings import CloudWatch
@@ -63,7 +63,7 @@ _HOMES = {
     "CloudWatch": "sources.cloudwatch.settings",
     "EcsCluster": "sources.ecs.live",
     "LiveCluster": "sources.kubernetes.live",
-    "PackChoice": "packing.custom",
+    "PackChoice": "packing.policies",
     "demo": "api.demo",
     "pack": "api.pack",
     "place": "api.place",

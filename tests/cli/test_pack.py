@@ -33,7 +33,8 @@ def test_openb_files_give_the_stable_json_and_assignments(cli, tmp_path):
     assert (run["placed"], run["unplaced"], run["never_fit"]) == (4, 2, 1)
     assert run["allocated"] == {"cpu": 7 / 16, "memory": 0.5, "gpu": 0.8}
     assert run["first_rejection_load"] == pytest.approx(3.8 / 4)
-    assert found.json()["never_fit"] == [{"pod": "e", "reason": "no node has more than 2 GPUs"}]
+    reason = "it asks for 4 GPUs, and no node has over 2"
+    assert found.json()["never_fit"] == [{"pod": "e", "reason": reason}]
     assert written.read_text() == "pod,node,devices\na,n1,0\nb,n1,1\n'=c,n2,0|1\nd,,\ne,,\nf,n1,\n"
 
 

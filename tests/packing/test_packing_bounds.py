@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tonnage
-from tonnage.packing import relaxation
+from tonnage.packing import gpu_lp
 
 
 def bounds(nodes, generate):
@@ -33,8 +33,8 @@ def test_merging_sizes_and_nodes_only_loosens_the_bounds(monkeypatch, pairs, typ
     nodes = [f"gpu={g},cpu={random.integers(8, 60)}" for g in random.choice([2, 4, 8], 8)]
     pods = ["count=60,gpu=0.3/0.6/0.8/1/2,cpu=1..20", "count=20,cpu=2..9"]
     exact = bounds(nodes, pods)
-    monkeypatch.setattr(relaxation, "_MAX_PAIRS", pairs)
-    monkeypatch.setattr(relaxation, "_MAX_TYPES", types)
+    monkeypatch.setattr(gpu_lp, "_MAX_PAIRS", pairs)
+    monkeypatch.setattr(gpu_lp, "_MAX_TYPES", types)
     merged = bounds(nodes, pods)
     assert merged.allocated_ceiling >= exact.allocated_ceiling - 1e-6
     assert merged.no_rejection_load >= exact.no_rejection_load - 1e-6

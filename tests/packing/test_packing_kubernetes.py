@@ -106,14 +106,14 @@ def test_mig_slices_are_counted_as_nodes_advertise_them(pack):
     result = pack(gpu_node("a", 3, slices), *pods, gpu_pod("big", vendor="nvidia.com/mig-7g.80gb"))
     run = result.runs[0]
     assert (result.lead_resource, run.placed, run.allocated_other[slices]) == (slices, 3, 1)
-    assert result.never_fit[0].reason == "no node has nvidia.com/mig-7g.80gb"
+    assert result.never_fit[0].reason == "no node offers nvidia.com/mig-7g.80gb"
 
 
 def test_daemon_sets_take_room_on_added_nodes(pack):
     items = workload("agent", kind="DaemonSet"), workload("web", 9), workload("fat", cpu="4")
     result = pack(*items, nodes="count=2,cpu=4")
     assert (result.runs[0].placed, result.bounds.nodes_needed) == (6, 3)
-    assert result.never_fit[0].reason == "no node has more than 3 CPU beside its DaemonSets"
+    assert result.never_fit[0].reason.endswith("no node has over 3 beside its DaemonSets")
 
 
 def test_running_pods_beyond_a_nodes_gpus_are_reported_and_block_it(pack):
@@ -123,11 +123,19 @@ def test_running_pods_beyond_a_nodes_gpus_are_reported_and_block_it(pack):
     assert any("sick" in note for note in result.notes)
 
 
-def test_constraints_that_are_not_honoured_are_named(pack):
+def test_rules_between_pods_hold_in_every_order_of_nodes(pack):
     term = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {}}
     apart = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [term]}}
-    result = pack(gpu_node("a"), gpu_pod("shy", affinity=apart), gpu_pod("plain"))
-    assert list(map(str, result.unmodelled)) == ["pod anti-affinity: default/shy"]
+    shy = [gpu_pod(f"shy{n}", affinity=apart) for n in range(3)]
+    result = pack(gpu_node("a"), gpu_node("b"), gpu_pod("old", on="a"), *shy, seeds=4)
+    assert [run.placed for run in result.runs] == [1] * 4
+    assert {node for node, _ in places(result)} == {"b", None}
+    assert result.unmodelled == []
+
+
+def test_what_a_policy_does_not_weigh_is_named(pack):
+    result = pack(gpu_node("a"), gpu_pod("vip", priority=7), gpu_pod("plain"))
+    assert list(map(str, result.unmodelled)) == ["priority and preemption: default/vip"]
 
 
 def test_the_real_scheduler_packs_as_promised_with_the_written_configuration(pack):

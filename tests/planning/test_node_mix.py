@@ -10,7 +10,7 @@ from scipy.optimize import linprog
 import tonnage
 from tests.support.builders import node, pod, workload, write_list
 from tests.support.planning import nodes_of, write_usage
-from tonnage.planning.relaxation import Problem, lower_bound
+from tonnage.planning.cost_lp import CostLp, lower_bound
 
 HOSTNAME, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 SMALL = "cpu=4,memory=16Gi,price=1"
@@ -82,7 +82,7 @@ def test_the_bound_on_merged_pods_is_just_below_the_exact_linear_optimum():
     capacity = random.uniform(8, 64, (types, 2)) * 1000
     price = capacity @ [3e-5, 1e-5] * random.uniform(0.9, 1.1, types)
     eligible = np.ones((items, types), bool)
-    problem = Problem(request, np.ones(items), capacity, price, np.full(types, np.inf), eligible)
+    problem = CostLp(request, np.ones(items), capacity, price, np.full(types, np.inf), eligible)
     assigned = np.hstack([np.zeros((items, types)), np.kron(np.eye(items), np.ones(types))])
     room = [
         np.hstack([-np.diag(capacity[:, r]), np.kron(request[:, r], np.eye(types))]) for r in (0, 1)

@@ -16,10 +16,9 @@ from tests.support import builders, random_clusters
 from tests.support.reference.cluster import ReferenceCluster
 from tests.support.reference.objects import ZONE, Pod
 from tests.support.reference.preemption import preempt
-from tonnage.engine import rows
+from tonnage.engine import score_cache
 from tonnage.engine.ledger import ABSENT, DOWN, NO_NODE, UP
-from tonnage.scheduling import messages
-from tonnage.scheduling.scheduler import Scheduler
+from tonnage.scheduling.snapshot import ClusterSnapshot
 
 
 class Twins:
@@ -32,8 +31,8 @@ class Twins:
             read = builders.cluster_of(
                 Path(folder), random_clusters.configuration(strategy), *items
             )
-        with mock.patch.object(rows, "_MAX_CELLS", row_slots * len(self.nodes)):
-            self.engine = Scheduler(read, read.nodes, read.pods, read.profiles[0])
+        with mock.patch.object(score_cache, "_MAX_CELLS", row_slots * len(self.nodes)):
+            self.engine = ClusterSnapshot(read, read.nodes, read.pods, read.profiles[0])
 
     def waiting(self):
         return np.flatnonzero(self.engine.node_of == NO_NODE).tolist()
@@ -49,7 +48,7 @@ class Twins:
             event("placed")
             self.place([pod])
             return
-        sentence = messages.unavailable(engine.refusals(pod), engine.resources)
+        sentence = engine.explain(pod)
         assert sentence == reference.sentence(twin)
         node, victims, _ = engine.preempt(pod)
         keys = sorted(engine.pods[victim].key for victim in victims)
@@ -61,7 +60,7 @@ class Twins:
             reference.start(twin, self.name(node))
 
     def place(self, pods):
-        self.engine.place_each(pods)
+        self.engine.schedule_each(pods)
         expected = [self.reference.place(self.reference.pods[pod]) for pod in pods]
         assert [self.name(node) for node in self.engine.node_of[pods]] == expected
 
@@ -72,10 +71,15 @@ class Twins:
     def set_state(self, node, state):
         if state == ABSENT:
             self.evict(self.engine.pods_on(node))
-        self.engine.set_state([node], state)
+        engine = self.engine
+        {ABSENT: engine.remove_nodes, DOWN: engine.mark_down, UP: engine.restore_nodes}[state](
+            [node]
+        )
         self.nodes[node].down = state == DOWN
-        states = zip(self.nodes, self.engine.ledger.state, strict=True)
-        self.reference.nodes = {each.name: each for each, now in states if now != ABSENT}
+        absent = engine.standby_nodes()
+        self.reference.nodes = {
+            each.name: each for n, each in enumerate(self.nodes) if n not in absent
+        }
 
 
 @settings(max_examples=120)

@@ -5,8 +5,8 @@ import json
 import numpy as np
 
 from tonnage.engine.ledger import NO_NODE
-from tonnage.scheduling.decisions import decide_failure
-from tonnage.scheduling.scheduler import Scheduler
+from tonnage.scheduling.queue import decide_failure
+from tonnage.scheduling.snapshot import ClusterSnapshot
 from tonnage.sources.manifests import read_cluster
 
 
@@ -18,34 +18,34 @@ def disagreements(recording, folder):
     path.write_text(json.dumps({"kind": "List", "items": [config, *items]}))
     cluster = read_cluster([path])
     pods = [pod for pod in cluster.pods if not pod.finished]
-    scheduler = Scheduler(cluster, cluster.nodes, pods, cluster.profiles[0])
+    snapshot = ClusterSnapshot(cluster, cluster.nodes, pods, cluster.profiles[0])
     number = {pod.key: index for index, pod in enumerate(pods)}
     found = []
     for step in recording["steps"]:
         if step["outcome"] in ("rejected", "gated"):
             continue
         pod = number[step["pod"]]
-        comparisons = _compare(scheduler, pod, step)
+        comparisons = _compare(snapshot, pod, step)
         found += [(step["pod"], *each) for each in comparisons if each[1] != each[2]]
-        scheduler.move([number[victim] for victim in step.get("victims", [])], NO_NODE)
+        snapshot.move([number[victim] for victim in step.get("victims", [])], NO_NODE)
         if "node" in step:
-            scheduler.start(pod, scheduler.node_index.position[step["node"]])
+            snapshot.start(pod, snapshot.node_index.position[step["node"]])
     return found
 
 
-def _compare(scheduler, pod, step):
-    totals = scheduler.totals(pod)
-    scores = {scheduler.nodes[n].name: int(totals[n]) for n in np.flatnonzero(totals >= 0)}
+def _compare(snapshot, pod, step):
+    totals = snapshot.totals(pod)
+    scores = {snapshot.nodes[n].name: int(totals[n]) for n in np.flatnonzero(totals >= 0)}
     yield "feasible", sorted(scores), step.get("feasible", [])
     if "totals" in step:
         yield "totals", scores, dict(zip(step["feasible"], step["totals"], strict=True))
-    if scores and scheduler.place([pod]):
-        chosen = scheduler.nodes[scheduler.node_of[pod]].name
+    if scores and snapshot.schedule([pod]):
+        chosen = snapshot.nodes[snapshot.node_of[pod]].name
         yield "chosen score", scores.get(chosen), max(scores.values())
     elif "message" in step:
-        decision = decide_failure(scheduler, pod)
-        node = None if decision.node == NO_NODE else scheduler.nodes[decision.node].name
-        victims = sorted(scheduler.pods[victim].key for victim in decision.victims)
+        decision = decide_failure(snapshot, pod)
+        node = None if decision.node == NO_NODE else snapshot.nodes[decision.node].name
+        victims = sorted(snapshot.pods[victim].key for victim in decision.victims)
         yield "message", decision.message, step["message"]
         yield "node", node, step.get("nominatedNode")
         yield "victims", victims, step.get("victims", [])

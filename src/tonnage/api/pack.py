@@ -12,10 +12,8 @@ from tonnage.model.node import MAX_NODES, Node
 from tonnage.model.resources import NVIDIA_GPU, UNLIMITED, is_gpu
 from tonnage.model.result import Skipped
 from tonnage.model.wording import counted
-from tonnage.packing.cluster_pods import Selection, select_pods, unhonoured
 from tonnage.packing.comparison import Experiment, SchedulerSearch, compare
-from tonnage.packing.custom import CustomPolicy, policy_name
-from tonnage.packing.policies import POLICIES, check_policy
+from tonnage.packing.policies import POLICIES, CustomPolicy, check_policy, policy_name
 from tonnage.packing.problem import build_problem
 from tonnage.packing.result import PackResult
 from tonnage.packing.streams import ORDERS, Sampling
@@ -82,19 +80,15 @@ def pack(
     lists += generated
     machines = [*given, *make_nodes(node_types, "new" if given else "node")]
     _check_nodes(machines)
-    chosen = _select(cluster, machines, repack=repack or load is not None, has_lists=bool(lists))
+    frames = [each.pods for each in lists]
+    problem = build_problem(machines, cluster, frames, repack=repack or load is not None)
+    notes = [note for each in lists for note in each.notes]
     if given and node_types:
-        chosen.notes.append(f"--nodes adds to the {counted(len(given), 'node')} of the input.")
+        notes.append(f"--nodes adds to the {counted(len(given), 'node')} of the input.")
     is_kubernetes = any(each.platform == "kubernetes" for each in cluster.workloads)
     tune = is_kubernetes if tune_scheduler is None else tune_scheduler
-    return compare(
-        build_problem(machines, cluster, chosen, [each.pods for each in lists]),
-        experiment,
-        _scheduler_search(cluster, machines) if tune else None,
-        unmodelled=unhonoured(chosen, cluster),
-        notes=[*chosen.notes, *(note for each in lists for note in each.notes)],
-        skipped=[*skipped, *chosen.skipped],
-    )
+    search = _scheduler_search(cluster, machines) if tune else None
+    return compare(problem, experiment, search, notes=notes, skipped=skipped)
 
 
 def _check_sampling(load: float | None, seeds: int, seed: int) -> None:
@@ -162,17 +156,6 @@ def _check_nodes(nodes: Sequence[Node]) -> None:
     name, count = Counter(node.name for node in nodes).most_common(1)[0]
     if count > 1:
         raise InputError(f"{count} nodes are called {name}")
-
-
-def _select(cluster: Cluster, nodes: Sequence[Node], *, repack: bool, has_lists: bool) -> Selection:
-    chosen = select_pods(cluster, nodes, repack=repack)
-    if chosen.running and not (chosen.waiting or has_lists):
-        chosen = select_pods(cluster, nodes, repack=True)
-        chosen.notes.append("No pod is pending, so the running pods are packed again from empty.")
-    elif chosen.running:
-        running = counted(len(chosen.running), "running pod")
-        chosen.notes.append(f"The packing leaves {running} in place; --repack starts from empty.")
-    return chosen
 
 
 def _scheduler_search(cluster: Cluster, nodes: Sequence[Node]) -> SchedulerSearch:

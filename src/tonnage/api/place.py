@@ -14,9 +14,9 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.scheduler_profile import SchedulerProfile, ScoringStrategy
 from tonnage.model.workload import MAX_REPLICAS
 from tonnage.scheduling.caveats import cluster_profile
-from tonnage.scheduling.placement import Order, PlaceResult, Questions, answer
-from tonnage.scheduling.survival import Loss
-from tonnage.scheduling.what_if import Changes, apply_changes
+from tonnage.scheduling.failover import Loss
+from tonnage.scheduling.placement import Order, PlaceResult, Questions, place_pods
+from tonnage.scheduling.what_if import Changes
 from tonnage.sources.files import PathLike, find_documents
 from tonnage.sources.manifests import collector_paused
 from tonnage.sources.node_spec import make_nodes, parse_node_types
@@ -71,7 +71,7 @@ def place(
     )
     compared = {name: _profile(name, cluster) for name in names(compare)}
     questions = Questions(order, explain, headroom, losses, compared)
-    return answer(cluster, apply_changes(cluster, changes), questions)
+    return place_pods(cluster, changes, questions)
 
 
 def _profile(name: str, cluster: Cluster) -> SchedulerProfile:

@@ -21,12 +21,13 @@ from tonnage.model.prices import parse_rates
 from tonnage.model.resources import UNLIMITED
 from tonnage.model.units import parse_share
 from tonnage.patch.result import Patches
-from tonnage.planning.ecs.run import is_ecs, plan_ecs
+from tonnage.planning.ecs.planner import is_ecs, plan_ecs
 from tonnage.planning.history import History, days_wanted, read_history
-from tonnage.planning.options import PlanOptions, Replicas, Survive
+from tonnage.planning.options import PlanOptions, Replicas
+from tonnage.planning.planner import plan_nodes
 from tonnage.planning.result import PlanResult
-from tonnage.planning.run import Planner
 from tonnage.rightsize.options import DEFAULT_STRATEGY, Strategy
+from tonnage.scheduling.failover import Survive
 from tonnage.sources.config import read_config
 from tonnage.sources.files import PathLike
 from tonnage.sources.manifests import collector_paused
@@ -98,7 +99,7 @@ def plan(
     past = None
     if usage is not None:
         source = open_usage(usage, cluster, days_wanted(sizing), table_format)
-        # Only now are the workloads known that a server gives.
+        # A metrics server adds workloads, so the configuration is applied after it is opened.
         cluster.workloads = [statements.applied_to(workload) for workload in cluster.workloads]
         past = read_history(source, cluster, sizing, executor)
         cluster.skipped += source.skipped
@@ -113,14 +114,9 @@ def plan_cluster(
         audit = audit_cluster(cluster, config, evidence)
         ceilings = {key: cpus for key, each in audit.ceilings.items() if (cpus := each.usable_cpus)}
         cluster.skipped += audit.skipped
-        result: PlanResult[Patches] = (
-            plan_ecs(cluster, history, options, audit.findings, ceilings)
-            if is_ecs(cluster)
-            else Planner(cluster, history, options).result(audit.findings, ceilings)
-        )
-    if not patches:
-        return result
-    return dataclasses.replace(result, patches=make_patches(cluster, result.recommendations))
+        result = (plan_ecs if is_ecs(cluster) else plan_nodes)(cluster, history, options, ceilings)
+    made = make_patches(cluster, result.recommendations) if patches else None
+    return dataclasses.replace(result, findings=audit.findings, patches=made)
 
 
 def _check_inputs(cluster: Cluster, has_usage: bool, has_types: bool) -> None:

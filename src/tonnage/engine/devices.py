@@ -6,22 +6,26 @@ which holds its free share and closes when the last of those pods leaves.
 
 from typing import NamedTuple
 
-from tonnage.engine.kernel import Floats, Ints, Longs, inline
-from tonnage.engine.ledger import Ledger, Sizes, charge, fits
+from tonnage.engine.kernel import Floats, Ints, Longs, helper, inline
+from tonnage.engine.ledger import GPU_ROW, Ledger, Sizes, charge
 
-#: The ledger's row for GPUs of every vendor, in units of which `WHOLE` make one device.
-GPU_ROW = 3
-#: Fine enough to tell single mebibytes of GPU memory apart.
+#: One device in `GPU_ROW`. Fine enough to tell single mebibytes of GPU memory apart.
 WHOLE = 1e9
 #: The free share of a slot that is not in use. No request fits in it.
 CLOSED = -1.0
 #: In place of a slot: an untouched GPU.
 FRESH = -1
+#: In place of a slot: whichever GPU `tightest_slot` gives.
+TIGHTEST = -2
+#: What a pod holds if it was put on a node whose GPUs have no room for it.
+OVERFLOWED = -1
 #: A pod that shares several GPUs records its slots as the bits of one integer.
 MAX_MASKED_SLOTS = 63
 
 
 class Devices(NamedTuple):
+    """The GPUs of every node, and what each size needs of them."""
+
     #: [node]: how many GPUs it has, and how many of them no pod touches.
     installed: Ints
     untouched: Ints
@@ -60,11 +64,6 @@ def devices_fit(devices: Devices, size: int, node: int) -> bool:
 
 
 @inline
-def pod_fits(ledger: Ledger, sizes: Sizes, devices: Devices, size: int, node: int) -> bool:
-    return fits(ledger, sizes, size, node) and devices_fit(devices, size, node)
-
-
-@inline
 def tightest_slot(devices: Devices, node: int, share: float, excluded: int) -> int:
     """The fullest shared GPU with room, or `FRESH`. The bits of `excluded` rule slots out."""
     best, least = FRESH, WHOLE
@@ -81,6 +80,7 @@ def _occupy(devices: Devices, node: int, slot: int, share: float) -> int:
         slot = 0
         while devices.free[node, slot] != CLOSED:
             slot += 1
+    if devices.free[node, slot] == CLOSED:
         devices.free[node, slot] = WHOLE
         devices.slots[node] = max(devices.slots[node], slot + 1)
         devices.untouched[node] -= 1
@@ -120,7 +120,8 @@ def take(ledger: Ledger, sizes: Sizes, devices: Devices, size: int, node: int, s
     if count == 0 or share == WHOLE:
         devices.untouched[node] -= count
     elif count == 1:
-        held = _occupy(devices, node, slot, share)
+        chosen = tightest_slot(devices, node, share, 0) if slot == TIGHTEST else slot
+        held = _occupy(devices, node, chosen, share)
     else:
         for _ in range(count):
             held |= 1 << _occupy(devices, node, tightest_slot(devices, node, share, held), share)
@@ -143,3 +144,32 @@ def release(
             if (held >> slot) & 1:
                 _vacate(devices, node, slot, share)
     _book(ledger, sizes, devices, size, node, -1)
+
+
+@helper
+def force(ledger: Ledger, sizes: Sizes, devices: Devices, size: int, node: int, held: int) -> int:
+    """Put a pod on the node whether or not it fits, and return what it holds.
+
+    `held` is `TIGHTEST`, or what the pod held there before, which must be free again.
+    """
+    if held == OVERFLOWED or (held == TIGHTEST and not devices_fit(devices, size, node)):
+        charge(ledger, sizes, size, node, 1)
+        return OVERFLOWED
+    share = share_on(devices, size, node)
+    if held == TIGHTEST or devices.needed[size] < 2 or share == WHOLE:
+        return take(ledger, sizes, devices, size, node, held)
+    for slot in range(devices.free.shape[1]):
+        if (held >> slot) & 1:
+            _occupy(devices, node, slot, share)
+    _book(ledger, sizes, devices, size, node, 1)
+    return held
+
+
+@helper
+def undo_force(
+    ledger: Ledger, sizes: Sizes, devices: Devices, size: int, node: int, held: int
+) -> None:
+    if held == OVERFLOWED:
+        charge(ledger, sizes, size, node, -1)
+    else:
+        release(ledger, sizes, devices, size, node, held)

@@ -1,4 +1,4 @@
-"""What each node has and what is requested on it. Every command places pods through this.
+"""What each node has and what is requested on it.
 
 Amounts are whole numbers held as float64, which vectorises where integer division does not.
 `floor(x * 100 / y)` is then the exact integer quotient as long as `x * 100 < 2**53`.
@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonnage.engine.kernel import Flags, Floats, Ints, Longs, inline
+from tonnage.engine.kernel import Flags, Floats, Ints, Longs, inline, kernel
 
-#: The first rows of every resource axis.
-CPU_ROW, MEMORY_ROW, PODS_ROW = 0, 1, 2
+#: The first rows of every resource axis. `GPU_ROW` counts the devices of every vendor.
+CPU_ROW, MEMORY_ROW, PODS_ROW, GPU_ROW = range(4)
 MAX_EXACT_AMOUNT = 2**53 // 100
 
 #: A node that is down takes no pods but still counts as a topology domain. An absent one does not.
@@ -20,6 +20,8 @@ NO_NODE = -1
 
 
 class Ledger(NamedTuple):
+    """The resources of every node."""
+
     #: [resource, node]. Infinite where a resource is not limited.
     allocatable: Floats
     requested: Floats
@@ -61,23 +63,6 @@ def new_ledger(allocatable: Floats) -> Ledger:
 
 
 @inline
-def has_room(request: float, allocatable: float, requested: float) -> bool:
-    """A resource that the pod does not ask for is no obstacle, even where it is overcommitted."""
-    return (request == 0) | (request <= allocatable - requested)
-
-
-@inline
-def fits(ledger: Ledger, sizes: Sizes, size: int, node: int) -> bool:
-    if ledger.state[node] != UP or sizes.refusals[sizes.node_class[size], node]:
-        return False
-    for row in range(sizes.request.shape[1]):
-        request = sizes.request[size, row]
-        if not has_room(request, ledger.allocatable[row, node], ledger.requested[row, node]):
-            return False
-    return True
-
-
-@inline
 def mark_changed(ledger: Ledger, node: int) -> None:
     ledger.changes[ledger.version[0] & (len(ledger.changes) - 1)] = node
     ledger.version[0] += 1
@@ -91,3 +76,10 @@ def charge(ledger: Ledger, sizes: Sizes, size: int, node: int, pods: int) -> Non
     for row in range(2):
         ledger.floored[row, node] += pods * sizes.resident[size, row]
     mark_changed(ledger, node)
+
+
+@kernel
+def set_states(ledger: Ledger, nodes: Ints, states: Flags) -> None:
+    for index in range(len(nodes)):
+        ledger.state[nodes[index]] = states[index]
+        mark_changed(ledger, nodes[index])

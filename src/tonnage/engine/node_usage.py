@@ -4,7 +4,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonnage.engine.kernel import Floats, Ints, Longs, kernel
-from tonnage.engine.ledger import NO_NODE, Ledger, Sizes, charge, fits
 
 #: [row, step], the newest step first. Negative where there is no sample.
 Matrix = NDArray[np.float32]
@@ -26,15 +25,3 @@ def add_to_nodes(matrix: Matrix, first_step: int, rows: Ints, nodes: Ints, total
         usage, total = matrix[rows[index], first_step:], totals[nodes[index]]
         for step in range(len(total)):
             total[step] += max(usage[step], np.float32(0))
-
-
-@kernel
-def first_fit(ledger: Ledger, sizes: Sizes, stream: Ints, nodes: Ints) -> None:
-    """Put each size in the stream on the first node with room for it."""
-    for index in range(len(stream)):
-        nodes[index] = NO_NODE
-        for node in range(len(ledger.state)):
-            if fits(ledger, sizes, stream[index], node):
-                charge(ledger, sizes, stream[index], node, 1)
-                nodes[index] = node
-                break

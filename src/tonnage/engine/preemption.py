@@ -2,8 +2,10 @@
 
 from typing import NamedTuple
 
-from tonnage.engine.filters import Rules, refusal
-from tonnage.engine.kernel import Flags, Ints, Longs, helper, inline, kernel
+from tonnage.engine.bindings import NO_POD, Bindings, hold, lift
+from tonnage.engine.devices import Devices
+from tonnage.engine.filter import Constraints, refusal
+from tonnage.engine.kernel import Flags, Ints, Longs, at, helper, inline, kernel
 from tonnage.engine.ledger import NO_NODE, Ledger, Sizes
 from tonnage.engine.reasons import (
     ANTI_AFFINITY,
@@ -18,11 +20,11 @@ from tonnage.engine.reasons import (
     RESOURCES,
     SPREAD,
 )
-from tonnage.engine.roster import NO_POD, Roster, hold
-from tonnage.engine.topology import Topology
 
 
 class Budgets(NamedTuple):
+    """The disruption budgets that preemption tries to respect."""
+
     #: A shape is under the budgets `covering[start[shape] : start[shape + 1]]`.
     start: Ints
     covering: Ints
@@ -53,25 +55,25 @@ def _eviction_can_help(ledger: Ledger, sizes: Sizes, size: int, node: int, reaso
 
 
 @inline
-def _more_important(roster: Roster, pod: int, other: int) -> bool:
-    if roster.priority[pod] != roster.priority[other]:
-        return bool(roster.priority[pod] > roster.priority[other])
-    return bool(roster.started[pod] < roster.started[other])
+def _more_important(bindings: Bindings, pod: int, other: int) -> bool:
+    if bindings.priority[pod] != bindings.priority[other]:
+        return bool(bindings.priority[pod] > bindings.priority[other])
+    return bool(bindings.started[pod] < bindings.started[other])
 
 
 @helper
-def _list_lower(roster: Roster, node: int, priority: int, pods: Ints) -> int:
+def _list_lower(bindings: Bindings, node: int, priority: int, pods: Ints) -> int:
     """The node's pods of lower priority, most important first."""
-    count, pod = 0, roster.first[node]
+    count, pod = 0, bindings.first[node]
     while pod != NO_POD:
-        if roster.priority[pod] < priority:
+        if bindings.priority[pod] < priority:
             position = count
-            while position and _more_important(roster, pod, pods[position - 1]):
+            while position and _more_important(bindings, pod, pods[position - 1]):
                 pods[position] = pods[position - 1]
                 position -= 1
             pods[position] = pod
             count += 1
-        pod = roster.following[pod]
+        pod = bindings.following[pod]
     return count
 
 
@@ -90,24 +92,23 @@ def _mark_violations(budgets: Budgets, shapes: Ints, pods: Ints, violating: Flag
 
 
 @helper
-def _cost(roster: Roster, victims: Ints, violations: int) -> tuple[int, int, int, int, int]:
+def _cost(bindings: Bindings, victims: Ints, violations: int) -> tuple[int, int, int, int, int]:
     """The keys by which a node is chosen, lowest first."""
     top, summed = victims[0], 0
     for victim in victims:
-        summed += roster.priority[victim] + 2**31
-        if _more_important(roster, victim, top):
+        summed += bindings.priority[victim] + 2**31
+        if _more_important(bindings, victim, top):
             top = victim
-    return violations, roster.priority[top], summed, len(victims), -roster.started[top]
+    return violations, bindings.priority[top], summed, len(victims), -bindings.started[top]
 
 
 @kernel
 def preempt(
     ledger: Ledger,
     sizes: Sizes,
-    topology: Topology,
-    roster: Roster,
-    rules: Rules,
-    ceilings: Ints,
+    devices: Devices,
+    constraints: Constraints,
+    bindings: Bindings,
     budgets: Budgets,
     work: Candidates,
     lowest_priority: int,
@@ -116,11 +117,11 @@ def preempt(
 ) -> tuple[int, int]:
     """The chosen node and how many of `work.victims` go. Nothing is moved.
 
-    `reasons` and `ceilings` come from `diagnose`. Each reason is replaced by why preemption does
+    `reasons` and the ceilings come from `diagnose`. Each reason is replaced by why preemption does
     not work on that node.
     """
-    size, shape, pin = roster.size[pod], roster.shape[pod], roster.pin[pod]
-    priority = roster.priority[pod]
+    size, shape, pin = at(bindings.size, pod), at(bindings.shape, pod), at(bindings.pin, pod)
+    priority, topology = bindings.priority[pod], constraints.topology
     best_node, best_cost = NO_NODE, (0, 0, 0, 0, 0)
     for node in range(len(reasons)):
         if reasons[node] == NOT_IN_CLUSTER:
@@ -128,15 +129,17 @@ def preempt(
         if not _eviction_can_help(ledger, sizes, size, node, reasons[node]):
             reasons[node] = NOT_HELPFUL
             continue
-        count = _list_lower(roster, node, priority, work.pods) if priority > lowest_priority else 0
+        count = (
+            _list_lower(bindings, node, priority, work.pods) if priority > lowest_priority else 0
+        )
         lower = work.pods[:count]
         if len(lower) == 0:
             reasons[node] = NO_VICTIMS
             continue
-        for other in lower:
-            hold(ledger, sizes, topology, roster, other, node, -1)
-        reasons[node] = refusal(ledger, sizes, rules, topology, ceilings, size, shape, pin, node)
-        _mark_violations(budgets, roster.shape, lower, work.violating)
+        for index in range(len(lower)):
+            lift(ledger, sizes, devices, topology, bindings, at(lower, index))
+        reasons[node] = refusal(ledger, sizes, devices, constraints, size, shape, pin, node)
+        _mark_violations(budgets, bindings.shape, lower, work.violating)
 
         # Reprieve as many as possible, those under a spent budget first.
         evicted, violations = 0, 0
@@ -144,19 +147,19 @@ def preempt(
             for index in range(len(lower)):
                 if work.violating[index] != violating:
                     continue
-                hold(ledger, sizes, topology, roster, lower[index], node, 1)
+                hold(ledger, sizes, devices, topology, bindings, at(lower, index))
                 if reasons[node] == FEASIBLE and refusal(
-                    ledger, sizes, rules, topology, ceilings, size, shape, pin, node
+                    ledger, sizes, devices, constraints, size, shape, pin, node
                 ):
-                    hold(ledger, sizes, topology, roster, lower[index], node, -1)
+                    lift(ledger, sizes, devices, topology, bindings, at(lower, index))
                     work.evicted[evicted] = lower[index]
                     evicted += 1
                     violations += violating
-        for other in work.evicted[:evicted]:
-            hold(ledger, sizes, topology, roster, other, node, 1)
+        for index in range(evicted):
+            hold(ledger, sizes, devices, topology, bindings, at(work.evicted, index))
 
         if evicted:
-            cost = _cost(roster, work.evicted[:evicted], violations)
+            cost = _cost(bindings, work.evicted[:evicted], violations)
             if best_node == NO_NODE or cost < best_cost:
                 best_node, best_cost = node, cost
                 for index in range(evicted):

@@ -12,6 +12,8 @@ LEAST_ALLOCATED, MOST_ALLOCATED, REQUESTED_TO_CAPACITY_RATIO = 0, 1, 2
 
 
 class ResourceScoring(NamedTuple):
+    """A profile's settings for the two resource plugins."""
+
     strategy: int
     fit_weight: float
     balance_weight: float

@@ -12,7 +12,7 @@ NO_DOMAIN = 0
 
 
 class Topology(NamedTuple):
-    """A counter is a set of pod shapes, counted by one key's domains on some of the nodes."""
+    """Pod counts. A counter is a set of shapes, counted by one key's domains on some nodes."""
 
     #: [key, node]
     domains: NDArray[np.uint32]

@@ -1,4 +1,4 @@
-"""Nodes, and the types that more of them can be made from."""
+"""Nodes, and the types and pools that more of them can be made from."""
 
 from collections.abc import Mapping
 
@@ -13,6 +13,8 @@ MAX_NODES = 100_000
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
+    """A machine that runs pods."""
+
     name: str
     allocatable: Amounts
     labels: Labels = {}
@@ -25,6 +27,8 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     hourly_price: float | None = None
     annotations: Mapping[str, str] = {}
     origin: Origin = GENERATED
+    #: The type that a new node was made from. None for a node that was read.
+    made_from: "NodeType | None" = None
 
     @property
     def zone(self) -> str | None:
@@ -32,6 +36,8 @@ class Node(msgspec.Struct, frozen=True, gc=False):
 
 
 class NodeType(msgspec.Struct, frozen=True):
+    """What new nodes of one size are made from."""
+
     name: str
     allocatable: Amounts
     labels: Labels = {}
@@ -51,4 +57,16 @@ class NodeType(msgspec.Struct, frozen=True):
             self.taints,
             type_name=self.name,
             hourly_price=self.hourly_price,
+            made_from=self,
         )
+
+
+class NodePool(msgspec.Struct, frozen=True):
+    """A group that new nodes join. Each of its types has a price, and its labels and taints."""
+
+    name: str
+    node_types: tuple[NodeType, ...]
+    zones: tuple[str, ...]
+
+    def zones_of(self, node_type: NodeType) -> tuple[str, ...]:
+        return (node_type.labels[ZONE],) if ZONE in node_type.labels else self.zones

@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Self
 
 Amounts = Mapping[str, int]
 
@@ -18,6 +20,19 @@ GIB = 2**30
 UNLIMITED = 2**63 - 1
 
 _INTEL_GPUS = ("gpu.intel.com/i915", "gpu.intel.com/xe")
+
+
+@dataclass(frozen=True)
+class Allocated:
+    """Requests as shares of what is allocatable. Null where there is none, or no limit."""
+
+    cpu: float | None
+    memory: float | None
+    gpu: float | None
+
+    @classmethod
+    def of(cls, parts_and_wholes: Iterable[tuple[float, float]]) -> Self:
+        return cls(*(round(a / b, 4) if 0 < b < UNLIMITED else None for a, b in parts_and_wholes))
 
 
 def to_millicores(cores: float) -> int:

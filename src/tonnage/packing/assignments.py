@@ -4,29 +4,28 @@ from collections import Counter
 
 import polars as pl
 
-from tonnage.engine.devices import WHOLE
+from tonnage.engine.devices import OVERFLOWED, WHOLE
 from tonnage.engine.kernel import Ints, Longs
 from tonnage.engine.ledger import NO_NODE
-from tonnage.engine.packer import OVERFLOWED
-from tonnage.packing.pool import Pool
-from tonnage.packing.problem import Problem
-from tonnage.packing.result import Run
+from tonnage.packing.problem import PackingProblem
+from tonnage.packing.result import PackRun
 from tonnage.packing.streams import Indexes
+from tonnage.scheduling.state import ClusterState
 
 
 def assignment_rows(
-    problem: Problem, run: Run, pods: Indexes, nodes: Ints, held: Longs
+    problem: PackingProblem, run: PackRun, pods: Indexes, nodes: Ints, held: Longs
 ) -> pl.DataFrame:
     """A pod that resampling drew again is named `NAME#2`, and so on."""
-    numbering = _DeviceNumbering(problem.pool)
+    numbering = _DeviceNumbering(problem.state)
     for residents in (problem.daemons, problem.running):
-        numbering.number(residents.sizes, residents.nodes, residents.held)
+        numbering.number(*residents)
     rows = pl.DataFrame(
         {
             "index": pods,
             "pod": problem.pod_names.gather(pods),
             "node": pl.Series([*problem.node_names, None]).gather(nodes),
-            "devices": numbering.number(problem.pool.size_of[pods], nodes, held),
+            "devices": numbering.number(problem.sizes[pods], nodes, held),
         },
         schema_overrides={"devices": pl.String},
     )
@@ -42,14 +41,14 @@ def assignment_rows(
 class _DeviceNumbering:
     """Numbers each node's GPUs in the order in which they are first used."""
 
-    def __init__(self, pool: Pool) -> None:
-        self._devices = pool.devices
+    def __init__(self, state: ClusterState) -> None:
+        self._gpus = state.gpus
         self._used: Counter[int] = Counter()
         self._index_of_slot: dict[tuple[int, int], int] = {}
 
     def number(self, sizes: Ints, nodes: Ints, held: Longs) -> list[str | None]:
-        needed = self._devices.needed[sizes] * ((nodes != NO_NODE) & (held != OVERFLOWED))
-        shared = self._devices.share[sizes, self._devices.build[nodes]] < WHOLE
+        needed = self._gpus.needed[sizes] * ((nodes != NO_NODE) & (held != OVERFLOWED))
+        shared = self._gpus.share[sizes, self._gpus.build[nodes]] < WHOLE
         pods = zip(nodes.tolist(), needed.tolist(), shared.tolist(), held.tolist(), strict=True)
         return ["|".join(map(str, self._indexes(*pod))) or None for pod in pods]
 

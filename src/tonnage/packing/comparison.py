@@ -11,22 +11,19 @@ import numpy as np
 import polars as pl
 
 from tonnage import progress
-from tonnage.engine.devices import GPU_ROW
 from tonnage.engine.kernel import Floats
-from tonnage.engine.ledger import CPU_ROW, MEMORY_ROW
+from tonnage.engine.ledger import CPU_ROW, GPU_ROW, MEMORY_ROW
 from tonnage.model.result import Skipped
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.packing import streams
-from tonnage.packing.bounds import bounds
-from tonnage.packing.custom import CustomPolicy
-from tonnage.packing.never_fit import never_fitting
-from tonnage.packing.pool import GPU
-from tonnage.packing.problem import Problem
-from tonnage.packing.result import IdleGpus, PackResult, SchedulerChoice, Shares, Summary
+from tonnage.packing.gpu_lp import bounds
+from tonnage.packing.policies import CustomPolicy
+from tonnage.packing.problem import PackingProblem
+from tonnage.packing.result import IdleGpus, PackResult, PolicySummary, SchedulerChoice, Shares
 from tonnage.packing.scheduler_configs import candidate_profiles, configuration_yaml
-from tonnage.packing.trial import Outcome, Trial, allocated_shares, amounts, run_trial
+from tonnage.packing.trial import Trial, TrialOutcome, allocated_shares, amounts, run_trial
 from tonnage.parallel import map_ordered
-from tonnage.scheduling.caveats import Unmodelled
+from tonnage.scheduling.demands import GPU
 
 Figures = TypeVar("Figures", Shares, IdleGpus)
 
@@ -38,6 +35,8 @@ _SHARED_GPUS_NOTE = (
 
 @dataclass(frozen=True)
 class Experiment:
+    """The policies, orders and seeds to try."""
+
     policies: Mapping[str, str | SchedulerProfile | CustomPolicy]
     orders: Sequence[str]
     seeds: Sequence[int]
@@ -56,52 +55,57 @@ class SchedulerSearch:
 
 
 def compare(
-    problem: Problem,
+    problem: PackingProblem,
     experiment: Experiment,
     search: SchedulerSearch | None,
     *,
-    unmodelled: list[Unmodelled],
     notes: list[str],
     skipped: list[Skipped],
 ) -> PackResult:
-    pods = _mean_pods(problem, experiment)
+    # 1. Pack under every policy, order and seed.
     groups = _run_all(problem, experiment, "Packing")
     outcomes = [outcome for group in groups for outcome in group]
     ranked = _best_first(groups)
+
+    # 2. Work out what no policy could beat.
     with progress.task("Working out the bounds"):
-        limits = bounds(problem, pods)
-    shares_gpus = problem.pool.devices.free.shape[1] > 0
+        limits = bounds(problem, _mean_pods(problem, experiment))
+
+    # 3. Try kube-scheduler's configurations, and report.
+    shares_gpus = problem.state.gpus.free.shape[1] > 0
     tables = [outcome.assignments for outcome in outcomes if outcome.assignments is not None]
     return PackResult(
         nodes=len(problem.node_names),
         pods=len(problem.pod_names),
         running_pods=len(problem.running.sizes) + len(problem.daemons.sizes),
         capacity=amounts(problem.capacity),
-        lead_resource=problem.pool.resources[problem.lead],
+        lead_resource=problem.state.resources[problem.lead],
         runs=[outcome.run for outcome in outcomes],
         summary=[_summary(group) for group in ranked],
         bounds=limits,
-        never_fit=never_fitting(problem),
+        never_fit=problem.never_fitting(),
         scheduler=_best_scheduler(problem, experiment, search) if search else None,
-        unmodelled=unmodelled,
-        notes=[*notes, *problem.notes, *([_SHARED_GPUS_NOTE] if search and shares_gpus else [])],
-        skipped=skipped,
+        unmodelled=problem.unmodelled,
+        notes=[*problem.notes, *notes, *([_SHARED_GPUS_NOTE] if search and shares_gpus else [])],
+        skipped=[*skipped, *problem.skipped],
         curves=[group[0].curve for group in ranked],
         node_shares=_node_shares(problem, ranked[0][0].requested),
         assignments=pl.concat(tables) if tables else None,
     )
 
 
-def _mean_pods(problem: Problem, experiment: Experiment) -> Floats:
+def _mean_pods(problem: PackingProblem, experiment: Experiment) -> Floats:
     """[size]"""
-    pool, total = problem.pool, np.zeros(len(problem.possible))
+    total = np.zeros(len(problem.possible))
     for seed in experiment.seeds:
         pods = streams.draw(problem, experiment.sampling, seed).pods
-        total += np.bincount(pool.size_of[pods], minlength=len(total))
+        total += np.bincount(problem.sizes[pods], minlength=len(total))
     return total / len(experiment.seeds)
 
 
-def _run_all(problem: Problem, experiment: Experiment, label: str) -> list[list[Outcome]]:
+def _run_all(
+    problem: PackingProblem, experiment: Experiment, label: str
+) -> list[list[TrialOutcome]]:
     """For each policy and order, the outcome of each seed."""
     trials = [
         Trial(problem, name, policy, order, seed, experiment.sampling, experiment.keep_assignments)
@@ -114,7 +118,7 @@ def _run_all(problem: Problem, experiment: Experiment, label: str) -> list[list[
     results = (
         map(run_trial, trials) if alone else map_ordered(run_trial, trials, experiment.executor)
     )
-    groups: list[list[Outcome]] = []
+    groups: list[list[TrialOutcome]] = []
     with progress.task(label, len(trials)) as advance:
         for outcome in results:
             if outcome.run.seed == experiment.seeds[0]:
@@ -125,18 +129,18 @@ def _run_all(problem: Problem, experiment: Experiment, label: str) -> list[list[
     return groups
 
 
-def _best_first(groups: list[list[Outcome]]) -> list[list[Outcome]]:
-    def merit(group: list[Outcome]) -> tuple[float, float]:
+def _best_first(groups: list[list[TrialOutcome]]) -> list[list[TrialOutcome]]:
+    def merit(group: list[TrialOutcome]) -> tuple[float, float]:
         summary = _summary(group)
         return round(summary.lead_allocated or 0, 9), summary.placed
 
     return sorted(groups, key=merit, reverse=True)
 
 
-def _summary(group: Sequence[Outcome]) -> Summary:
+def _summary(group: Sequence[TrialOutcome]) -> PolicySummary:
     runs = [outcome.run for outcome in group]
     leads = [each.lead_allocated for each in group if each.lead_allocated is not None]
-    return Summary(
+    return PolicySummary(
         policy=runs[0].policy,
         order=runs[0].order,
         placed=statistics.fmean(run.placed for run in runs),
@@ -160,9 +164,9 @@ def _mean_fields(items: Sequence[Figures]) -> Figures:
     return type(items[0])(*map(_mean, columns))  # type: ignore[arg-type]
 
 
-def _node_shares(problem: Problem, requested: Floats) -> dict[str, Shares]:
+def _node_shares(problem: PackingProblem, requested: Floats) -> dict[str, Shares]:
     rows = [CPU_ROW, MEMORY_ROW, GPU_ROW]
-    columns = problem.node_names, requested[rows].T, problem.pool.ledger.allocatable[rows].T
+    columns = problem.node_names, requested[rows].T, problem.state.allocatable[rows].T
     return {
         name: Shares(*allocated_shares(used, capacity))
         for name, used, capacity in zip(*columns, strict=True)
@@ -170,10 +174,10 @@ def _node_shares(problem: Problem, requested: Floats) -> dict[str, Shares]:
 
 
 def _best_scheduler(
-    problem: Problem, experiment: Experiment, search: SchedulerSearch
+    problem: PackingProblem, experiment: Experiment, search: SchedulerSearch
 ) -> SchedulerChoice:
     """In order of arrival, since a scheduler cannot choose another."""
-    devices = [name for name in problem.pool.resources if "/mig-" in name]
+    devices = [name for name in problem.state.resources if "/mig-" in name]
     devices += [GPU] if problem.lead == GPU_ROW else []
     profiles = candidate_profiles(devices, search.current)
     trials = dataclasses.replace(

@@ -1,34 +1,48 @@
-"""The packing policies by name, set up for a pool."""
+"""Packing policies by name, and those that a user writes in Python."""
 
-import math
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import ArrayLike, NDArray
 
-from tonnage.engine.devices import GPU_ROW
-from tonnage.engine.ledger import CPU_ROW, MEMORY_ROW, Ledger
-from tonnage.engine.policies import choice
-from tonnage.engine.policies.baselines import Scale
-from tonnage.engine.policies.choice import Policy, Tables
-from tonnage.engine.rows import new_rows
+from tonnage.engine import reasons
+from tonnage.engine.devices import WHOLE
+from tonnage.engine.kernel import Floats, Ints
+from tonnage.engine.ledger import CPU_ROW, GPU_ROW, MEMORY_ROW, NO_NODE
+from tonnage.engine.scorers import SCORERS
 from tonnage.errors import InputError
-from tonnage.model.scheduler_profile import SchedulerProfile
-from tonnage.packing.pool import Pool
-from tonnage.packing.typical_pods import typical_pods
-from tonnage.packing.waste_model import waste_model
-from tonnage.scheduling.resource_arrays import resource_scoring
+from tonnage.scheduling.state import ClusterState, Packed
 
-POLICIES = {
-    "first-fit": choice.FIRST_FIT,
-    "random": choice.RANDOM,
-    "best-fit": choice.BEST_FIT,
-    "dot-product": choice.DOT_PRODUCT,
-    "gpu-packing": choice.GPU_PACKING,
-    "gpu-clustering": choice.GPU_CLUSTERING,
-    "fgd": choice.FGD,
-    "least-allocated": choice.KUBE_SCHEDULER,
-    "most-allocated": choice.KUBE_SCHEDULER,
-    "tonnage": choice.TONNAGE,
-}
+POLICIES = tuple(SCORERS)
+
+
+@dataclass(frozen=True)
+class PackChoice:
+    """A pod, and the nodes that it fits on. Each array has an entry for each of those nodes."""
+
+    cpu_cores: float
+    memory_bytes: float
+    #: Its GPUs times its share of each.
+    gpus: float
+    node_names: NDArray[np.str_]
+    #: Before the pod is placed. Infinite where a resource is not limited.
+    free_cpu_cores: Floats
+    free_memory_bytes: Floats
+    free_gpus: Floats
+    #: The GPUs that no pod touches, and all that the node has.
+    untouched_gpus: Ints
+    installed_gpus: Ints
+    #: [node, slot]: the free share of each GPU that pods share, padded with 0.
+    gaps: Floats
+
+
+#: Returns a score for each node. The first highest wins, and on it the tightest GPU.
+CustomPolicy = Callable[[PackChoice], ArrayLike]
+
+
+def policy_name(policy: str | CustomPolicy) -> str:
+    return policy if isinstance(policy, str) else getattr(policy, "__name__", type(policy).__name__)
 
 
 def check_policy(name: str) -> None:
@@ -36,37 +50,43 @@ def check_policy(name: str) -> None:
         raise InputError(f"unknown policy {name!r}; choose from {', '.join(POLICIES)}", "--policy")
 
 
-def prepare_policy(
-    named: str | SchedulerProfile, pool: Pool, seed: int = 0
-) -> tuple[Policy, Tables | None]:
-    """The first two arguments of `choose_node`, for one run on the pool.
+def pack_with(
+    policy: CustomPolicy, state: ClusterState, names: NDArray[np.str_], stream: Ints
+) -> Packed:
+    """As `ClusterState.pack`."""
+    packed = Packed(np.full(len(stream), NO_NODE, np.int32), np.zeros(len(stream), np.int64))
+    for pod, size in enumerate(stream.tolist()):
+        feasible = np.flatnonzero(state.filter_reasons(size) == reasons.FEASIBLE)
+        if len(feasible):
+            scores = policy(_choice(state, size, feasible, names))
+            packed.nodes[pod] = feasible[_highest(scores, len(feasible), policy)]
+            this = slice(pod, pod + 1)
+            packed.held[this] = state.force(stream[this], packed.nodes[this]).held
+    return packed
 
-    Policies that know the mix of pods take it from `pool.size_of`. A profile draws among equal
-    scores, as kube-scheduler does.
-    """
-    if isinstance(named, str):
-        check_policy(named)
-        code, draws_ties = POLICIES[named], named == "random"
-        most = named == "most-allocated"
-        profile = SchedulerProfile(strategy="MostAllocated" if most else "LeastAllocated")
-    else:
-        code, draws_ties, profile = choice.KUBE_SCHEDULER, True, named
-    rows = new_rows(len(pool.sizes.request), len(pool.ledger.state))
-    random = np.random.default_rng(seed).integers(2**63, size=1)
-    policy = Policy(code, _scale(pool.ledger), rows, draws_ties, random)
-    if code < choice.KUBE_SCHEDULER:
-        return policy, None
-    pods = np.bincount(pool.size_of, minlength=len(pool.sizes.request)).astype(np.float64)
-    # One type of `Tables` means one compilation. The models that go unused are left empty.
-    return policy, Tables(
-        resource_scoring(profile, pool.resources),
-        typical_pods(pool, pods * (code == choice.FGD)),
-        waste_model(pool, pods * (code == choice.TONNAGE)),
+
+def _choice(
+    state: ClusterState, size: int, nodes: NDArray[np.intp], names: NDArray[np.str_]
+) -> PackChoice:
+    request, devices = state.request[size], state.gpus
+    free = state.allocatable[:, nodes] - state.requested[:, nodes]
+    return PackChoice(
+        cpu_cores=request[CPU_ROW] / 1000,
+        memory_bytes=request[MEMORY_ROW],
+        gpus=request[GPU_ROW] / WHOLE,
+        node_names=names[nodes],
+        free_cpu_cores=free[CPU_ROW] / 1000,
+        free_memory_bytes=free[MEMORY_ROW],
+        free_gpus=free[GPU_ROW] / WHOLE,
+        untouched_gpus=devices.untouched[nodes],
+        installed_gpus=devices.installed[nodes],
+        gaps=np.maximum(devices.free[nodes], 0) / WHOLE,
     )
 
 
-def _scale(ledger: Ledger) -> Scale:
-    allocatable = ledger.allocatable
-    most = allocatable.max(axis=1, where=allocatable < math.inf, initial=0)
-    host_row = CPU_ROW if most[CPU_ROW] else MEMORY_ROW
-    return Scale(host_row, float(most[host_row]), float(most[GPU_ROW]))
+def _highest(returned: ArrayLike, count: int, policy: CustomPolicy) -> int:
+    scores = np.asarray(returned)
+    if scores.shape != (count,) or scores.dtype.kind not in "biuf" or np.isnan(scores).any():
+        cause = f"it must return a number, not NaN, for each of the {count} nodes that it is given"
+        raise InputError(cause, f"the policy {policy_name(policy)}")
+    return int(scores.argmax())

@@ -1,32 +1,41 @@
 """What there is to pack: the nodes with what already runs on them, and the pods in order."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any
+import dataclasses
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from msgspec.structs import replace
 
-from tonnage.engine import packer
-from tonnage.engine.devices import GPU_ROW
+from tonnage.engine.devices import OVERFLOWED
+from tonnage.engine.filter import Constraints
 from tonnage.engine.kernel import Floats, Ints, Longs
-from tonnage.engine.ledger import PODS_ROW
+from tonnage.engine.ledger import GPU_ROW, PODS_ROW
 from tonnage.errors import InputError
-from tonnage.model import gpus
 from tonnage.model.cluster import Cluster
+from tonnage.model.gpus import is_time_sliced
 from tonnage.model.node import Node
-from tonnage.model.selectors import GPU_MODEL, Requirement
+from tonnage.model.pod import Pod
+from tonnage.model.result import Skipped
 from tonnage.model.wording import counted, some
-from tonnage.packing.cluster_pods import EXTENDED, Selection, pod_rows
-from tonnage.packing.pool import Demands, Pool, build_pool
+from tonnage.packing.result import NeverFits
+from tonnage.scheduling.caveats import Unmodelled, cluster_profile
+from tonnage.scheduling.constraints import RuleBuilder
+from tonnage.scheduling.demands import Demands, default_floors, demands_of
+from tonnage.scheduling.explain import never_fits
 from tonnage.scheduling.interning import RowTable, int32s
-from tonnage.scheduling.node_index import NodeIndex
-from tonnage.scheduling.resource_arrays import SCORE_FLOORS
+from tonnage.scheduling.node_classes import Mask, NodeIndex
+from tonnage.scheduling.pods import PodOptions, pods_of
+from tonnage.scheduling.shapes import ShapeIndex, ShapeTable, bound_volumes
+from tonnage.scheduling.state import ClusterState
+
+_AMOUNTS = ("cpu", "memory", "gpus", "gpu_share", "gpu_memory")
 
 
-@dataclass(frozen=True)
-class Residents:
+class Residents(NamedTuple):
     """Pods that are on their nodes before the packing starts."""
 
     sizes: Ints
@@ -35,134 +44,200 @@ class Residents:
 
 
 @dataclass(frozen=True)
-class Problem:
+class PackingProblem:
+    """The nodes, and the pods to pack on them."""
+
     node_names: list[str]
-    #: The pods to pack, whose sizes are `pool.size_of`.
+    #: The pods to pack, and the size of each.
     pod_names: pl.Series
-    #: With only the pods that come with a node, and with those that run there too.
-    bare: Pool
-    pool: Pool
+    sizes: Ints
+    #: With only the daemons, and with the running pods too.
+    bare: ClusterState
+    state: ClusterState
     daemons: Residents
     running: Residents
     #: [size]: whether any node could hold it, were there nothing else to pack.
-    possible: NDArray[np.bool_]
+    possible: Mask
     #: The ledger row that load and order are measured in.
     lead: int
+    unmodelled: list[Unmodelled]
     notes: list[str]
+    skipped: list[Skipped]
 
     @property
     def capacity(self) -> Floats:
-        totals: Floats = self.pool.ledger.allocatable.sum(axis=1)
+        totals: Floats = self.state.allocatable.sum(axis=1)
         return totals
+
+    def never_fitting(self) -> list[NeverFits]:
+        pods, room = np.flatnonzero(~self.possible[self.sizes]), np.maximum(self.bare.free, 0)
+        beside = " beside its DaemonSets" if len(self.daemons.sizes) else ""
+        sizes = self.sizes[pods].tolist()
+        reasons = {size: never_fits(self.bare, size, room, beside=beside) for size in set(sizes)}
+        names = self.pod_names.gather(pods)
+        return [NeverFits(name, reasons[size]) for name, size in zip(names, sizes, strict=True)]
+
+
+@dataclass
+class _Selection:
+    """The pods that come with their node, those that stay on theirs, and those to pack."""
+
+    daemons: list[Pod] = field(default_factory=list)
+    running: list[Pod] = field(default_factory=list)
+    waiting: list[Pod] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
 
 
 def build_problem(
-    nodes: Sequence[Node], cluster: Cluster, chosen: Selection, lists: Sequence[pl.DataFrame]
-) -> Problem:
+    nodes: Sequence[Node], cluster: Cluster, lists: Sequence[pl.DataFrame], *, repack: bool = False
+) -> PackingProblem:
     """The cluster's waiting pods come first, then each of the `pod_frame` lists."""
-    nodes = [gpus.with_standard_gpus(node) for node in nodes]
-    index = NodeIndex(nodes)
-    refusals = RowTable(np.zeros(len(nodes), np.uint8))
-    pods = [*chosen.daemons, *chosen.running, *chosen.waiting]
-    parts = [pod_rows(pods, cluster, index, refusals)] if pods else []
-    parts += [_with_defaults(rows, refusals.number(index.cordoned)) for rows in lists]
-    first_running, first_waiting = len(chosen.daemons), len(pods) - len(chosen.waiting)
-    if sum(map(len, parts)) == first_waiting:
+    chosen = _select(cluster, nodes, repack=repack)
+    if chosen.running and not (chosen.waiting or lists):
+        chosen = _select(cluster, nodes, repack=True)
+        chosen.notes.append("No pod is pending, so the running pods are packed again from empty.")
+    elif chosen.running:
+        running = counted(len(chosen.running), "running pod")
+        chosen.notes.append(f"The packing leaves {running} in place; --repack starts from empty.")
+    names = pl.concat(
+        [pl.Series("name", [pod.key for pod in chosen.waiting], pl.String)]
+        + [rows["name"] for rows in lists]
+    )
+    if not len(names):
         raise InputError("there are no pods to pack; name a file of them, or use --generate")
-    rows = pl.concat(parts, how="diagonal_relaxed").fill_null(0)
-    memory = np.array([gpus.device_memory(node) for node in nodes])
-    demands = _demands(rows, index, refusals)
-    everything = build_pool(nodes, demands, memory if rows["gpu_memory"].max() else None)
 
-    sizes, homes = everything.size_of, int32s(rows["home"].to_numpy())
-    bare = everything._replace(size_of=sizes[first_waiting:])
-    daemons = _settle(bare, sizes[:first_running], homes[:first_running])
-    pool = bare.copy()
-    running = _settle(pool, sizes[first_running:first_waiting], homes[first_running:first_waiting])
-    possible = np.zeros(len(pool.sizes.request), np.uint8)
-    packer.mark_fitting_sizes(bare.ledger, bare.sizes, bare.devices, possible)
-    return Problem(
+    index, resident = NodeIndex(nodes), [*chosen.daemons, *chosen.running]
+    demands, constraints, free_shape = _demands_of_pods(
+        [*resident, *chosen.waiting], cluster, index
+    )
+    if lists:
+        demands = _with_rows(demands, pl.concat(lists, how="diagonal_relaxed"), index, free_shape)
+    bare = ClusterState(nodes, demands, constraints)
+    homes = int32s([index.position[pod.node or pod.pinned_to or ""] for pod in resident])
+    first_running, first_waiting = len(chosen.daemons), len(resident)
+    daemons = _bind(bare, bare.size_of[:first_running], homes[:first_running])
+    state, sizes = bare.copy(), bare.size_of[first_waiting:]
+    others = _bind(state, bare.size_of[first_running:first_waiting], homes[first_running:])
+    return PackingProblem(
         node_names=[node.name for node in nodes],
-        pod_names=rows["name"][first_waiting:],
+        pod_names=names,
+        sizes=sizes,
         bare=bare,
-        pool=pool,
+        state=state,
         daemons=daemons,
-        running=running,
-        possible=possible.astype(bool),
-        lead=_lead_row(pool),
-        notes=_notes(nodes, pool, running, has_lists=bool(lists)),
+        running=others,
+        possible=bare.fitting_sizes(),
+        lead=_lead_row(state, sizes),
+        unmodelled=_unhonoured(chosen.waiting, cluster),
+        notes=[*chosen.notes, *_notes(nodes, state, others, has_lists=bool(lists))],
+        skipped=chosen.skipped,
     )
 
 
-def _with_defaults(rows: pl.DataFrame, node_class: int) -> pl.DataFrame:
-    floored = {
-        f"floored_{name}": pl.col(name).replace(0, floor) for name, floor in SCORE_FLOORS.items()
-    }
-    return rows.with_columns(node_class=node_class, home=0, **floored)
-
-
-def _demands(rows: pl.DataFrame, index: NodeIndex, refusals: RowTable) -> Demands:
-    classes = rows.select("node_class", "gpu_models").unique(maintain_order=True)
-    by_selectors = refusals.array()
-    narrowed = [
-        refusals.number(by_selectors[row] | _other_models(index, models))
-        for row, models in classes.iter_rows()
-    ]
-    classes = classes.with_columns(narrowed=pl.Series(narrowed))
-    rows = rows.join(classes, ["node_class", "gpu_models"], "left", maintain_order="left")
-    amounts = ("cpu", "memory", "gpus", "gpu_share", "gpu_memory")
-    columns: dict[str, Any] = {name: rows[name].to_numpy() for name in amounts}
-    return Demands(
-        **columns,
-        extended={
-            column.removeprefix(EXTENDED): rows[column].to_numpy()
-            for column in sorted(rows.columns)
-            if column.startswith(EXTENDED)
-        },
-        node_class=rows["narrowed"].to_numpy(),
-        refusals=refusals.array(),
-        floored=rows.select("floored_cpu", "floored_memory").to_numpy(),
-    )
-
-
-def _other_models(index: NodeIndex, models: str) -> NDArray[np.bool_]:
-    names = tuple(name.strip() for name in models.split("|") if name.strip())
-    return ~index.selected((Requirement(GPU_MODEL, "In", names),) if names else ())
-
-
-def _settle(pool: Pool, sizes: Ints, nodes: Ints) -> Residents:
-    """A dump does not say which GPU a pod shares, so the largest shares go first, tightly."""
-    order = np.argsort(-pool.devices.share.min(axis=1)[sizes], kind="stable")
-    placed = Residents(sizes[order], nodes[order], np.zeros(len(order), np.int64))
-    if len(order):
-        packer.pin_stream(
-            pool.ledger, pool.sizes, pool.devices, placed.sizes, placed.nodes, placed.held
+def _select(cluster: Cluster, nodes: Sequence[Node], *, repack: bool) -> _Selection:
+    found = pods_of(cluster, nodes, PodOptions(terminating=not repack))
+    chosen = _Selection(skipped=found.skipped)
+    for pod in found.pods:
+        if pod.per_node:
+            chosen.daemons.append(pod)
+        else:
+            (chosen.running if pod.node and not repack else chosen.waiting).append(pod)
+    if homeless := found.on_unknown_nodes:
+        chosen.notes.append(
+            f"Pods on nodes that are not in the input are packed: {some(homeless)}."
         )
-    return placed
+    return chosen
 
 
-def _lead_row(pool: Pool) -> int:
+def _demands_of_pods(
+    pods: Sequence[Pod], cluster: Cluster, index: NodeIndex
+) -> tuple[Demands, Constraints, int]:
+    """With the rules between the pods, and the shape of a pod that no rule concerns."""
+    table = ShapeTable(pods, cluster)
+    shapes, asked = table.shapes, demands_of(table.shapes, index, pooled_gpus=True)
+    # A policy does the scoring, so the profile only supplies default constraints.
+    profiles = [replace(cluster_profile(cluster), score_weights={})] * len(shapes)
+    rules = RuleBuilder(cluster, profiles, index, ShapeIndex(shapes, cluster), asked.classes)
+    shape = np.where(rules.entangled(), np.arange(len(shapes)), len(shapes))
+    demands = dataclasses.replace(asked.demands, shape=shape).take(int32s(table.of_pod))
+    return demands, rules.constraints(), len(shapes)
+
+
+def _with_rows(pods: Demands, rows: pl.DataFrame, index: NodeIndex, shape: int) -> Demands:
+    """A table's pods avoid cordoned nodes and other GPU models, and no more."""
+    refusals = RowTable(np.zeros(len(index.nodes), np.uint8))
+    for row in () if pods.refusals is None else pods.refusals:
+        refusals.number(row)
+    rows = rows.fill_null(0)
+    classes = {
+        models: refusals.number(index.cordoned | ~index.with_gpu_model(models))
+        for models in rows["gpu_models"].unique(maintain_order=True)
+    }
+    added: dict[str, Any] = {name: rows[name].to_numpy() for name in _AMOUNTS} | {
+        "node_class": rows["gpu_models"].replace_strict(classes).to_numpy(),
+        "shape": np.full(len(rows), shape),
+    }
+    added["floored"] = default_floors(added["cpu"], added["memory"])
+    columns: dict[str, Any] = {
+        name: np.concatenate([getattr(pods, name), column]) for name, column in added.items()
+    }
+    extended = {name: np.pad(column, (0, len(rows))) for name, column in pods.extended.items()}
+    return Demands(**columns, extended=extended, refusals=refusals.array())
+
+
+def _bind(state: ClusterState, sizes: Ints, nodes: Ints) -> Residents:
+    order = state.largest_shares_first(sizes)
+    return Residents(sizes[order], *state.force(sizes[order], nodes[order]))
+
+
+def _lead_row(state: ClusterState, sizes: Ints) -> int:
     """GPUs if pods ask for them and nodes have them; otherwise whatever is in most demand."""
-    request = pool.sizes.request
-    demand = np.bincount(pool.size_of, minlength=len(request)) @ request
-    capacity = pool.ledger.allocatable.sum(axis=1)
+    request = state.request
+    demand = np.bincount(sizes, minlength=len(request)) @ request
+    capacity = state.allocatable.sum(axis=1)
     pressure = np.divide(demand, capacity, out=np.zeros(len(demand)), where=capacity > 0)
     if pressure[GPU_ROW]:
         return GPU_ROW
     return int(pressure.argmax()) if pressure.any() else PODS_ROW
 
 
-def _notes(nodes: Sequence[Node], pool: Pool, running: Residents, *, has_lists: bool) -> list[str]:
+def _notes(
+    nodes: Sequence[Node], state: ClusterState, running: Residents, *, has_lists: bool
+) -> list[str]:
     notes = []
-    if sliced := [node.name for node in nodes if gpus.is_time_sliced(node)]:
+    if sliced := [node.name for node in nodes if is_time_sliced(node)]:
         notes.append(f"Each time-sliced replica counts as a GPU of its own: {some(sliced)}.")
     if has_lists and any(node.taints for node in nodes):
         notes.append("Pods from tables and --generate are taken to tolerate every taint.")
-    if pool.devices.slots.any():
+    if (state.gpus.free >= 0).any():
         notes.append("Which GPU each running pod shares is a guess: they are packed tightly.")
-    if over := np.unique(running.nodes[running.held == packer.OVERFLOWED]).tolist():
+    if over := np.unique(running.nodes[running.held == OVERFLOWED]).tolist():
         notes.append(
             f"Running pods do not fit the GPUs of {counted(len(over), 'node')}, whose idle GPU is "
             f"therefore a guess: {some([nodes[each].name for each in over])}."
         )
     return notes
+
+
+def _unhonoured(waiting: Sequence[Pod], cluster: Cluster) -> list[Unmodelled]:
+    """What a real scheduler would take into account and a packing policy does not."""
+    carriers: dict[str, list[str]] = defaultdict(list)
+    for pod in waiting:
+        for what in _unhonoured_in(pod, cluster):
+            carriers[what].append(pod.key)
+    return [Unmodelled(what, keys) for what, keys in carriers.items()]
+
+
+def _unhonoured_in(pod: Pod, cluster: Cluster) -> Iterator[str]:
+    spec, affinity = pod.spec, pod.spec.affinity
+    preferences = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
+    present = {
+        "soft topology spread": any(not each.hard for each in spec.spread),
+        "preferred affinity": any(each.preferred for each in preferences),
+        "priority and preemption": spec.priority,
+        "scheduling gates": spec.scheduling_gates,
+        "devices claimed by dynamic resource allocation": spec.has_resource_claims,
+        "the zone of an unbound volume": len(bound_volumes(pod, cluster)) < len(pod.claims),
+    }
+    return (what for what, found in present.items() if found)

@@ -12,13 +12,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Shares:
+    """A share of each resource."""
+
     cpu: float | None
     memory: float | None
     gpu: float | None
 
 
 @dataclass(frozen=True)
-class Amounts:
+class Quantities:
+    """An amount of each resource. None where nodes set no limit."""
+
     cpu_cores: float | None
     memory_bytes: float | None
     gpus: float
@@ -41,7 +45,9 @@ class IdleGpus:
 
 
 @dataclass(frozen=True)
-class Run:
+class PackRun:
+    """The outcome of one policy, order and seed."""
+
     policy: str
     order: str
     seed: int
@@ -53,7 +59,7 @@ class Run:
     allocated: Shares
     #: Extended resources that pods ask for, such as MIG slices.
     allocated_other: dict[str, float | None]
-    idle: Amounts
+    idle: Quantities
     idle_gpus: IdleGpus
     nodes_used: int
     #: Demand over capacity when a pod first found no room, if one did.
@@ -63,7 +69,7 @@ class Run:
 
 
 @dataclass(frozen=True)
-class Summary:
+class PolicySummary:
     """The mean over the seeds of one policy and order."""
 
     policy: str
@@ -82,7 +88,7 @@ class Summary:
 
 @dataclass(frozen=True)
 class Bounds:
-    """From linear programs. With several seeds they bound the mean."""
+    """What no policy could beat, from linear programs. With several seeds they bound the mean."""
 
     #: No policy or order allocates more of the lead resource, or places more pods.
     allocated_ceiling: float | None
@@ -95,6 +101,8 @@ class Bounds:
 
 @dataclass(frozen=True)
 class NeverFits:
+    """A pod that no node could hold even when empty."""
+
     pod: str
     reason: str
 
@@ -103,12 +111,14 @@ class NeverFits:
 class SchedulerChoice:
     """The kube-scheduler configurations that were tried, best first, and the best one's YAML."""
 
-    tried: list[Summary]
+    tried: list[PolicySummary]
     configuration: str
 
 
 @dataclass(frozen=True)
 class Curve:
+    """The allocation as the load grows, for a chart."""
+
     name: str
     load: list[float]
     allocated: list[float]
@@ -116,16 +126,18 @@ class Curve:
 
 @dataclass(frozen=True)
 class PackResult(Result):
+    """How much fits on the nodes, under each policy and order."""
+
     nodes: int
     #: The pods to pack before any resampling, and those that stay where they run.
     pods: int
     running_pods: int
-    capacity: Amounts
+    capacity: Quantities
     #: What load, order and ceiling are measured in: `gpu`, or else the resource in most demand.
     lead_resource: str
-    runs: list[Run]
+    runs: list[PackRun]
     #: Best first: by the lead resource, then by pods placed.
-    summary: list[Summary]
+    summary: list[PolicySummary]
     bounds: Bounds
     never_fit: list[NeverFits]
     scheduler: SchedulerChoice | None

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tonnage.model.resources import CPU, MEMORY, is_gpu
 from tonnage.model.scheduler_profile import DEFAULT_SCORE_WEIGHTS, SchedulerProfile
-from tonnage.packing.pool import GPU
+from tonnage.scheduling.demands import GPU
 
 _FIT, _BALANCE = "NodeResourcesFit", "NodeResourcesBalancedAllocation"
 

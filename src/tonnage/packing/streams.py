@@ -7,11 +7,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine.devices import GPU_ROW
 from tonnage.engine.kernel import Floats
-from tonnage.engine.ledger import CPU_ROW, MEMORY_ROW
+from tonnage.engine.ledger import CPU_ROW, GPU_ROW, MEMORY_ROW
 from tonnage.errors import InputError
-from tonnage.packing.problem import Problem
+from tonnage.packing.problem import PackingProblem
 from tonnage.sources.pods.lists import MAX_PODS
 
 Indexes = NDArray[np.intp]
@@ -28,13 +27,15 @@ class Draw(NamedTuple):
 
 
 class Sampling(NamedTuple):
+    """How each seed draws its pods."""
+
     shuffle: bool = False
     #: The demand to resample to, as a share of capacity.
     load: float | None = None
 
 
-def draw(problem: Problem, sampling: Sampling, seed: int) -> Draw:
-    pods, nodes = len(problem.pool.size_of), len(problem.node_names)
+def draw(problem: PackingProblem, sampling: Sampling, seed: int) -> Draw:
+    pods, nodes = len(problem.sizes), len(problem.node_names)
     if not sampling.shuffle:
         return Draw(np.arange(pods), np.arange(nodes))
     random = np.random.default_rng(seed)
@@ -45,14 +46,14 @@ def draw(problem: Problem, sampling: Sampling, seed: int) -> Draw:
 
 
 def _resampled(
-    problem: Problem, stream: Indexes, load: float, more: Callable[[int], Indexes]
+    problem: PackingProblem, stream: Indexes, load: float, more: Callable[[int], Indexes]
 ) -> Indexes:
     """Drop pods from the end, or add pods drawn with replacement, until demand reaches the load."""
-    pool, lead = problem.pool, problem.lead
-    demand: Floats = pool.sizes.request[pool.size_of, lead]
+    state, lead = problem.state, problem.lead
+    demand: Floats = state.request[problem.sizes, lead]
     if not (0 < problem.capacity[lead] < math.inf and demand.any()):
         raise InputError("the nodes limit nothing that the pods ask for", "--load")
-    target = load * problem.capacity[lead] - pool.ledger.requested[lead].sum()
+    target = load * problem.capacity[lead] - state.requested[lead].sum()
     if target < demand.mean():
         raise InputError("that is less than one pod asks for on average", "--load")
     if target / demand.mean() > MAX_PODS:
@@ -63,12 +64,10 @@ def _resampled(
     return stream[: np.searchsorted(np.cumsum(demand[stream]), target, side="right")]
 
 
-def in_order(problem: Problem, pods: Indexes, order: str) -> Indexes:
+def in_order(problem: PackingProblem, pods: Indexes, order: str) -> Indexes:
     """Size is the lead resource, then GPUs, CPU and memory."""
     if not ORDERS[order]:
         return pods
-    keys = (
-        ORDERS[order] * problem.pool.sizes.request[:, [problem.lead, GPU_ROW, CPU_ROW, MEMORY_ROW]]
-    )
+    keys = ORDERS[order] * problem.state.request[:, [problem.lead, GPU_ROW, CPU_ROW, MEMORY_ROW]]
     rank = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-    return pods[np.argsort(rank[problem.pool.size_of[pods]], kind="stable")]
+    return pods[np.argsort(rank[problem.sizes[pods]], kind="stable")]

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from tonnage.model.pod import Pod
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.selectors import ZONE
@@ -9,7 +10,7 @@ from tonnage.model.wording import counted, some
 from tonnage.planning.demand import Demand
 from tonnage.planning.history import History
 from tonnage.planning.layout import Layout
-from tonnage.planning.offers import ASSUMED_ZONES
+from tonnage.planning.node_pools import ASSUMED_ZONES
 from tonnage.planning.options import PlanOptions
 
 _REPLICAS = {
@@ -19,7 +20,7 @@ _REPLICAS = {
 
 
 def about_sizing(
-    demand: Demand, history: History | None, advice: Sequence[Recommendation]
+    pods: Sequence[Pod], history: History | None, advice: Sequence[Recommendation]
 ) -> Iterator[str]:
     if history is None:
         yield "No usage was given, so every request stays as it is; add --usage or --prometheus."
@@ -32,7 +33,7 @@ def about_sizing(
     ]
     if unadvised:
         yield f"Without advice, requests stay as they are: {some(unadvised)}."
-    specs = {id(pod.spec): pod for pod in demand.pods}.values()
+    specs = {id(pod.spec): pod for pod in pods}.values()
     unsized = {pod.workload for pod in specs if not {CPU, MEMORY} <= pod.spec.requests().keys()}
     if unsized:
         yield f"What has no request gets no room, whatever it uses: {some(sorted(unsized))}."
@@ -48,8 +49,8 @@ def about_costs(estimated: Collection[str], options: PlanOptions) -> Iterator[st
 
 def about_room(demand: Demand, layout: Layout, options: PlanOptions) -> Iterator[str]:
     cluster = demand.cluster
-    if demand.at_peak_only:
-        pods = counted(len(demand.at_peak_only), "more pod")
+    if demand.pod_set.at_peak_only:
+        pods = counted(len(demand.pod_set.at_peak_only), "more pod")
         yield f"Each autoscaled workload has room for {_REPLICAS[options.replicas]} ({pods})."
     if any(each.kind == "CronJob" and each.replicas for each in cluster.workloads):
         yield "Every CronJob has room for one run, all at the same time."

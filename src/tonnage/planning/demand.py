@@ -1,31 +1,43 @@
 """The pods that a plan must find room for."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from tonnage.model.cluster import Cluster
+from tonnage.model.node import Node
 from tonnage.model.pod import Pod
 from tonnage.model.policies import Volume
 from tonnage.model.selectors import ZONE
-from tonnage.model.workload import Workload
 from tonnage.planning.options import PlanOptions
-from tonnage.scheduling.pods import PodOptions, pods_of
-from tonnage.scheduling.scheduler import Scheduler
+from tonnage.scheduling.pods import PodOptions, PodSet, pods_of
+from tonnage.scheduling.snapshot import ClusterSnapshot, Platform
 
 
-@dataclass
+@dataclass(frozen=True)
 class Demand:
+    """A cluster at some requests, and its pods. A pod that has a node is on one of its nodes."""
+
     cluster: Cluster
-    #: A pod that has a node is on one of the cluster's.
-    pods: list[Pod] = field(default_factory=list)
-    #: The keys of those among them that exist only at an autoscaler's peak.
-    at_peak_only: set[str] = field(default_factory=set)
-    #: By workload, the extra pods of a rolling update. Only one workload's need room at a time.
-    surges: dict[str, list[Pod]] = field(default_factory=dict)
-    #: What every new node runs.
-    agents: list[Workload] = field(default_factory=list)
-    scheduler: Callable[..., Scheduler] = Scheduler
+    pod_set: PodSet
+    platform: Platform
+
+    @property
+    def pods(self) -> list[Pod]:
+        return self.pod_set.pods
+
+    def snapshot(self, nodes: Sequence[Node], standby: Sequence[Node] = ()) -> ClusterSnapshot:
+        snapshot = ClusterSnapshot(
+            self.cluster,
+            nodes,
+            self.pods,
+            standby=standby,
+            daemon_sets=self.pod_set.daemon_sets,
+            surges=self.pod_set.surges,
+            platform=self.platform,
+        )
+        snapshot.start_daemons()
+        return snapshot
 
 
 def demand_of(cluster: Cluster, options: PlanOptions, peaks: Mapping[str, int]) -> Demand:
@@ -39,15 +51,9 @@ def demand_of(cluster: Cluster, options: PlanOptions, peaks: Mapping[str, int]) 
     )
     found = pods_of(cluster, cluster.nodes, chosen)
     position = {workload.key: index for index, workload in enumerate(cluster.workloads)}
-    pods = sorted(found.pods, key=lambda pod: -1 if pod.created == "0" else position[pod.workload])
-    return Demand(
-        _with_assumed_volumes(cluster),
-        pods,
-        found.at_peak_only,
-        found.surges,
-        found.daemon_sets,
-        options.scheduler,
-    )
+    # Replicas side by side share their cached scores.
+    found.pods.sort(key=lambda pod: position[pod.workload])
+    return Demand(_with_assumed_volumes(cluster), found, options.platform)
 
 
 def _with_assumed_volumes(cluster: Cluster) -> Cluster:

@@ -20,6 +20,8 @@ _HELD_OUT_SHARE = 1 / 3
 
 @dataclass(frozen=True)
 class History:
+    """The usage of a cluster's containers, summarised by day and lined up in time."""
+
     sizing: SizingOptions
     summary: UsageSummary
     matching: Matching

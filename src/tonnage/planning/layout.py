@@ -7,36 +7,36 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from tonnage.engine.ledger import NO_NODE
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
 from tonnage.model.selectors import HOSTNAME
+from tonnage.scheduling.explain import never_fits
+from tonnage.scheduling.failover import Exposure
+from tonnage.scheduling.snapshot import ClusterSnapshot
 
 
 @dataclass(frozen=True)
 class Unplaced:
+    """A pod that has no node in a plan."""
+
     pod: str
     workload: str
     reason: str
 
 
 @dataclass(frozen=True)
-class Exposure:
-    """A loss or a rolling update for which there is no room."""
-
-    #: `node`, `zone` or `rollout`.
-    kind: str
-    name: str
-    pods: list[str]
-
-
-@dataclass(frozen=True)
 class Landing:
+    """The node that an evicted pod goes to."""
+
     pod: str
     node: str
 
 
 @dataclass(frozen=True)
 class Removal:
+    """A node to drain and remove."""
+
     node: str
     node_type: str
     hourly_cost: float
@@ -46,6 +46,8 @@ class Removal:
 
 @dataclass(frozen=True)
 class Kept:
+    """One of today's nodes, and why it stays."""
+
     node: str
     reason: str
     #: Whether no other node could take its place.
@@ -54,6 +56,8 @@ class Kept:
 
 @dataclass
 class Layout:
+    """Nodes, with the pods on them."""
+
     #: Each has a price.
     nodes: list[Node]
     #: Each has its node, and its requests under this layout.
@@ -73,6 +77,36 @@ class Layout:
         """Lower is better."""
         exposed = len({pod for each in self.exposures for pod in each.pods})
         return len(self.unplaced), exposed, round(self.hourly_cost, 6), len(self.nodes)
+
+
+def layout_of(snapshot: ClusterSnapshot) -> Layout:
+    """The nodes that are up, once the pending pods have been tried again."""
+    snapshot.schedule_with_retries(snapshot.pending())
+    nodes, up = snapshot.nodes, snapshot.up_nodes()
+    pods = [
+        replace(pod, node=nodes[home].name)
+        for pod, home in zip(snapshot.pods, snapshot.node_of.tolist(), strict=True)
+        if home != NO_NODE
+    ]
+    causes: dict[tuple[int, int], str] = {}
+    unplaced = []
+    for index in snapshot.pending():
+        alike, pod = snapshot.equivalence_class(index), snapshot.pods[index]
+        if alike not in causes:
+            causes[alike] = _why_unplaced(snapshot, index)
+        unplaced.append(Unplaced(pod.key, pod.workload, causes[alike]))
+    for node in up:
+        for pod in (snapshot.pods[index] for index in snapshot.oversized_daemons.get(node, ())):
+            reason = f"a node of type {nodes[node].type_name} is too small for it"
+            unplaced.append(Unplaced(pod.key, pod.workload, reason))
+    return Layout([nodes[node] for node in up], pods, unplaced)
+
+
+def _why_unplaced(snapshot: ClusterSnapshot, pod: int) -> str:
+    if snapshot.could_hold(pod, range(len(snapshot.nodes))):
+        return snapshot.explain(pod)
+    state = snapshot.state
+    return never_fits(state, snapshot.size_of(pod), state.allocatable, snapshot.words)
 
 
 def renumbered(layout: Layout, kept: Collection[str], prefix: str) -> Layout:

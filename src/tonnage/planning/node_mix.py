@@ -1,61 +1,68 @@
-"""Chooses types and counts of new nodes, and confirms the choice by placing every pod."""
+"""Chooses the types and counts of new nodes, and confirms the choice by placing every pod."""
 
 import dataclasses
 import functools
-import itertools
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
-from tonnage.engine.cycle import BEST_SCORE, FIRST_FIT
-from tonnage.engine.kernel import Longs
+from tonnage.engine.kernel import Floats, Longs
 from tonnage.engine.ledger import NO_NODE
-from tonnage.errors import InputError
-from tonnage.model.node import MAX_NODES, Node
+from tonnage.model.node import Node, NodePool
+from tonnage.model.selectors import ZONE
+from tonnage.planning.cost_lp import CostLp, cheapest_mix, fluid_mix, lower_bound, shortlist
+from tonnage.planning.cost_model import CostModel, supply_of_nodes, supply_of_pools
 from tonnage.planning.demand import Demand
-from tonnage.planning.fleet import Fleet
-from tonnage.planning.guesses import guesses
-from tonnage.planning.layout import Layout
-from tonnage.planning.offers import Offer
-from tonnage.planning.options import Survive
-from tonnage.planning.packing import pack, schedule_from_empty, shed, spread_zones
-from tonnage.planning.problems import Problems, supply_of_nodes, supply_of_offers
-from tonnage.planning.relaxation import lower_bound
-from tonnage.planning.reserves import reserve, uncovered
-from tonnage.scheduling.decisions import queue_order
+from tonnage.planning.layout import Layout, layout_of
+from tonnage.planning.provisioning import cover_failover, new_nodes, provision
+from tonnage.scheduling.failover import Survive, exposures
+from tonnage.scheduling.snapshot import ClusterSnapshot, NodeScorer
 
-#: Above this many pods the first guess is close enough, and further ones would take too long.
+# These bound the search, and trade its time for a few percent of cost. None affects safety.
+#: Above this many pods the first mix is close enough, and further ones would take too long.
 _MAX_PODS_FOR_SEARCH = 3000
 _MAX_NODES_FOR_SHEDDING = 60
-_ATTEMPTS = 40
+_PACKING_ATTEMPTS = 40
+_SCHEDULER_RESTARTS = 3
+#: A pod that was left over counts as this much larger in the next attempt.
+_PROMOTION = 1.5
+#: Shedding stops after this many nodes in a row could not be emptied.
+_PATIENCE = 10
 #: A plan this near its lower bound is not worth more search.
 _GOOD_ENOUGH = 1.025
+#: The shares of room to leave for imperfect packing, tried in turn.
+_SLACKS = (0.0, 0.02, 0.035, 0.06)
+#: The most that one node may cost, as a share of the whole.
+_LOSS_SHARES = (1 / 12, 1 / 4)
+_MINOR_SHARE = 0.05
+_SINGLE_TYPES = 3
 
 
 class NodeMix:
-    """`fixed` nodes stay, with the pods that the demand has on them. Other pods have no node.
-
-    A new node is called `OFFER/N` here, which no real node can be.
-    """
+    """The search for new nodes. `fixed` nodes stay, with the pods that the demand has on them."""
 
     def __init__(
-        self, demand: Demand, offers: Sequence[Offer], fixed: Sequence[Node], survive: Survive
+        self, demand: Demand, pools: Sequence[NodePool], fixed: Sequence[Node], survive: Survive
     ) -> None:
-        self.demand, self._offers, self._fixed, self._survive = demand, offers, fixed, survive
-        supplies = supply_of_offers(offers) + supply_of_nodes(fixed, paid_for=True)
-        self.problems = Problems(demand, supplies)
-        self._problem = self.problems.problem()
-        self._fluid_cost = lower_bound(self._problem, whole_nodes=False)
+        self.demand, self._fixed, self._survive = demand, fixed, survive
+        #: The first types of the linear program, in its order.
+        self._offers = [(pool, each) for pool in pools for each in pool.node_types]
+        self.costs = CostModel(
+            demand, supply_of_pools(pools) + supply_of_nodes(fixed, paid_for=True)
+        )
+        self._lp = self.costs.program()
+        self._fluid_cost = lower_bound(self._lp, whole_nodes=False)
         self._searches = len(demand.pods) <= _MAX_PODS_FOR_SEARCH
 
     def best(self, *, by_scheduler: bool) -> Layout:
         """The cheapest layout found, packed by tonnage or placed by the cluster's scheduler."""
         layouts: list[Layout] = []
         tried: set[bytes] = set()
-        target = self._fluid_cost * _GOOD_ENOUGH + sum(
-            node.hourly_price or 0 for node in self._fixed
-        )
-        for mix, types in guesses(self._problem, self._fluid_cost, self._survive, self._searches):
+        fixed_cost = sum(node.hourly_price or 0 for node in self._fixed)
+        target = self._fluid_cost * _GOOD_ENOUGH + fixed_cost
+        for mix, types in _mixes(self._lp, self._fluid_cost, self._survive, self._searches):
             counts = mix[: len(self._offers)]
             if counts.tobytes() not in tried:
                 tried.add(counts.tobytes())
@@ -66,83 +73,246 @@ class NodeMix:
 
     def by_scheduler_from(self, layout: Layout) -> Layout:
         """Start the scheduler on the layout's nodes, and add nodes until it places every pod."""
-        offers = [int(node.name.partition("/")[0]) for node in layout.nodes[len(self._fixed) :]]
-        counts = np.bincount(np.array(offers, np.int64), minlength=len(self._offers))
+        made = Counter(id(node.made_from) for node in layout.nodes)
+        counts = np.array([made[id(node_type)] for _, node_type in self._offers], np.int64)
         return self._confirm(counts, np.flatnonzero(counts), by_scheduler=True)
 
     def _confirm(self, counts: Longs, types: Longs, by_scheduler: bool) -> Layout:
-        spare = self._spare_counts(counts, types[types < len(counts)])
-        while True:
-            fleet, planned, last_spares = self._fleet(counts, spare)
-            layout = self._fill(fleet, planned, by_scheduler)
-            used = {node.name for node in layout.nodes}
-            exhausted = [offer for offer, names in last_spares.items() if used & names]
-            # Once a type's spares run out, pods go unplaced or onto a dearer type than they need.
-            if not exhausted:
-                return layout
-            spare[exhausted] *= 4
-
-    def _spare_counts(self, counts: Longs, types: Longs) -> Longs:
-        """More of each planned type, and a few of the others on the shortlist."""
+        """Fill the planned nodes, and add from the planned types and the shortlisted `types`."""
         wanted = counts > 0
-        wanted[types] = True
+        wanted[types[types < len(counts)]] = True
         # The largest type lets a pod that fits nowhere be told how far off it is.
-        wanted[np.lexsort(self._problem.capacity[: len(counts), :2].T)[-1]] = True
-        share = 1 if self._survive == "zone" else 0.4
-        return np.where(wanted, 6 + (counts * share).astype(np.int64), 0)
-
-    def _fleet(self, counts: Longs, spare: Longs) -> tuple[Fleet, list[int], dict[int, set[str]]]:
-        """The fleet, its planned nodes, and each type's last spare nodes where more can be had."""
-        if (counts + spare).sum() > 4 * MAX_NODES:
-            raise InputError(f"the plan would need more than {MAX_NODES:,} nodes")
+        wanted[np.lexsort(self._lp.capacity[: len(counts), :2].T)[-1]] = True
         planned: list[Node] = []
-        extra: list[Node] = []
-        last_spares = {}
-        for number in np.flatnonzero(spare).tolist():
-            offer, count = self._offers[number], int(counts[number])
-            limit = offer.node_type.count
-            # Each type starts in the zone after the last one's, which keeps zones even.
-            zones = itertools.islice(itertools.cycle(offer.zones), len(planned), None)
-            nodes = [
-                offer.node_type.node(f"{number}/{n}", next(zones))
-                for n in range(min(count + int(spare[number]), limit or 4 * MAX_NODES))
-            ]
+        standby: list[Node] = []
+        pools = []
+        for number in np.flatnonzero(wanted).tolist():
+            (pool, node_type), count = self._offers[number], int(counts[number])
+            # Enough to start with that the snapshot seldom has to grow.
+            stock = count + 6 + int(count * (1 if self._survive == "zone" else 0.4))
+            nodes = new_nodes(
+                pool,
+                node_type,
+                min(stock, node_type.count or stock),
+                first_number=len(planned) + len(standby),
+                # Each type starts in the zone after the last one's, which keeps zones even.
+                first_zone=len(planned),
+            )
             planned += nodes[:count]
-            extra += nodes[count:]
-            if limit is None or len(nodes) < limit:
-                last_spares[number] = {node.name for node in nodes[-len(offer.zones) :]}
-        fleet = Fleet(self.demand, self._fixed, [*planned, *extra])
+            standby += nodes[count:]
+            pools.append(replace(pool, node_types=(node_type,)))
+        snapshot = self.demand.snapshot(self._fixed, [*planned, *standby])
         first = len(self._fixed)
-        return fleet, list(range(first, first + len(planned))), last_spares
+        filler = _Filler(snapshot, pools, range(first, first + len(planned)), self._survive)
+        if by_scheduler:
+            return filler.by_scheduler()
+        scorers: list[NodeScorer] = ["first-fit", "platform"] if self._searches else ["first-fit"]
+        attempts = _PACKING_ATTEMPTS if self._searches else 1
+        return min((filler.packed(each, attempts) for each in scorers), key=lambda each: each.rank)
 
-    def _fill(self, fleet: Fleet, planned: Sequence[int], by_scheduler: bool) -> Layout:
-        movable, new = fleet.waiting(), range(len(self._fixed), len(fleet.nodes))
-        modes = [BEST_SCORE] if by_scheduler else [FIRST_FIT, BEST_SCORE][: 1 + self._searches]
-        layouts = []
-        for mode in modes:
-            fleet.scheduler.move(movable, NO_NODE)
-            fleet.close(new)
-            fleet.open(planned)
-            needed = spread_zones(fleet, movable)
-            optional = [node for node in new if node not in needed]
-            if by_scheduler:
-                schedule_from_empty(fleet, movable)
-            else:
-                pack(fleet, movable, mode, _ATTEMPTS if self._searches else 1)
-                shed(fleet, optional, FIRST_FIT, lambda: True)
-            exposures = reserve(fleet, self._survive)
-            small = len(fleet.open_nodes()) <= _MAX_NODES_FOR_SHEDDING
-            if small and not exposures and self._survive != "none":
-                queue = movable if by_scheduler else ()
-                shed(fleet, optional, mode, functools.partial(self._holds, fleet, queue))
-            layouts.append(dataclasses.replace(fleet.layout(), exposures=exposures))
-        return min(layouts, key=lambda each: each.rank)
 
-    def _holds(self, fleet: Fleet, queue: Sequence[int]) -> bool:
-        """Whether the reserves still hold, and the scheduler could place the queue from empty."""
-        if any(uncovered(fleet, self._survive)):
+class _Filler:
+    """Fills the planned nodes from empty. The nodes before them in the snapshot are fixed."""
+
+    def __init__(
+        self, snapshot: ClusterSnapshot, pools: Sequence[NodePool], planned: range, survive: Survive
+    ) -> None:
+        self._snapshot, self._pools, self._planned, self._survive = (
+            snapshot,
+            pools,
+            planned,
+            survive,
+        )
+        self._movable = snapshot.pending()
+
+    def by_scheduler(self) -> Layout:
+        """Add nodes for what stays pending, and start again, until one pass needs no more."""
+        snapshot, needed = self._snapshot, self._start()
+        queue = snapshot.in_queue_order(self._movable)
+        for _ in range(_SCHEDULER_RESTARTS):
+            snapshot.move(queue, NO_NODE)
+            if not provision(snapshot, queue, self._pools).launched:
+                break
+        return self._finish(needed, "platform", self._movable)
+
+    def packed(self, scorer: NodeScorer, attempts: int) -> Layout:
+        """Pack the hardest pods first. Each further attempt moves up those that were left over."""
+        snapshot, needed, every = self._snapshot, self._start(), np.array(self._movable, np.int64)
+        # Pods that must be near each other go first and are spread, to leave room beside them.
+        bound = snapshot.in_affinity(every)
+        provision(snapshot, self._hardest_first(every[bound]), self._pools)
+        chosen = every[~bound]
+        bulk = self._bulk(chosen)
+        urgency = bulk.copy()
+        best_order, least_left = self._hardest_first(chosen, urgency), np.inf
+        for _ in range(attempts - 1):
+            order = self._hardest_first(chosen, urgency)
+            left = np.isin(chosen, snapshot.schedule_with_retries(order, scorer))
+            snapshot.move(chosen, NO_NODE)
+            if bulk[left].sum() < least_left:
+                best_order, least_left = order, bulk[left].sum()
+            if not left.any():
+                break
+            urgency[left] *= _PROMOTION
+        provision(snapshot, best_order, self._pools, scorer)
+        self._shed(needed, "first-fit", lambda: True)
+        return self._finish(needed, scorer, ())
+
+    def _start(self) -> set[int]:
+        """Bring up the planned nodes, empty. Returns the nodes that must not be shed."""
+        snapshot = self._snapshot
+        snapshot.move(self._movable, NO_NODE)
+        snapshot.remove_nodes(range(self._planned.start, len(snapshot.nodes)))
+        snapshot.restore_nodes(self._planned)
+        return self._spread_zones().union(range(self._planned.start))
+
+    def _finish(self, needed: set[int], scorer: NodeScorer, queue: Sequence[int]) -> Layout:
+        snapshot = self._snapshot
+        uncovered = cover_failover(snapshot, self._survive, self._pools)
+        small = len(snapshot.up_nodes()) <= _MAX_NODES_FOR_SHEDDING
+        if small and not uncovered and self._survive != "none":
+            self._shed(needed, scorer, functools.partial(self._holds, queue))
+        return dataclasses.replace(layout_of(snapshot), exposures=uncovered)
+
+    def _holds(self, queue: Sequence[int]) -> bool:
+        """Whether the failover headroom holds, and the scheduler could place the queue anew."""
+        snapshot = self._snapshot
+        if any(exposures(snapshot, self._survive)):
             return False
-        scheduler, unplaced = fleet.scheduler, len(fleet.waiting())
-        with scheduler.trial(queue):
-            scheduler.move(queue, NO_NODE)
-            return len(scheduler.place_with_retries(queue_order(scheduler, queue))) <= unplaced
+        unplaced = len(snapshot.pending())
+        with snapshot.fork():
+            snapshot.move(queue, NO_NODE)
+            return len(snapshot.schedule_with_retries(snapshot.in_queue_order(queue))) <= unplaced
+
+    def _shed(self, needed: set[int], scorer: NodeScorer, acceptable: Callable[[], bool]) -> None:
+        """Give up the idlest nodes, or swap them for cheaper ones, while that is acceptable."""
+        snapshot, failures = self._snapshot, 0
+        idle_cost = np.maximum(snapshot.prices, 1e-9) * (1 - snapshot.fullness())
+        candidates = [node for node in snapshot.up_nodes() if node not in needed]
+        for node in sorted(candidates, key=lambda node: -idle_cost[node]):
+            residents, price = np.array(snapshot.residents(node), np.int64), snapshot.prices[node]
+            if snapshot.in_affinity(residents).any():
+                continue  # moving one pod could part it from another that needs it
+            pods, cheaper = self._hardest_first(residents), functools.partial(_costs_less, price)
+            with snapshot.fork() as fork:
+                snapshot.move(pods, NO_NODE)
+                snapshot.remove_nodes([node])
+                added, left = provision(snapshot, pods, self._pools, scorer, cheaper)
+                if (
+                    not left
+                    and (not added or snapshot.prices[added].sum() < price)
+                    and acceptable()
+                ):
+                    fork.commit()
+            failures = 0 if fork.committed else failures + 1
+            if failures == _PATIENCE:
+                return
+
+    def _spread_zones(self) -> set[int]:
+        """A node in as many zones as pods ask to be spread over, brought up if need be.
+
+        With nodes in one zone only, a spread constraint would hold and mean nothing.
+        """
+        snapshot, every = self._snapshot, self._snapshot.pods
+        spread = [
+            pod
+            for pod in self._movable
+            if any(each.hard and each.topology_key == ZONE for each in every[pod].spec.spread)
+        ]
+        replicas = Counter(every[pod].workload for pod in spread)
+        # One workload stands for all that are allowed on the same nodes.
+        ranked = sorted(spread, key=lambda pod: replicas[every[pod].workload])
+        needed: set[int] = set()
+        for pod in {snapshot.node_class_of(pod): pod for pod in ranked}.values():
+            nodes = snapshot.could_hold(pod, range(len(snapshot.nodes)))
+            in_zone: dict[str | None, int] = {}
+            for node in sorted(nodes, key=lambda n: (not snapshot.is_up(n), snapshot.prices[n])):
+                in_zone.setdefault(snapshot.nodes[node].zone, node)
+            chosen = list(in_zone.values())[: replicas[every[pod].workload]]
+            snapshot.restore_nodes(chosen)
+            needed.update(chosen)
+        return needed
+
+    def _bulk(self, pods: Longs) -> Floats:
+        """Each pod's share of the nodes that are up, with scarce resources counting for more."""
+        snapshot = self._snapshot
+        capacity = snapshot.state.allocatable[:, snapshot.up_nodes()].sum(axis=1)
+        share = snapshot.request_of(pods) / np.maximum(capacity, 1)
+        return np.asarray(share @ share.sum(axis=0))
+
+    def _hardest_first(self, pods: Longs, urgency: Floats | None = None) -> list[int]:
+        """Pods with few nodes to choose from, then the most urgent: by default, the largest."""
+        snapshot = self._snapshot
+        choices = snapshot.state.allowed(slice(None)).sum(axis=1)[snapshot.node_class_of(pods)]
+        order = np.lexsort((-(self._bulk(pods) if urgency is None else urgency), choices))
+        return pods[order].tolist()  # type: ignore[no-any-return]
+
+
+def _costs_less(price: float, node: Node) -> bool:
+    return (node.hourly_price or 0) < price
+
+
+def _mixes(
+    lp: CostLp, fluid_cost: float, survive: Survive, search: bool
+) -> Iterator[tuple[Longs, Longs]]:
+    """Counts of every type that are worth trying, each with the types that it may add from."""
+    lp = lp.placeable()
+    if survive == "none":
+        types = shortlist(lp)
+        for slack in _SLACKS if search and len(types) > 1 else _SLACKS[:1]:
+            yield cheapest_mix(lp, types, slack), types
+        return
+    for share in _LOSS_SHARES if search else _LOSS_SHARES[:1]:
+        capped = _with_small_nodes(lp, share * fluid_cost)
+        listed = shortlist(capped)
+        main = _main_types(capped, listed)
+        yield cheapest_mix(capped, main), main
+    if search:
+        for types in _around_one_type(lp, listed, main):
+            yield cheapest_mix(lp, types), types
+
+
+def _with_small_nodes(lp: CostLp, max_price: float) -> CostLp:
+    """The larger the nodes, the more a spare one costs. Pods that need large ones keep them."""
+    prices = np.where(lp.eligible, lp.price, np.inf)
+    cap = np.maximum(max_price, 2 * prices.min(axis=1, keepdims=True))
+    small = (prices <= cap) | np.isfinite(lp.limit)
+    return dataclasses.replace(lp, eligible=lp.eligible & small)
+
+
+def _main_types(lp: CostLp, types: Longs) -> Longs:
+    """Without the types that only round off. Next to a spare node they would save nothing."""
+    spent = fluid_mix(lp, types) * lp.price
+    main = [each for each in types.tolist() if spent[each] > 0 or lp.price[each] == 0]
+    for minor in sorted(main, key=lambda each: spent[each]):
+        others = [each for each in main if each != minor]
+        unlimited = [each for each in others if np.isinf(lp.limit[each])]
+        if 0 < spent[minor] < _MINOR_SHARE * spent.sum() and _hold_all(lp, unlimited):
+            main = others
+    return np.array(main, np.int64)
+
+
+def _around_one_type(lp: CostLp, listed: Longs, main: Longs) -> list[Longs]:
+    """One type, and others only for what it cannot hold. A scheduler fills like nodes best."""
+    paid_for = [each for each in listed.tolist() if lp.price[each] == 0]
+    ranked = []
+    for single in listed[np.isinf(lp.limit[listed])].tolist():
+        rest = ~lp.eligible[:, single]
+        prices = np.where(lp.eligible[rest][:, main], lp.price[main], np.inf)
+        types = np.unique([single, *main[prices.argmin(axis=1)], *paid_for])
+        nodes = fluid_mix(lp, types)
+        if nodes[single] > 0:
+            # Half a node is lost to rounding, a whole one is spare, and each is left with a gap.
+            gaps = nodes[single] * _largest_share(lp, single) / 4
+            extra = (1.5 + gaps) * lp.price[single]
+            ranked.append((float(nodes @ lp.price + extra), types))
+    return [types for _, types in sorted(ranked, key=lambda each: each[0])[:_SINGLE_TYPES]]
+
+
+def _largest_share(lp: CostLp, node_type: int) -> float:
+    held = lp.request[lp.eligible[:, node_type]]
+    return float((held / np.maximum(lp.capacity[node_type], 1)).max(initial=0))
+
+
+def _hold_all(lp: CostLp, types: list[int]) -> bool:
+    return bool(lp.eligible[:, types].any(axis=1).all())

@@ -1,15 +1,15 @@
 """What a user can say about a plan."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from tonnage.model.catalog import InstanceType
 from tonnage.model.node import NodeType
 from tonnage.model.prices import UnitRates
-from tonnage.scheduling.scheduler import Scheduler
+from tonnage.scheduling.failover import Survive
+from tonnage.scheduling.snapshot import KUBERNETES, Platform
 
-Survive = Literal["none", "node", "zone"]
 #: How many replicas of an autoscaled workload get room: today's, the most that the history
 #: calls for, or the autoscaler's maximum.
 Replicas = Literal["current", "peak", "max"]
@@ -17,6 +17,8 @@ Replicas = Literal["current", "peak", "max"]
 
 @dataclass(frozen=True)
 class PlanOptions:
+    """The types of node that may be used, and the room that must be kept."""
+
     node_types: Sequence[NodeType] = ()
     catalog: Sequence[InstanceType] = ()
     #: Empty to keep today's.
@@ -31,5 +33,4 @@ class PlanOptions:
     #: The accepted share of node-days over memory, when memory is pooled.
     pool_risk: float = 0.005
     seed: int = 0
-    #: ECS chooses among the feasible nodes in its own way.
-    scheduler: Callable[..., Scheduler] = Scheduler
+    platform: Platform = KUBERNETES

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonnage.engine.kernel import Floats
+from tonnage.engine.kernel import Floats, Ints
 from tonnage.engine.node_usage import Matrix, add_to_nodes
 from tonnage.model.container import Container
 from tonnage.model.pod import Pod
@@ -14,11 +14,13 @@ from tonnage.model.resources import CPU, MEMORY
 from tonnage.planning.history import History
 from tonnage.planning.layout import Layout
 from tonnage.scheduling.interning import int32s
-from tonnage.scheduling.resource_arrays import amount_matrix
+from tonnage.scheduling.state import amount_matrix
 
 
 @dataclass(frozen=True)
 class ContainerOverrun:
+    """A container that used more memory than it may."""
+
     workload: str
     container: str
     memory_peak_bytes: int
@@ -29,6 +31,8 @@ class ContainerOverrun:
 
 @dataclass(frozen=True)
 class NodeOverrun:
+    """A node whose pods used more memory than it has."""
+
     node: str
     memory_peak_bytes: int
     memory_allocatable_bytes: int
@@ -37,6 +41,8 @@ class NodeOverrun:
 
 @dataclass(frozen=True)
 class Overruns:
+    """What went over its request, limit or node on the replayed days."""
+
     #: Those that have usage on the replayed days.
     containers: int
     containers_over_memory: list[ContainerOverrun]
@@ -52,6 +58,8 @@ class Overruns:
 
 @dataclass(frozen=True)
 class Replay:
+    """The overruns of the newest days, before and after the plan."""
+
     days: int
     before: Overruns | None
     after: Overruns
@@ -118,15 +126,20 @@ def _node_totals(
     members: Sequence[_Member], usage: Matrix, resource: str, per_unit: int, shape: tuple[int, int]
 ) -> Matrix:
     """[node, step]. A container without usage is taken to use its request."""
-    totals = np.zeros(shape, np.float32)
     known = [(each.row, each.node) for each in members if each.row is not None]
     rows, nodes = np.array(known, np.int32).reshape(-1, 2).T
-    add_to_nodes(usage, 0, int32s(rows), int32s(nodes), totals)
-    assumed = np.zeros(shape[0], np.float32)
+    assumed = np.zeros(shape[0])
     for each in members:
         if each.row is None:
             assumed[each.node] += each.container.requests.get(resource, 0) / per_unit
-    return totals + assumed[:, None]
+    return node_usage(usage, slice(0, shape[1]), rows, nodes, assumed)
+
+
+def node_usage(usage: Matrix, steps: slice, rows: Ints, nodes: Ints, constant: Floats) -> Matrix:
+    """[node, step]: the rows of `usage` added up on their nodes, on top of each node's constant."""
+    totals = np.zeros((len(constant), steps.stop - steps.start), np.float32)
+    add_to_nodes(usage, steps.start, int32s(rows), int32s(nodes), totals)
+    return totals + constant.astype(np.float32)[:, None]
 
 
 def _over_memory(

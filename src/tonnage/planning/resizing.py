@@ -19,7 +19,7 @@ def millicores(cores: float) -> int:
 
 
 class Resizer:
-    """Resizes each distinct spec once, so that replicas go on sharing theirs."""
+    """Applies recommendations to specs: each distinct one once, so that replicas share theirs."""
 
     def __init__(self, recommendations: Iterable[Recommendation]) -> None:
         self._advice: dict[str, dict[str, Recommendation]] = defaultdict(dict)

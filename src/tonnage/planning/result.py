@@ -7,12 +7,13 @@ import msgspec
 
 from tonnage.model.finding import Finding
 from tonnage.model.recommendation import Recommendation
+from tonnage.model.resources import Allocated
 from tonnage.model.result import VIEW_ONLY, Result, Skipped
-from tonnage.planning.layout import Exposure, Kept, Removal, Unplaced
+from tonnage.planning.layout import Kept, Removal, Unplaced
 from tonnage.planning.replay import Replay
 from tonnage.planning.savings import Savings
 from tonnage.scheduling.caveats import Unmodelled
-from tonnage.scheduling.occupancy import Allocated
+from tonnage.scheduling.failover import Exposure
 
 #: The type of the patches, which a layer above this one makes.
 P = TypeVar("P")
@@ -20,6 +21,8 @@ P = TypeVar("P")
 
 @dataclass(frozen=True)
 class Totals:
+    """A set of nodes in three figures."""
+
     nodes: int
     hourly_cost: float
     #: How many pods have no node.
@@ -39,11 +42,15 @@ class Side(Totals):
 
 @dataclass(frozen=True)
 class After(Side):
+    """The cluster as planned."""
+
     #: No packing of the placed pods on the allowed types costs less. It keeps nothing spare.
     lower_bound_cost: float
 
 
 class Assignment(msgspec.Struct, frozen=True, gc=False):
+    """One pod's node in the plan."""
+
     pod: str
     workload: str
     #: Null for a pod that fits nowhere, and for a task whose `node_type` is `fargate`.
@@ -55,6 +62,8 @@ class Assignment(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass(frozen=True)
 class PlannedNode:
+    """One node before or after, and how full it is."""
+
     node: str
     node_type: str
     zone: str | None
@@ -65,6 +74,8 @@ class PlannedNode:
 
 @dataclass(frozen=True)
 class WorkloadChange:
+    """A workload whose requests change."""
+
     workload: str
     pods: int
     #: Per pod. The old figures are null where no request is known.
@@ -78,7 +89,7 @@ class WorkloadChange:
 
 @dataclass(frozen=True)
 class FargateService:
-    """The count of an autoscaled service's tasks is its mean."""
+    """A service on Fargate, before and after. An autoscaled one counts its mean of tasks."""
 
     workload: str
     #: `x86`, `arm` or `windows`.
@@ -95,6 +106,8 @@ class FargateService:
 
 @dataclass(frozen=True)
 class Pooling:
+    """What memory overcommit does, or would do."""
+
     asked_for: bool
     applied: bool
     #: The accepted share of node-days over memory, and the share in the test.
@@ -121,6 +134,8 @@ class DailyUsage:
 
 @dataclass(frozen=True, kw_only=True)
 class PlanResult(Result, Generic[P]):
+    """What to change, how many nodes that takes, and at what risk."""
+
     #: Whether the input is the generated sample.
     sample: bool = False
     before: Side | None

@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tonnage.model.recommendation import Recommendation
-from tonnage.planning.problems import Problems
-from tonnage.planning.relaxation import lower_bound
+from tonnage.planning.cost_lp import lower_bound
+from tonnage.planning.cost_model import CostModel
 from tonnage.planning.resizing import Resizer
 
 
 @dataclass(frozen=True)
 class Savings:
-    """Per hour. They add up to the difference between before and after."""
+    """The hourly saving by cause. The parts add up to the difference in cost."""
 
     unusable_cpu: float
     rightsizing: float
@@ -43,16 +43,16 @@ def only_unusable_cpu(
     return steps
 
 
-def fluid_costs(problems: Problems, stages: Sequence[Sequence[Recommendation]]) -> list[float]:
+def fluid_costs(model: CostModel, stages: Sequence[Sequence[Recommendation]]) -> list[float]:
     """What each stage's requests would cost if pods and nodes were divisible.
 
     Whole nodes would give all of a saving to whichever cause happens to free the last of one.
     Only pods that fit at every stage count, or one that shrinks to fit would look like a cost.
     """
-    by_stage = [problems.problem(Resizer(advice).spec) for advice in stages]
+    by_stage = [model.program(Resizer(advice).spec) for advice in stages]
     count = by_stage[0].count.copy()
-    for problem in by_stage:
-        count *= problem.eligible.any(axis=1)
+    for program in by_stage:
+        count *= program.eligible.any(axis=1)
     unlimited = by_stage[0].limit + float("inf")
     return [
         lower_bound(dataclasses.replace(each, count=count, limit=unlimited), whole_nodes=False)

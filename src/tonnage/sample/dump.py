@@ -3,12 +3,11 @@
 from collections.abc import Iterator, Sequence
 
 from tonnage.model.origin import GENERATED
-from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.selectors import ZONE
 from tonnage.sample.machines import ZONES, node_objects
 from tonnage.sample.manifests import VOLUME_NAME, Json, api_object, manifest_objects, pod_spec
 from tonnage.sample.services import SERVICES, SampleWorkload
-from tonnage.scheduling.scheduler import Scheduler
+from tonnage.scheduling.snapshot import ClusterSnapshot
 from tonnage.sources.documents.document import ParsedDocument
 from tonnage.sources.manifests import ClusterReader
 
@@ -71,10 +70,10 @@ def _bind(pods: Sequence[Json], dump: Json) -> None:
     reader = ClusterReader()
     reader.read_document(ParsedDocument(dump, GENERATED))
     cluster = reader.finish()
-    scheduler = Scheduler(cluster, cluster.nodes, cluster.pods, SchedulerProfile())
+    snapshot = ClusterSnapshot(cluster, cluster.nodes, cluster.pods)
     waiting = [index for index, pod in enumerate(cluster.pods) if pod.node is None]
     waiting.sort(key=lambda index: -cluster.pods[index].spec.requests()["cpu"])
-    if scheduler.place_each(waiting):
+    if snapshot.schedule_each(waiting):
         raise AssertionError("the sample's pods must fit on its nodes")
-    for pod, node in zip(pods, scheduler.node_of, strict=True):
+    for pod, node in zip(pods, snapshot.node_of, strict=True):
         pod["spec"]["nodeName"] = cluster.nodes[node].name

@@ -17,6 +17,8 @@ _MIN_SAMPLED_NODES = 100
 
 @dataclass(frozen=True)
 class Unmodelled:
+    """Something that a real scheduler would take into account, and the pods that it concerns."""
+
     what: str
     pods: list[str]
 

@@ -1,24 +1,126 @@
-"""The filters and scores that depend only on the pod and the node, worked out once per class."""
+"""Selectors, taints and volume zones: what depends only on the pod and the node.
+
+Each is evaluated on all nodes at once, and once for all pods that state the same.
+"""
 
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
 from tonnage.engine import reasons
-from tonnage.model.constraints import CORDON_TAINT, NodeSelector
+from tonnage.model.constraints import (
+    CORDON_TAINT,
+    NodeSelector,
+    NodeSelectorTerm,
+    Taint,
+    Toleration,
+)
+from tonnage.model.node import Node
 from tonnage.model.pod import PodSpec
 from tonnage.model.policies import Volume
-from tonnage.model.selectors import Requirement, equal_to
-from tonnage.scheduling.interning import RowTable
-from tonnage.scheduling.node_index import Mask, NodeIndex
+from tonnage.model.selectors import GPU_MODEL, Requirement, Selector, equal_to
+from tonnage.scheduling.interning import Numbering, RowTable
+
+Mask = NDArray[np.bool_]
 
 _OLD_ZONE_PREFIX = "failure-domain.beta.kubernetes.io/"
 _ZONE_PREFIX = "topology.kubernetes.io/"
 _ZONE_KEYS = [
     prefix + level for prefix in (_ZONE_PREFIX, _OLD_ZONE_PREFIX) for level in ("zone", "region")
 ]
+
+
+class NodeIndex:
+    """Nodes by name, label and taint."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self.nodes = nodes
+        self.position = {node.name: index for index, node in enumerate(nodes)}
+        self.cordoned: Mask = np.array([node.cordoned for node in nodes], bool)
+        self._values: dict[str, tuple[list[str | None], NDArray[np.uint32]]] = {}
+        self._masks: dict[Requirement, Mask] = {}
+        self._tainted: dict[Taint, list[int]] = {}
+        for index, node in enumerate(nodes):
+            for taint in node.taints:
+                self._tainted.setdefault(taint, []).append(index)
+
+    def everywhere(self) -> Mask:
+        return np.ones(len(self.nodes), bool)
+
+    def label_values(self, key: str) -> tuple[list[str | None], NDArray[np.uint32]]:
+        """The label's distinct values, None first, and each node's index into them."""
+        if key not in self._values:
+            numbers: Numbering[str | None] = Numbering({None: 0})
+            codes = np.array([numbers[node.labels.get(key)] for node in self.nodes], np.uint32)
+            self._values[key] = list(numbers), codes
+        return self._values[key]
+
+    def having(self, key: str) -> Mask:
+        return self._meeting(Requirement(key, "Exists"))
+
+    def selected(self, selector: Selector) -> Mask:
+        mask = self.everywhere()
+        for requirement in selector:
+            mask &= self._meeting(requirement)
+        return mask
+
+    def named(self, requirements: Selector) -> Mask:
+        """`matchFields`, whose only field is the node's name."""
+        mask = self.everywhere()
+        for requirement in requirements:
+            listed = ~self.everywhere()
+            listed[[self.position[n] for n in requirement.values if n in self.position]] = True
+            mask &= listed if requirement.operator == "In" else ~listed
+        return mask
+
+    def matching_term(self, term: NodeSelectorTerm) -> Mask:
+        if not (term.match_expressions or term.match_fields):
+            return ~self.everywhere()
+        return self.selected(term.match_expressions) & self.named(term.match_fields)
+
+    def matching(self, selector: NodeSelector | None) -> Mask:
+        if selector is None:
+            return self.everywhere()
+        mask = ~self.everywhere()
+        for term in selector.terms:
+            mask |= self.matching_term(term)
+        return mask
+
+    def with_gpu_model(self, models: str) -> Mask:
+        """`models` are joined by `|`. With none, every node will do."""
+        names = tuple(name.strip() for name in models.split("|") if name.strip())
+        return self.selected((Requirement(GPU_MODEL, "In", names),) if names else ())
+
+    def offering(self, resource: str) -> Mask:
+        return np.array([node.allocatable.get(resource, 0) > 0 for node in self.nodes], bool)
+
+    def untolerated(self, tolerations: Sequence[Toleration], *, soft: bool) -> NDArray[np.int32]:
+        """How many of each node's PreferNoSchedule taints, or of its others, are not tolerated."""
+        counts = np.zeros(len(self.nodes), np.int32)
+        for taint, nodes in self._tainted.items():
+            wanted = (taint.effect == "PreferNoSchedule") == soft
+            if wanted and not any(each.tolerates(taint) for each in tolerations):
+                counts[nodes] += 1
+        return counts
+
+    def _meeting(self, requirement: Requirement) -> Mask:
+        if requirement not in self._masks:
+            values, codes = self.label_values(requirement.key)
+            self._masks[requirement] = np.array([requirement.accepts(v) for v in values])[codes]
+        return self._masks[requirement]
+
+
+class GpuKind(NamedTuple):
+    """The GPUs that will do for a pod: the models joined by `|`, and the vendors' resources."""
+
+    models: str = ""
+    vendors: tuple[str, ...] = ()
+
+
+ANY_GPU = GpuKind()
 
 
 class NodeClass(NamedTuple):
@@ -36,20 +138,24 @@ class NodeClass(NamedTuple):
 
 
 class NodeClasses:
+    """The distinct node classes of some pods, with a row of each table for every class."""
+
     def __init__(self, index: NodeIndex) -> None:
         self._index = index
         self._classes: dict[bytes, NodeClass] = {}
         self.refusals = RowTable(np.zeros(len(index.nodes), np.uint8))
         self.preferences = RowTable(np.zeros(len(index.nodes), np.int32))
 
-    def of(self, spec: PodSpec, volumes: Sequence[Volume] = ()) -> NodeClass:
-        stated = spec.node_selector, spec.affinity.node_affinity, spec.tolerations, volumes
+    def of(
+        self, spec: PodSpec, volumes: Sequence[Volume] = (), gpu: GpuKind = ANY_GPU
+    ) -> NodeClass:
+        stated = spec.node_selector, spec.affinity.node_affinity, spec.tolerations, volumes, gpu
         key = msgspec.msgpack.encode(stated)
         if key not in self._classes:
-            self._classes[key] = self._evaluate(spec, volumes)
+            self._classes[key] = self._evaluate(spec, volumes, gpu)
         return self._classes[key]
 
-    def _evaluate(self, spec: PodSpec, volumes: Sequence[Volume]) -> NodeClass:
+    def _evaluate(self, spec: PodSpec, volumes: Sequence[Volume], gpu: GpuKind) -> NodeClass:
         index, affinity = self._index, spec.affinity.node_affinity
         selected = index.selected(equal_to(spec.node_selector)) & index.matching(affinity.required)
         tolerated = index.untolerated(spec.tolerations, soft=False) == 0
@@ -59,6 +165,8 @@ class NodeClasses:
             (reasons.UNSCHEDULABLE, index.cordoned & (not passes_cordon)),
             (reasons.TAINTED, ~tolerated),
             (reasons.NODE_AFFINITY, ~selected),
+            (reasons.GPU_MODEL, ~index.with_gpu_model(gpu.models)),
+            *((reasons.GPU_MODEL, ~index.offering(vendor)) for vendor in gpu.vendors),
             *((reasons.VOLUME_AFFINITY, ~index.matching(v.node_affinity)) for v in volumes),
             *((reasons.VOLUME_ZONE, ~self._in_zone(volume)) for volume in volumes),
         ]

@@ -1,4 +1,4 @@
-"""The answer of `tonnage place`."""
+"""`tonnage place`: run the scheduler's queue, and answer the questions about the outcome."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,22 +9,23 @@ import numpy as np
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from tonnage.engine.ledger import NO_NODE
-from tonnage.engine.rows import INFEASIBLE
+from tonnage.engine.devices import WHOLE
+from tonnage.engine.filter import INFEASIBLE
+from tonnage.engine.ledger import CPU_ROW, GPU_ROW, MEMORY_ROW, NO_NODE
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.pod import Pod
 from tonnage.model.replicas import new_replicas
+from tonnage.model.resources import Allocated, is_gpu
 from tonnage.model.result import Result, Skipped
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.scheduling import caveats
-from tonnage.scheduling.decisions import Decision, queue_order, run_queue
+from tonnage.scheduling.explain import MAX_ADVISED_GROUPS, Pending, explain_pending
+from tonnage.scheduling.failover import Loss, Survival, check_survival
 from tonnage.scheduling.headroom import Headroom, headroom
-from tonnage.scheduling.occupancy import Allocated, allocated, occupied_nodes
-from tonnage.scheduling.pending import MAX_ADVISED_GROUPS, Pending, explain_pending
-from tonnage.scheduling.scheduler import Scheduler
-from tonnage.scheduling.survival import Loss, Survival, check_survival
-from tonnage.scheduling.what_if import Situation
+from tonnage.scheduling.queue import Decision, run_queue
+from tonnage.scheduling.snapshot import ClusterSnapshot
+from tonnage.scheduling.what_if import Changes, Situation, apply_changes
 
 Order = Literal["queue", "input"]
 
@@ -33,6 +34,8 @@ MAX_EXPLAINED_SCORES = 20_000_000
 
 
 class Placement(msgspec.Struct, frozen=True, gc=False):
+    """Where one pod went, or why it did not."""
+
     pod: str
     node: str | None
     victims: list[str]
@@ -44,6 +47,8 @@ class Placement(msgspec.Struct, frozen=True, gc=False):
 
 @dataclass(frozen=True)
 class ProfileOutcome:
+    """The totals of one scheduler profile."""
+
     profile: str
     placed: int
     pending: int
@@ -54,6 +59,8 @@ class ProfileOutcome:
 
 @dataclass(frozen=True)
 class PlaceResult(Result):
+    """The answer of `tonnage place`."""
+
     scheduler_version: str
     nodes: int
     outcome: ProfileOutcome
@@ -71,6 +78,8 @@ class PlaceResult(Result):
 
 @dataclass(frozen=True)
 class Questions:
+    """What is asked of `place`, beyond where the pods go."""
+
     order: Order = "queue"
     explain: bool = False
     headroom: bool = False
@@ -90,18 +99,20 @@ class _Run:
         probes: Sequence[Pod] = (),
     ) -> None:
         pods = situation.pods
-        self.scheduler = scheduler = Scheduler(cluster, situation.nodes, [*pods, *probes], profile)
+        self.snapshot = snapshot = ClusterSnapshot(
+            cluster, situation.nodes, [*pods, *probes], profile
+        )
         waiting = [index for index, pod in enumerate(pods) if pod.node is None]
         if questions.order == "queue":
-            waiting = queue_order(scheduler, waiting)
+            waiting = snapshot.in_queue_order(waiting)
         queue = [pod for pod in waiting if not pods[pod].spec.scheduling_gates]
         if questions.explain and len(queue) * len(situation.nodes) > MAX_EXPLAINED_SCORES:
             size = f"{len(queue):,} pods on {len(situation.nodes):,} nodes"
             raise InputError(f"{size} make over {MAX_EXPLAINED_SCORES:,} scores", "--explain")
-        self.decisions = run_queue(scheduler, queue, explain=questions.explain)
+        self.decisions = run_queue(snapshot, queue, explain=questions.explain)
         failed = {each.pod: each.message or "" for each in self.decisions if each.node == NO_NODE}
-        left = set(scheduler.place_with_retries(list(failed)))
-        self.retried = [Decision(p, int(scheduler.node_of[p])) for p in failed if p not in left]
+        left = set(snapshot.schedule_with_retries(list(failed)))
+        self.retried = [Decision(p, int(snapshot.node_of[p])) for p in failed if p not in left]
         self.messages = {pod: message for pod, message in failed.items() if pod in left}
         for pod in waiting:
             if gates := pods[pod].spec.scheduling_gates:
@@ -112,26 +123,34 @@ class _Run:
     def outcome(self, name: str) -> ProfileOutcome:
         return ProfileOutcome(
             name,
-            placed=int((self.scheduler.node_of[self._waiting] != NO_NODE).sum()),
+            placed=int((self.snapshot.node_of[self._waiting] != NO_NODE).sum()),
             pending=len(self.messages),
             evicted=sum(len(decision.victims) for decision in self.decisions),
-            nodes_in_use=occupied_nodes(self.scheduler),
-            allocated=allocated(self.scheduler),
+            nodes_in_use=_nodes_in_use(self.snapshot),
+            allocated=_allocated(self.snapshot),
         )
 
 
-def answer(cluster: Cluster, situation: Situation, questions: Questions) -> PlaceResult:
+def place_pods(cluster: Cluster, changes: Changes, questions: Questions) -> PlaceResult:
+    # 1. Apply the user's changes to the nodes and pods.
+    situation = apply_changes(cluster, changes)
+
+    # 2. Schedule the pods that have no node.
     profile = caveats.cluster_profile(cluster)
     probes = _probes(cluster) if questions.headroom else []
     run = _Run(cluster, situation, profile, questions, probes)
-    scheduler, outcome = run.scheduler, run.outcome("cluster")
-    pending = explain_pending(scheduler, run.messages)
+    snapshot, outcome = run.snapshot, run.outcome("cluster")
+
+    # 3. Explain those that stay pending, and try the other profiles.
+    pending = explain_pending(snapshot, run.messages)
     others = [
         _Run(cluster, situation, other, Questions(questions.order)).outcome(name)
         for name, other in questions.compared.items()
     ]
-    tried = [scheduler.pods[decision.pod] for decision in run.decisions]
-    judged = scheduler.pods if questions.losses else [*tried, *probes]
+
+    # 4. Report, with the headroom and the losses that were asked about.
+    tried = [snapshot.pods[decision.pod] for decision in run.decisions]
+    judged = snapshot.pods if questions.losses else [*tried, *probes]
     quotas = caveats.quota_caveats(cluster, [*tried, *probes])
     notes = [*situation.notes, caveats.sampling_note(profile, len(situation.nodes))]
     if len(pending) > MAX_ADVISED_GROUPS:
@@ -141,11 +160,11 @@ def answer(cluster: Cluster, situation: Situation, questions: Questions) -> Plac
         caveats.SCHEDULER_VERSION,
         len(situation.nodes),
         outcome,
-        [_placement(scheduler, each, questions.explain) for each in run.decisions],
-        [_placement(scheduler, each, explain=False) for each in run.retried],
+        [_placement(snapshot, each, questions.explain) for each in run.decisions],
+        [_placement(snapshot, each, explain=False) for each in run.retried],
         pending,
-        [headroom(scheduler, probe) for probe in range(first_probe, len(scheduler.pods))],
-        [check_survival(scheduler, loss) for loss in questions.losses],
+        [headroom(snapshot, probe) for probe in range(first_probe, len(snapshot.pods))],
+        [check_survival(snapshot, loss) for loss in questions.losses],
         [outcome, *others] if others else [],
         caveats.unmodelled(cluster, profile, judged) + quotas,
         [note for note in notes if note],
@@ -162,8 +181,8 @@ def _probes(cluster: Cluster) -> list[Pod]:
     return [new_replicas(workload, 1)[0] for workload in scalable]
 
 
-def _placement(scheduler: Scheduler, decision: Decision, explain: bool) -> Placement:
-    pods, nodes = scheduler.pods, scheduler.nodes
+def _placement(snapshot: ClusterSnapshot, decision: Decision, explain: bool) -> Placement:
+    pods, nodes = snapshot.pods, snapshot.nodes
     placement = Placement(
         pods[decision.pod].key,
         None if decision.node == NO_NODE else nodes[decision.node].name,
@@ -176,3 +195,21 @@ def _placement(scheduler: Scheduler, decision: Decision, explain: bool) -> Place
     feasible = np.flatnonzero(totals != INFEASIBLE).tolist()
     scores = dict(sorted((nodes[node].name, int(totals[node])) for node in feasible))
     return replace(placement, feasible=list(scores), scores=scores)
+
+
+def _allocated(snapshot: ClusterSnapshot) -> Allocated:
+    state = snapshot.state
+    requested, capacity = (
+        state.requested.sum(axis=1).tolist(),
+        state.allocatable.sum(axis=1).tolist(),
+    )
+    by_vendor = sum(requested[row] for row, name in enumerate(state.resources) if is_gpu(name))
+    requested[GPU_ROW] = requested[GPU_ROW] or by_vendor * WHOLE
+    rows = CPU_ROW, MEMORY_ROW, GPU_ROW
+    return Allocated.of([(requested[row], capacity[row]) for row in rows])
+
+
+def _nodes_in_use(snapshot: ClusterSnapshot) -> int:
+    """How many nodes run more than their daemons."""
+    nodes = snapshot.node_of[snapshot.ordinary_pods()]
+    return len(np.unique(nodes[nodes != NO_NODE]))

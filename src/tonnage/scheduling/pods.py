@@ -18,8 +18,7 @@ from tonnage.model.replicas import daemon_pods, new_replicas
 from tonnage.model.result import Skipped
 from tonnage.model.wording import counted
 from tonnage.model.workload import MAX_REPLICAS, Workload
-from tonnage.scheduling.node_classes import NodeClasses
-from tonnage.scheduling.node_index import NodeIndex
+from tonnage.scheduling.node_classes import NodeClasses, NodeIndex
 
 
 @dataclass(frozen=True)

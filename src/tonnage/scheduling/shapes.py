@@ -8,6 +8,7 @@ import msgspec
 
 from tonnage.model.cluster import Cluster
 from tonnage.model.constraints import NO_AFFINITY, PodAffinityTerm
+from tonnage.model.gpus import GpuRequest, annotated_gpus
 from tonnage.model.pod import Owner, Pod, PodSpec
 from tonnage.model.policies import Volume
 from tonnage.model.selectors import Labels, LabelSelector, Requirement, Selector, selects
@@ -33,37 +34,52 @@ class Shape(NamedTuple):
     owner: Owner | None
     terminating: bool
     volumes: tuple[Volume, ...]
+    #: What its annotations ask for. Whole GPUs in its resources are not in this.
+    gpus: GpuRequest
 
 
-def intern_shapes(pods: Sequence[Pod], cluster: Cluster) -> tuple[list[Shape], list[int]]:
-    """The distinct shapes, and each pod's index into them."""
-    unused_labels = _PER_POD_LABELS - _selected_keys(pods, cluster)
-    shapes: list[Shape] = []
-    by_content: dict[tuple[object, ...], int] = {}
-    by_identity: dict[tuple[object, ...], int] = {}
-    numbers = []
-    for pod in pods:
-        identity = (
-            id(pod.labels),
-            pod.claims,
-            id(pod.spec),
-            pod.namespace,
-            pod.owner,
-            pod.terminating,
-        )
-        number = by_identity.get(identity)
-        if number is None:
-            labels = {k: v for k, v in pod.labels.items() if k not in unused_labels}
-            volumes = bound_volumes(pod, cluster)
-            content = identity[2:], msgspec.msgpack.encode((labels, volumes))
-            if content not in by_content:
-                by_content[content] = len(shapes)
-                shapes.append(
-                    Shape(pod.spec, pod.namespace, labels, pod.owner, pod.terminating, volumes)
-                )
-            number = by_identity[identity] = by_content[content]
-        numbers.append(number)
-    return shapes, numbers
+class ShapeTable:
+    """The distinct shapes of some pods."""
+
+    def __init__(self, pods: Sequence[Pod], cluster: Cluster) -> None:
+        self._cluster = cluster
+        self._unused_labels = _PER_POD_LABELS - _selected_keys(pods, cluster)
+        self._numbers: dict[tuple[object, ...], int] = {}
+        self.shapes: list[Shape] = []
+        #: Each pod's index into `shapes`.
+        self.of_pod = self._look_up(pods, add=True)
+
+    def find(self, pods: Sequence[Pod]) -> list[int] | None:
+        """The shapes of other pods, or None if one of them is new."""
+        numbers = self._look_up(pods, add=False)
+        return None if -1 in numbers else numbers
+
+    def _look_up(self, pods: Sequence[Pod], *, add: bool) -> list[int]:
+        by_identity: dict[tuple[object, ...], int] = {}
+        numbers = []
+        for pod in pods:
+            gpus = annotated_gpus(pod)
+            identity = (
+                id(pod.labels),
+                pod.claims,
+                id(pod.spec),
+                pod.namespace,
+                pod.owner,
+                pod.terminating,
+                gpus,
+            )
+            number = by_identity.get(identity)
+            if number is None:
+                labels = {k: v for k, v in pod.labels.items() if k not in self._unused_labels}
+                volumes = bound_volumes(pod, self._cluster)
+                content = identity[2:], msgspec.msgpack.encode((labels, volumes))
+                if add and content not in self._numbers:
+                    self._numbers[content] = len(self.shapes)
+                    own = labels, pod.owner, pod.terminating, volumes, gpus
+                    self.shapes.append(Shape(pod.spec, pod.namespace, *own))
+                number = by_identity[identity] = self._numbers.get(content, -1)
+            numbers.append(number)
+        return numbers
 
 
 def bound_volumes(pod: Pod, cluster: Cluster) -> tuple[Volume, ...]:
@@ -95,6 +111,8 @@ def with_label_keys(
 
 
 class ShapeIndex:
+    """Shapes by namespace and label."""
+
     def __init__(self, shapes: Sequence[Shape], cluster: Cluster) -> None:
         self.shapes = shapes
         self._in_namespace: dict[str, list[int]] = defaultdict(list)

@@ -15,12 +15,14 @@ from tonnage.model.result import Skipped
 from tonnage.model.selectors import parse_selector, selects
 from tonnage.model.wording import some
 from tonnage.model.workload import Workload, by_name
-from tonnage.scheduling.budgets import blocking_budgets
+from tonnage.scheduling.eviction import blocking_budgets
 from tonnage.scheduling.pods import PodOptions, PodSet, pods_of
 
 
 @dataclass(frozen=True)
 class Changes:
+    """What the user asks to try."""
+
     #: The files whose workloads get their missing replicas.
     added_files: Collection[str] = ()
     replicas: Mapping[str, int] = field(default_factory=dict)
@@ -32,6 +34,8 @@ class Changes:
 
 @dataclass
 class Situation:
+    """The nodes and pods after the changes."""
+
     nodes: list[Node]
     #: Those without a node are to be placed.
     pods: list[Pod]

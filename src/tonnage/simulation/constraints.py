@@ -17,8 +17,7 @@ from tonnage.model.resources import CPU, MEMORY, PODS, gpu_count, is_gpu
 from tonnage.model.selectors import GPU_MODEL, Selector
 from tonnage.model.wording import some
 from tonnage.scheduling.interning import RowTable, int32s
-from tonnage.scheduling.node_classes import NodeClasses
-from tonnage.scheduling.node_index import Mask, NodeIndex
+from tonnage.scheduling.node_classes import Mask, NodeClasses, NodeIndex
 from tonnage.scheduling.shapes import bound_volumes
 
 #: Why a node refuses a job: it lacks the job's kind of GPU or takes no pods; or the job's

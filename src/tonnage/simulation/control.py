@@ -174,14 +174,13 @@ class ControlledSimulation(Simulation):
         return np.sort(found[: list_jobs_on(self._run, chosen, found)])
 
     def _shapes_for(self, demands: Longs) -> Ints:
-        """New shapes mean new sizes, so the pool is built again around the nodes' present state."""
+        """New shapes mean new sizes, so the arrays are built again around what the nodes hold."""
         shapes, added = _find_rows(self._shapes.demands, demands)
         if len(added):
+            earlier = self._shapes.state
             self._shapes = self._maker.make(np.vstack([self._shapes.demands, added]))
-            pool, new = self._shapes.pool, self._shapes.pool.devices
-            # GPU demands do not change, so the kinds of pod keep their numbers.
-            devices = self._site.devices._replace(needed=new.needed, share=new.share, kind=new.kind)
-            self._site = self._new_site(pool._replace(ledger=self._site.ledger, devices=devices))
+            self._shapes.state.continue_from(earlier)
+            self._site = self._new_site()
             allocation = self._run.allocation._replace(amounts=self._shapes.amounts)
             self._run = self._run._replace(shapes=self._shapes.records, allocation=allocation)
         return shapes

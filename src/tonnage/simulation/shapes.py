@@ -13,7 +13,8 @@ from tonnage.engine.events.state import AMOUNTS, GPU_AMOUNT, NONE, SHAPE, Record
 from tonnage.engine.kernel import Flags, Floats, Longs
 from tonnage.model.job import WHOLE_GPU, JobLog
 from tonnage.model.node import Node
-from tonnage.packing.pool import Demands, Pool, build_pool
+from tonnage.scheduling.demands import Demands
+from tonnage.scheduling.state import ClusterState
 from tonnage.simulation.constraints import EXCLUDED, node_refusals
 from tonnage.simulation.nodes import node_amounts
 
@@ -43,7 +44,7 @@ class Shapes:
     amounts: Floats
     #: [shape]: values of `Obstacle`.
     obstacles: Flags
-    pool: Pool
+    state: ClusterState
     #: No more whole pieces than this can be on the nodes at once.
     most_pieces: float
 
@@ -81,16 +82,16 @@ class ShapeMaker:
             else:
                 records["wholes"][shape], whole[shape], single[shape] = gang
         gangs = np.flatnonzero(records["wholes"])
-        pool = self._pool(
+        state = self._state(
             np.vstack([single, whole[gangs]]), np.append(node_class, node_class[gangs])
         )
         exact = (records["wholes"] > 0) & ~single.any(axis=1)
-        records["size"] = np.where(exact, NONE, pool.size_of[:count])
-        records["whole_size"][gangs] = pool.size_of[count:]
+        records["size"] = np.where(exact, NONE, state.size_of[:count])
+        records["whole_size"][gangs] = state.size_of[count:]
         amounts = single + whole * records["wholes"][:, None]
         records["small"] = amounts[:, self._main_amount] < self.room[:, self._main_amount].max()
         records["weight"] = self._weights(amounts)
-        return Shapes(demands, records, amounts, obstacles, pool, self._most_pieces(whole[gangs]))
+        return Shapes(demands, records, amounts, obstacles, state, self._most_pieces(whole[gangs]))
 
     def fits_one_node(self, demands: Longs) -> NDArray[np.bool_]:
         amounts, node_class = demands[:, :AMOUNTS], demands[:, NODE_CLASS]
@@ -125,7 +126,7 @@ class ShapeMaker:
         remainder = np.clip(demand - wholes * whole, 0, whole) * bool(demand[filled] % node[filled])
         return _Gang(wholes, whole, remainder) if (whole <= node).all() else None
 
-    def _pool(self, pieces: Floats, node_class: Longs) -> Pool:
+    def _state(self, pieces: Floats, node_class: Longs) -> ClusterState:
         cpu, memory, gpu_milli = pieces.T
         demands = Demands(
             cpu=cpu,
@@ -134,7 +135,7 @@ class ShapeMaker:
             node_class=node_class,
             refusals=self._refusals,
         )
-        return build_pool(self._nodes, demands)
+        return ClusterState(self._nodes, demands)
 
     def _weights(self, amounts: Floats) -> Floats:
         """GPUs. A job with none weighs what its largest share of the cluster would in GPUs."""

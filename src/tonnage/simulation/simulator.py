@@ -7,20 +7,13 @@ import numpy as np
 
 from tonnage.engine.events.backfill import new_reservation
 from tonnage.engine.events.loop import advance
-from tonnage.engine.events.state import (
-    CPU_AMOUNT,
-    MEMORY_AMOUNT,
-    NEVER,
-    NONE,
-    Site,
-)
+from tonnage.engine.events.state import CPU_AMOUNT, MEMORY_AMOUNT, NEVER, NONE
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs
+from tonnage.engine.select import Site
 from tonnage.errors import InputError
 from tonnage.model.job import SECOND_US, JobLog, constant
 from tonnage.model.node import Node
 from tonnage.model.units import DAY_SECONDS
-from tonnage.packing.policies import prepare_policy
-from tonnage.packing.pool import Pool
 from tonnage.progress import Advance
 from tonnage.simulation import arrays
 from tonnage.simulation.jobs import amount_columns, combinations, look_up
@@ -75,12 +68,12 @@ class Simulation:
         )
         #: By job: its first start and its end (`NONE` until then), and its evictions.
         self.outcomes = arrays.new_outcomes(len(log))
-        self._site = self._new_site(self._shapes.pool)
+        self._site = self._new_site()
         self._lifted = np.zeros(len(log), np.int32) if settings.evicts else None
         self._reservation = None
         if self._run.rules.backfill:
             pieces = int(self._shapes.records["wholes"].max()) + 1
-            self._reservation = new_reservation(pieces, len(self._shapes.pool.resources), len(log))
+            self._reservation = new_reservation(pieces, len(self._shapes.state.resources), len(log))
         self._steps = 256
 
     @property
@@ -145,13 +138,14 @@ class Simulation:
         )
         return np.where(over & (obstacles == 0), np.uint8(Obstacle.OVER_QUOTA), obstacles)
 
-    def _new_site(self, pool: Pool) -> Site:
+    def _new_site(self) -> Site:
         """Policies that know the mix of pods get it from a sample of the jobs' pieces."""
         shapes = self._shapes.records[self._jobs.shape[:: len(self._jobs.shape) // _MIX_SAMPLE + 1]]
         mix = np.concatenate([shapes["size"], np.repeat(shapes["whole_size"], shapes["wholes"])])
-        mixed = pool._replace(size_of=mix[mix != NONE] if len(mix) else pool.size_of)
-        policy, tables = prepare_policy(self.settings.policy, mixed, self.settings.seed)
-        return Site(policy, tables, pool.ledger, pool.sizes, pool.devices)
+        state, settings = self._shapes.state, self.settings
+        return state.site(
+            settings.policy, mix[mix != NONE] if len(mix) else state.size_of, settings.seed
+        )
 
 
 def _check_span(log: JobLog) -> None:

@@ -20,9 +20,10 @@ from tonnage.engine.events.placing import (
 )
 from tonnage.engine.events.queue import first_within
 from tonnage.engine.events.quota import could_fit, next_in_order, over_limit
-from tonnage.engine.events.state import NEVER, NONE, LoopState, Outcomes, Site
+from tonnage.engine.events.state import NEVER, NONE, LoopState, Outcomes
 from tonnage.engine.kernel import Floats, Ints, Longs, helper, inline
 from tonnage.engine.ledger import mark_changed
+from tonnage.engine.select import Site
 
 
 class BackfillReservation(NamedTuple):

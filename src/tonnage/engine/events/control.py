@@ -4,9 +4,10 @@ from tonnage.engine.events.heap import push, remove
 from tonnage.engine.events.lifecycle import finish, join_rank, leave_rank, requeue
 from tonnage.engine.events.placing import lift_apart, put_back
 from tonnage.engine.events.queue import dequeue, enqueue
-from tonnage.engine.events.state import NONE, Jobs, LoopState, Outcomes, Records, Site
+from tonnage.engine.events.state import NONE, Jobs, LoopState, Outcomes, Records
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs, kernel
 from tonnage.engine.ledger import PODS_ROW, Ledger, mark_changed
+from tonnage.engine.select import Site
 
 
 @kernel

@@ -16,10 +16,10 @@ from tonnage.engine.events.state import (
     Jobs,
     LoopState,
     Outcomes,
-    Site,
     of_job,
 )
 from tonnage.engine.kernel import helper, inline
+from tonnage.engine.select import Site
 
 
 @inline

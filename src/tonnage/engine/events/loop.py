@@ -8,8 +8,9 @@ from tonnage.engine.events.lifecycle import arrive, demote, finish, start
 from tonnage.engine.events.placing import fits_now, place
 from tonnage.engine.events.preemption import could_evict, place_by_evicting
 from tonnage.engine.events.quota import could_fit, next_in_order, over_limit
-from tonnage.engine.events.state import AMOUNTS, NEVER, NONE, Jobs, LoopState, Outcomes, Site
+from tonnage.engine.events.state import AMOUNTS, NEVER, NONE, Jobs, LoopState, Outcomes
 from tonnage.engine.kernel import Ints, helper, inline, kernel
+from tonnage.engine.select import Site
 
 
 @inline

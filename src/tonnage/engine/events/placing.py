@@ -2,22 +2,26 @@
 
 from typing import Any
 
-from tonnage.engine.devices import CLOSED, WHOLE, pod_fits, release, share_on, take
+from tonnage.engine.devices import CLOSED, WHOLE, release, share_on, take
 from tonnage.engine.events.quota import account, could_fit
-from tonnage.engine.events.state import NONE, LoopState, Records, Site
+from tonnage.engine.events.state import NONE, LoopState, Records
+from tonnage.engine.filter import NOT_PINNED, fits, resources_fit
 from tonnage.engine.kernel import helper, inline
-from tonnage.engine.ledger import NO_NODE, fits
-from tonnage.engine.policies.choice import choose_node, choose_slot
+from tonnage.engine.ledger import NO_NODE
+from tonnage.engine.select import BEST_SCORE, Site, select_gpu, select_node
 
 
 @inline
 def _node_for(site: Site, size: int) -> int:
-    return choose_node(site.policy, site.tables, site.ledger, site.sizes, site.devices, size)
+    cache, policy, tables, ledger, sizes, devices = site
+    return select_node(
+        cache, None, policy, tables, None, ledger, sizes, devices, size, 0, NOT_PINNED, BEST_SCORE
+    )
 
 
 @inline
 def piece_fits(site: Site, size: int, node: int) -> bool:
-    return pod_fits(site.ledger, site.sizes, site.devices, size, node)
+    return fits(site.ledger, site.sizes, site.devices, size, node)
 
 
 @inline
@@ -60,13 +64,13 @@ def place(run: LoopState, site: Site, job: Any) -> bool:
     if not could_fit(run.allocation, job.shape) or (shape.wholes and not fits_now(site, shape)):
         return False
     job.piece = job.node = NONE
-    policy, tables, ledger, sizes, devices = site
+    ledger, sizes, devices = site.ledger, site.sizes, site.devices
     for piece in range(shape.wholes + (shape.size != NONE)):
         size = shape.whole_size if piece < shape.wholes else shape.size
         node = _node_for(site, size)
         if node == NO_NODE:
             return False
-        gpu = choose_slot(policy, tables, ledger, sizes, devices, size, node)
+        gpu = select_gpu(site, size, node)
         job.held = take(ledger, sizes, devices, size, node, gpu)
         if piece < shape.wholes:
             _add_piece(run.clock[0], run.pieces, job, node)
@@ -114,13 +118,13 @@ def _fits_as_before(site: Site, size: int, node: int, gpu: int) -> Any:
         room = site.devices.free[node, gpu] >= share_on(site.devices, size, node)
     else:
         room = site.devices.untouched[node] >= site.devices.needed[size]
-    return room and fits(site.ledger, site.sizes, size, node)
+    return room and resources_fit(site.ledger, site.sizes, size, node)
 
 
 @helper
 def put_back(run: LoopState, site: Site, job: Any) -> bool:
     """Return a lifted job to the very nodes and GPU that it had, if they still have room."""
-    shape, (_, _, ledger, sizes, devices) = run.shapes[job.shape], site
+    shape, (_, _, _, ledger, sizes, devices) = run.shapes[job.shape], site
     piece, stopped_at = job.piece, NONE
     while piece != NONE and stopped_at == NONE:
         node = run.pieces[piece].node
@@ -133,7 +137,7 @@ def put_back(run: LoopState, site: Site, job: Any) -> bool:
         job.node == NONE or _fits_as_before(site, shape.size, job.node, job.held)
     ):
         if job.node != NONE:
-            _retake(site, shape.size, job.node, job.held)
+            take(ledger, sizes, devices, shape.size, job.node, job.held)
         account(run, job, 1.0)
         return True
     piece = job.piece
@@ -141,15 +145,6 @@ def put_back(run: LoopState, site: Site, job: Any) -> bool:
         release(ledger, sizes, devices, shape.whole_size, run.pieces[piece].node, job.held)
         piece = run.pieces[piece].next
     return False
-
-
-@inline
-def _retake(site: Site, size: int, node: int, gpu: int) -> None:
-    devices = site.devices
-    if _shares_gpu(site, size, node) and devices.free[node, gpu] == CLOSED:
-        devices.free[node, gpu] = WHOLE
-        devices.untouched[node] -= 1
-    take(site.ledger, site.sizes, devices, size, node, gpu)
 
 
 @helper

@@ -9,8 +9,9 @@ from typing import Any
 from tonnage.engine.events.lifecycle import requeue
 from tonnage.engine.events.placing import lift_makes_room, place_apart, put_back
 from tonnage.engine.events.quota import could_fit_without, would_borrow
-from tonnage.engine.events.state import BANDS, NONE, LoopState, Outcomes, Site
+from tonnage.engine.events.state import BANDS, NONE, LoopState, Outcomes
 from tonnage.engine.kernel import Ints, helper, inline
+from tonnage.engine.select import Site
 
 
 @inline

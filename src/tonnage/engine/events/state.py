@@ -9,10 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine.devices import Devices
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs, inline
-from tonnage.engine.ledger import Ledger, Sizes
-from tonnage.engine.policies.choice import Policy, Tables
 
 #: A structured array. Compiled code reads its fields as attributes.
 Records = NDArray[Any]
@@ -127,16 +124,6 @@ class Heap(NamedTuple):
     position: Ints
     #: [1]
     size: Longs
-
-
-class Site(NamedTuple):
-    """The nodes, as the placement engine takes them."""
-
-    policy: Policy
-    tables: Tables | None
-    ledger: Ledger
-    sizes: Sizes
-    devices: Devices
 
 
 class Allocation(NamedTuple):

@@ -13,11 +13,10 @@ from tonnage.model.pod import PodSpec
 from tonnage.model.prices import UnitRates
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.replicas import new_replicas
-from tonnage.model.resources import CPU, MEMORY, MIB, gpu_count
+from tonnage.model.resources import CPU, MEMORY, MIB, Allocated, gpu_count
 from tonnage.model.wording import some
 from tonnage.model.workload import Workload
-from tonnage.planning import assumptions, describing
-from tonnage.planning.demand import Demand
+from tonnage.planning import assumptions, summary
 from tonnage.planning.ecs.reservations import CPU_UNITS, reserving
 from tonnage.planning.ecs.tasks import task_of
 from tonnage.planning.history import History
@@ -36,7 +35,6 @@ from tonnage.planning.result import (
 )
 from tonnage.planning.savings import Savings
 from tonnage.rightsize.advice import full_advice
-from tonnage.scheduling.occupancy import Allocated
 
 
 class _Bill(NamedTuple):
@@ -94,11 +92,11 @@ def plan_fargate(
         pooling=None,
         unmodelled=[],
         assumptions=[
-            *assumptions.about_sizing(Demand(cluster), history, advice),
+            *assumptions.about_sizing([], history, advice),
             *_assumptions(workloads, mean_tasks, history, rates),
         ],
         skipped=[],
-        daily_usage=describing.daily_usage(history) if history and history.matching.series else {},
+        daily_usage=summary.daily_usage(history) if history and history.matching.series else {},
     )
 
 

@@ -6,10 +6,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from tonnage.engine import reasons
 from tonnage.model.cluster import Cluster
 from tonnage.model.ecs import UNNAMED_CLUSTER
 from tonnage.model.recommendation import Recommendation
-from tonnage.model.resources import UNLIMITED
+from tonnage.model.resources import CPU, UNLIMITED
 from tonnage.model.wording import some
 from tonnage.planning.ecs.instances import (
     REGISTERED_SHARE,
@@ -18,28 +19,34 @@ from tonnage.planning.ecs.instances import (
     uses_interface,
 )
 from tonnage.planning.ecs.reservations import CPU_UNITS, INTERFACES
-from tonnage.planning.ecs.strategies import EcsScheduler, step_of
+from tonnage.planning.ecs.strategies import StrategyScorer, step_of
 from tonnage.planning.ecs.tasks import Translator, lacks_maximum, task_of
 from tonnage.planning.history import History
 from tonnage.planning.options import PlanOptions
+from tonnage.planning.planner import plan_nodes
 from tonnage.planning.result import PlanResult
-from tonnage.planning.run import Planner
 from tonnage.scheduling.caveats import Unmodelled
+from tonnage.scheduling.messages import KUBERNETES_WORDS, Vocabulary
+from tonnage.scheduling.snapshot import Platform
 
-_IN_ECS_WORDS = {
-    "didn't match Pod's node affinity/selector": "didn't meet its placement constraints",
-    "didn't match pod anti-affinity rules": "run a task that it must stay away from",
-    "didn't satisfy existing pods anti-affinity rules": "run a task that must stay away from it",
-    "didn't match pod affinity rules": "run no task of the group that it must be near",
-    "didn't have free ports for the requested pod ports": "have its host port taken",
-    "were unschedulable": "are draining or disconnected",
-    "its selectors, tolerations and volumes allow": "its placement constraints allow",
-    "has no controller to recreate it": "is a standalone task, which nothing starts again",
-    f"Insufficient cpu, Insufficient {CPU_UNITS}": "Insufficient cpu",
-    CPU_UNITS: "CPU units",
-    INTERFACES: "network interfaces",
-    "node(s)": "instance(s)",
-}
+_WORDS = Vocabulary(
+    reasons={
+        code: text.replace("node(s)", "instance(s)")
+        for code, text in KUBERNETES_WORDS.reasons.items()
+    }
+    | {
+        reasons.NODE_AFFINITY: "instance(s) didn't meet its placement constraints",
+        reasons.ANTI_AFFINITY: "instance(s) run a task that it must stay away from",
+        reasons.EXISTING_ANTI_AFFINITY: "instance(s) run a task that must stay away from it",
+        reasons.POD_AFFINITY: "instance(s) run no task of the group that it must be near",
+        reasons.PORTS: "instance(s) have its host port taken",
+        reasons.UNSCHEDULABLE: "instance(s) are draining or disconnected",
+    },
+    nouns={CPU_UNITS: "CPU units", INTERFACES: "network interfaces"},
+    short_as={CPU_UNITS: CPU},
+    constraints="placement constraints",
+    no_controller="is a standalone task, which nothing starts again",
+)
 
 
 @dataclass(frozen=True)
@@ -60,8 +67,8 @@ def plan_instances(
 ) -> PlanResult[Any]:
     registry = Registry(cluster.nodes, cluster.workloads, options)
     nodes = registry.nodes()
-    scheduler = functools.partial(EcsScheduler, seed=options.seed)
-    options = dataclasses.replace(registry.options(), scheduler=scheduler)
+    platform = Platform(functools.partial(StrategyScorer, seed=options.seed), _WORDS)
+    options = dataclasses.replace(registry.options(), platform=platform)
     translator = Translator(nodes, cluster.workloads, options)
     workloads = [translator.workload(each) for each in cluster.workloads]
     pods = [pod for each in workloads for pod in each.pods]
@@ -70,9 +77,9 @@ def plan_instances(
         fields = vars(dataclasses.replace(history, matching=matching))
         history = _TranslatedHistory(**fields, written=history)
     translated = dataclasses.replace(cluster, nodes=nodes, workloads=workloads, pods=pods)
-    result = Planner(translated, history, options).result([], ceilings)
+    result = plan_nodes(translated, history, options, ceilings)
     return dataclasses.replace(
-        _in_ecs_words(result, translator.unresolved),
+        _with_causes(result, translator.unresolved),
         unmodelled=[
             *_unresolved(cluster, translator.unresolved),
             *_unmodelled(translated, options, result),
@@ -81,12 +88,8 @@ def plan_instances(
     )
 
 
-def _in_ecs_words(result: PlanResult[Any], unresolved: Mapping[str, list[str]]) -> PlanResult[Any]:
-    def reworded(reason: str) -> str:
-        for theirs, ours in _IN_ECS_WORDS.items():
-            reason = reason.replace(theirs, ours)
-        return reason
-
+def _with_causes(result: PlanResult[Any], unresolved: Mapping[str, list[str]]) -> PlanResult[Any]:
+    """A task with a constraint that cannot be resolved stays, and that is the reason."""
     causes = {workload: "; ".join(each) for workload, each in unresolved.items()}
     pins = {
         each.node: f"{each.pod} is left in place, since {causes[each.workload]}"
@@ -96,13 +99,13 @@ def _in_ecs_words(result: PlanResult[Any], unresolved: Mapping[str, list[str]]) 
     return dataclasses.replace(
         result,
         unplaced=[
-            dataclasses.replace(each, reason=causes.get(each.workload) or reworded(each.reason))
+            dataclasses.replace(each, reason=causes.get(each.workload) or each.reason)
             for each in result.unplaced
         ],
         kept=[
             dataclasses.replace(each, reason=pins[each.node], pinned=True)
             if each.node in pins
-            else dataclasses.replace(each, reason=reworded(each.reason))
+            else each
             for each in result.kept
         ],
     )

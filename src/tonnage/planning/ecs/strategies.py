@@ -1,6 +1,5 @@
 """ECS's choice among the instances that the engine finds feasible."""
 
-import functools
 import zlib
 from collections import defaultdict
 from collections.abc import Sequence
@@ -8,20 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tonnage.engine import cycle, reasons
 from tonnage.engine.kernel import Longs
 from tonnage.engine.ledger import NO_NODE
-from tonnage.model.cluster import Cluster
 from tonnage.model.ecs import SERVICE, TASK_GROUP, PlacementRule
-from tonnage.model.node import Node
-from tonnage.model.pod import Pod
 from tonnage.model.resources import MEMORY
-from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.selectors import HOSTNAME, ZONE
 from tonnage.model.workload import Workload
 from tonnage.planning.ecs.membership import attribute_label
 from tonnage.planning.ecs.reservations import CPU_UNITS
-from tonnage.scheduling.scheduler import Indexes, Scheduler
+from tonnage.scheduling.node_classes import Mask
+from tonnage.scheduling.snapshot import ClusterSnapshot
 
 
 class Step(NamedTuple):
@@ -53,36 +48,23 @@ def steps_of(workload: Workload) -> Sequence[Step]:
     return stated or (_SERVICE_DEFAULT if workload.kind == SERVICE else ())
 
 
-class EcsScheduler(Scheduler):
-    """Each step of a strategy narrows the instances, and a seeded draw settles what is left."""
+class StrategyScorer:
+    """ECS's scorer: each step of a strategy narrows the instances, and a seeded draw settles it."""
 
-    def __init__(
-        self,
-        cluster: Cluster,
-        nodes: Sequence[Node],
-        pods: Sequence[Pod],
-        profile: SchedulerProfile,
-        seed: int = 0,
-    ) -> None:
-        super().__init__(cluster, nodes, pods, profile)
-        self._seed = seed
-        self._steps = {workload.key: steps_of(workload) for workload in cluster.workloads}
+    def __init__(self, snapshot: ClusterSnapshot, seed: int = 0) -> None:
+        self._snapshot, self._seed = snapshot, seed
+        self._steps = {each.key: steps_of(each) for each in snapshot.cluster.workloads}
+        self._groups: dict[str, list[int]] = defaultdict(list)
+        self._grouped = 0
 
-    def place(self, queue: Indexes, mode: int = cycle.BEST_SCORE) -> int:
-        if mode != cycle.BEST_SCORE:
-            return super().place(queue, mode)
-        for position, pod in enumerate(map(int, queue)):
-            best = self.best_instances(pod)
-            if not len(best):
-                return position
-            # The same task draws alike each time, so that a rehearsal repeats the search.
-            draw = zlib.crc32(f"{self._seed} {self.pods[pod].key}".encode(errors="replace"))
-            self.start(pod, int(best[draw * len(best) >> 32]))
-        return len(queue)
+    def __call__(self, pod: int, feasible: Longs) -> Mask:
+        best, key = self.best_instances(pod, feasible), self._snapshot.pods[pod].key
+        # The same task draws alike each time, so that a simulated drain repeats the search.
+        draw = zlib.crc32(f"{self._seed} {key}".encode(errors="replace"))
+        return np.asarray(feasible == best[draw * len(best) >> 32])
 
-    def best_instances(self, pod: int) -> Longs:
-        best = np.flatnonzero(self.refusals(pod) == reasons.FEASIBLE)
-        for step in self._steps[self.pods[pod].workload]:
+    def best_instances(self, pod: int, best: Longs) -> Longs:
+        for step in self._steps[self._snapshot.pods[pod].workload]:
             if len(best) <= 1 or step.type == "random":
                 break
             rank = self._free(step.key) if step.type == "binpack" else self._peers(pod, step.key)
@@ -90,18 +72,16 @@ class EcsScheduler(Scheduler):
         return best
 
     def _free(self, resource: str) -> np.ndarray:
-        row = self.resources.index(resource) if resource in self.resources else 0
-        return np.asarray(self.ledger.allocatable[row] - self.ledger.requested[row])
+        state = self._snapshot.state
+        row = state.resources.index(resource) if resource in state.resources else 0
+        return np.asarray(state.allocatable[row] - state.requested[row])
 
     def _peers(self, pod: int, label: str) -> Longs:
         """For each instance, the tasks of the pod's group on all that share its value."""
-        values, codes = self.node_index.label_values(label)
-        homes = self.node_of[self._groups[self.pods[pod].labels[TASK_GROUP]]]
+        snapshot = self._snapshot
+        for index in range(self._grouped, len(snapshot.pods)):
+            self._groups[snapshot.pods[index].labels[TASK_GROUP]].append(index)
+        self._grouped = len(snapshot.pods)
+        values, codes = snapshot.node_index.label_values(label)
+        homes = snapshot.node_of[self._groups[snapshot.pods[pod].labels[TASK_GROUP]]]
         return np.bincount(codes[homes[homes != NO_NODE]], minlength=len(values))[codes]
-
-    @functools.cached_property
-    def _groups(self) -> dict[str, Longs]:
-        members = defaultdict(list)
-        for index, pod in enumerate(self.pods):
-            members[pod.labels[TASK_GROUP]].append(index)
-        return {group: np.array(pods, np.int64) for group, pods in members.items()}

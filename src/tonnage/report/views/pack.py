@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from tonnage.model.wording import counted, some
-from tonnage.packing.result import IdleGpus, PackResult, Summary
+from tonnage.packing.result import IdleGpus, PackResult, PolicySummary
 from tonnage.report.csv import render_csv
 from tonnage.report.formatting import number, share
 from tonnage.report.layout import (
@@ -69,7 +69,7 @@ def _seeds(result: PackResult) -> int:
     return len(result.runs) // len(result.summary)
 
 
-def _label(each: Summary) -> str:
+def _label(each: PolicySummary) -> str:
     if each.order == "arrival":
         return f"{each.policy} in arrival order"
     return f"{each.policy}, {each.order} first,"
@@ -132,7 +132,7 @@ def _summary_table(result: PackResult) -> Table:
 
 
 def _by_run(
-    title: str, rows: Sequence[Summary], figures: dict[str, list[Cell]], caption: str
+    title: str, rows: Sequence[PolicySummary], figures: dict[str, list[Cell]], caption: str
 ) -> Table:
     columns = [Column("Policy"), Column("Order"), *numeric_columns(*figures)]
     cells: list[list[Cell | str]] = [

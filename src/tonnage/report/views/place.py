@@ -17,9 +17,9 @@ from tonnage.report.layout import (
     left_out,
     numeric_columns,
 )
-from tonnage.scheduling.pending import Pending
+from tonnage.scheduling.explain import Pending
+from tonnage.scheduling.failover import Survival
 from tonnage.scheduling.placement import Placement, PlaceResult
-from tonnage.scheduling.survival import Survival
 
 _PENDING_SHOWN = 10
 

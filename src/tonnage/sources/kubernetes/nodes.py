@@ -1,5 +1,6 @@
 """Nodes."""
 
+from tonnage.model.gpus import with_standard_gpus
 from tonnage.model.node import Node
 from tonnage.model.selectors import INSTANCE_TYPE
 from tonnage.sources.documents.document import Document
@@ -18,7 +19,7 @@ def read_node(document: Document) -> Node:
     else:
         allocatable = amounts(status.capacity, origin, "status", "capacity")
     instance_type = labels.get(INSTANCE_TYPE) or labels.get(_OLD_INSTANCE_TYPE)
-    return Node(
+    read = Node(
         name_of(node.metadata, origin),
         allocatable,
         labels,
@@ -29,3 +30,4 @@ def read_node(document: Document) -> Node:
         annotations=kept_annotations(node.metadata),
         origin=origin,
     )
+    return with_standard_gpus(read)

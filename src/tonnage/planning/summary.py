@@ -1,0 +1,137 @@
+"""Layouts and usage as the rows of a result."""
+
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+import numpy as np
+
+from tonnage.engine.kernel import Floats
+from tonnage.model.cluster import Cluster
+from tonnage.model.gpus import annotated_gpus, device_memory
+from tonnage.model.pod import Pod, PodSpec
+from tonnage.model.prices import UnitRates
+from tonnage.model.resources import CPU, MEMORY, Allocated, Amounts, gpu_count, total
+from tonnage.planning.history import History
+from tonnage.planning.layout import Layout
+from tonnage.planning.result import (
+    Assignment,
+    DailyUsage,
+    PlannedNode,
+    Side,
+    Totals,
+    WorkloadChange,
+)
+from tonnage.usage.histograms import DailyHistograms
+
+
+class _Requests(dict[int, Amounts]):
+    """Each distinct spec's requests, worked out once. The specs must outlive it."""
+
+    def of(self, spec: PodSpec) -> Amounts:
+        if id(spec) not in self:
+            self[id(spec)] = spec.requests()
+        return self[id(spec)]
+
+
+def totals(layout: Layout) -> Totals:
+    return Totals(len(layout.nodes), round(layout.hourly_cost, 6), len(layout.unplaced))
+
+
+def describe(layout: Layout, estimated_types: Collection[str]) -> tuple[Side, list[PlannedNode]]:
+    requests = _Requests()
+    on_node: dict[str | None, list[Amounts]] = defaultdict(list)
+    #: By node, the GPUs that annotations hold beyond those in the requests.
+    shared: dict[str | None, float] = defaultdict(float)
+    by_name = {node.name: node for node in layout.nodes}
+    for pod in layout.pods:
+        on_node[pod.node].append(requests.of(pod.spec))
+        if (gpus := annotated_gpus(pod)).gpus:
+            share = gpus.held(device_memory(by_name[pod.node or ""]))
+            shared[pod.node] += share - gpu_count(requests.of(pod.spec))
+    held = [total(on_node[node.name]) for node in layout.nodes]
+    nodes = [
+        PlannedNode(
+            node.name,
+            node.type_name,
+            node.zone,
+            node.hourly_price or 0,
+            len(on_node[node.name]),
+            _allocated(amounts, shared[node.name], node.allocatable),
+        )
+        for node, amounts in zip(layout.nodes, held, strict=True)
+    ]
+    requested = total(held)
+    side = Side(
+        **vars(totals(layout)),
+        cpu_request_cores=requested.get(CPU, 0) / 1000,
+        memory_request_bytes=requested.get(MEMORY, 0),
+        allocated=_allocated(
+            requested, sum(shared.values()), total(node.allocatable for node in layout.nodes)
+        ),
+        cost_is_estimate=any(node.type_name in estimated_types for node in layout.nodes),
+    )
+    return side, nodes
+
+
+def _allocated(requested: Amounts, shared_gpus: float, allocatable: Amounts) -> Allocated:
+    pairs = [(requested.get(name, 0), allocatable.get(name, 0)) for name in (CPU, MEMORY)]
+    return Allocated.of([*pairs, (gpu_count(requested) + shared_gpus, gpu_count(allocatable))])
+
+
+def assignments(layout: Layout, at_peak_only: Collection[str]) -> list[Assignment]:
+    types = {node.name: node.type_name for node in layout.nodes}
+    placed = [
+        Assignment(pod.key, pod.workload, pod.node, types[pod.node or ""], pod.key in at_peak_only)
+        for pod in layout.pods
+    ]
+    return placed + [
+        Assignment(each.pod, each.workload, None, None, each.pod in at_peak_only)
+        for each in layout.unplaced
+    ]
+
+
+def workload_changes(
+    old: Cluster, new: Cluster, pods: Iterable[Pod], rates: UnitRates
+) -> list[WorkloadChange]:
+    """The workloads whose requests change, the largest change first."""
+    counts = Counter(pod.workload for pod in pods)
+    changes = []
+    for before, after in zip(old.workloads, new.workloads, strict=True):
+        specs = (next((pod.spec for pod in w.live_pods), w.template) for w in (before, after))
+        was, now = (spec.requests() for spec in specs)
+        if was != now:
+            count = counts[before.key] or before.replicas
+            value = count * (rates.hourly_cost(was) - rates.hourly_cost(now))
+            changes.append(_change(before.key, count, was, now, value))
+    return sorted(changes, key=lambda each: -abs(each.hourly_value))
+
+
+def _change(key: str, pods: int, was: Amounts, now: Amounts, value: float) -> WorkloadChange:
+    old_cores = was[CPU] / 1000 if CPU in was else None
+    memory = was.get(MEMORY), now.get(MEMORY, 0)
+    return WorkloadChange(key, pods, old_cores, now.get(CPU, 0) / 1000, *memory, round(value, 6))
+
+
+def daily_usage(history: History) -> dict[tuple[str, str], DailyUsage]:
+    days = min(history.days, history.sizing.history_days)
+    series = history.matching.series
+    columns = [
+        column
+        for resource in (history.summary.cpu, history.summary.memory)
+        for column in _by_container(resource, series, days)
+    ]
+    return {key: DailyUsage(*row) for key, *row in zip(series, *columns, strict=True)}
+
+
+def _by_container(
+    usage: DailyHistograms, series: Mapping[tuple[str, str], list[int]], days: int
+) -> list[list[list[float | None]]]:
+    rows = [row for each in series.values() for row in each]
+    starts = np.cumsum([0, *map(len, series.values())])[:-1]
+    samples = np.add.reduceat(usage.samples[rows, :days], starts)
+    peak: Floats = np.maximum.reduceat(usage.peak[rows, :days], starts)
+    mean = np.add.reduceat(usage.total[rows, :days], starts) / np.maximum(samples, 1)
+    columns = [each.astype(object) for each in (peak, mean)]
+    for column in columns:
+        column[samples == 0] = None
+    return [column[:, ::-1].tolist() for column in columns]

@@ -1,0 +1,89 @@
+"""Works through a queue as kube-scheduler does, and records each decision."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tonnage import progress
+from tonnage.engine.kernel import Ints
+from tonnage.engine.ledger import NO_NODE
+from tonnage.scheduling import messages
+from tonnage.scheduling.interning import int32s
+from tonnage.scheduling.snapshot import BATCH_PODS, ClusterSnapshot
+
+
+class Decision(NamedTuple):
+    """What the scheduler did with one pod."""
+
+    pod: int
+    node: int
+    victims: tuple[int, ...] = ()
+    #: kube-scheduler's sentence, where no node was feasible.
+    message: str | None = None
+    #: Each node's score or `INFEASIBLE`, if an explanation was asked for.
+    totals: Ints | None = None
+
+
+def decide_failure(snapshot: ClusterSnapshot, pod: int) -> Decision:
+    """The decision for a pod that fits on no node as things stand. Nothing is moved."""
+    sentence = snapshot.explain(pod)
+    if sentence == messages.NO_NODES:
+        return Decision(pod, NO_NODE, message=sentence)
+    profile = snapshot.profile_of(pod)
+    clauses = [messages.NO_CLAIMS] if profile.deallocates_claims else []
+    if not profile.preemption:
+        return Decision(pod, NO_NODE, message=" ".join([sentence, *clauses]))
+    why = messages.NEVER_PREEMPTS
+    if snapshot.pods[pod].spec.may_preempt:
+        node, victims, reasons = snapshot.preempt(pod)
+        if node != NO_NODE:
+            return Decision(pod, node, tuple(victims), sentence)
+        why = messages.unavailable(reasons, snapshot.state.resources)
+    clauses.append(f"preemption: {why}")
+    return Decision(pod, NO_NODE, message=f"{sentence} {', '.join(clauses)}")
+
+
+def run_queue(
+    snapshot: ClusterSnapshot, queue: Sequence[int], *, explain: bool = False
+) -> list[Decision]:
+    """Try each pod once. Victims are tried again after all the others."""
+    decisions: list[Decision] = []
+    with progress.task("Placing pods", len(queue)) as advance:
+        while queue:
+            first = len(decisions)
+            for batch in _run(snapshot, int32s(queue), explain):
+                decisions += batch
+                advance(len(batch))
+            victims = [victim for decision in decisions[first:] for victim in decision.victims]
+            # A pod that was being deleted anyway does not come back.
+            queue = [victim for victim in victims if not snapshot.pods[victim].terminating]
+    return decisions
+
+
+def _run(snapshot: ClusterSnapshot, queue: Ints, explain: bool) -> Iterator[list[Decision]]:
+    # Until something is placed, pods like one that has just failed fail in the same way.
+    failures: dict[tuple[int, int], Decision] = {}
+    position = 0
+    while position < len(queue):
+        pod = int(queue[position])
+        totals = snapshot.totals(pod) if explain else None
+        alike = snapshot.equivalence_class(pod)
+        batch = queue[position : position + (1 if explain else BATCH_PODS)]
+        placed = 0 if alike in failures else snapshot.schedule(batch)
+        if placed:
+            failures.clear()
+            pods = batch[:placed]
+            bound = zip(pods.tolist(), snapshot.node_of[pods].tolist(), strict=True)
+            yield [Decision(each, node, (), None, totals) for each, node in bound]
+            position += placed
+            continue
+        decision = failures.get(alike) or decide_failure(snapshot, pod)
+        if decision.node == NO_NODE:
+            failures[alike] = decision
+        else:
+            failures.clear()
+            snapshot.move(np.array(decision.victims), NO_NODE)
+            snapshot.start(pod, decision.node)
+        yield [decision._replace(pod=pod, totals=totals)]
+        position += 1
