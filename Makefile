@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-bounds lint bench
 
 .venv/ready: pyproject.toml
 	$(PYTHON) -m venv .venv
@@ -17,6 +17,12 @@ demo: .venv/ready
 
 test: .venv/dev-ready
 	$(BIN)/pytest --numprocesses auto --dist loadfile
+
+# Compiled code checks no index, so a wrong one would go unseen.
+test-bounds: .venv/dev-ready
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest --numprocesses auto --dist loadfile \
+		tests/simulation/test_against_references.py tests/engine/test_devices.py \
+		tests/scheduling/test_reference.py tests/scheduling/test_snapshot.py tests/usage
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

@@ -86,6 +86,8 @@ class ClusterSnapshot:
     A node is up, down (registered, but taking no pod) or on standby (not in the cluster).
     """
 
+    _bindings: Bindings
+
     def __init__(
         self,
         cluster: Cluster,
@@ -408,7 +410,7 @@ class ClusterSnapshot:
             )
             for each in self._profiles
         ]
-        self._bindings: Bindings = self._unbound(self.pods, shape_of_pod, started)
+        self._bindings = self._unbound(self.pods, shape_of_pod, started)
         for stale in ("_preemption_arrays", "_shapes_in_affinity"):
             vars(self).pop(stale, None)
 

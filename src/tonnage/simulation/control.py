@@ -43,7 +43,7 @@ class ControlledSimulation(Simulation):
     ) -> None:
         super().__init__(log, nodes, settings, main_amount)
         self._protected: Longs = np.zeros(0, np.int64)
-        self._pod_limits = self._site.ledger.allocatable[PODS_ROW].copy()
+        self._pod_limits = self._shapes.state.allocatable[PODS_ROW].copy()
 
     @property
     def next_event_us(self) -> int:
@@ -79,7 +79,7 @@ class ControlledSimulation(Simulation):
         """Let the nodes keep their jobs, and take no others, even by preemption."""
         self._protected = self.outcomes.slot[self._jobs_on(nodes)].astype(np.int64)
         protect_jobs(self._run, self._protected, True)
-        set_pod_limits(self._site.ledger, nodes, self._site.ledger.requested[PODS_ROW, nodes])
+        set_pod_limits(self._site.ledger, nodes, self._shapes.state.requested[PODS_ROW, nodes])
 
     def open(self, nodes: Longs) -> None:
         """Undo the last `close`."""
@@ -89,8 +89,8 @@ class ControlledSimulation(Simulation):
 
     def room_on(self, node: int) -> Floats:
         """The CPU and memory that the node would still admit."""
-        ledger, rows = self._site.ledger, [CPU_ROW, MEMORY_ROW]
-        return np.asarray(ledger.allocatable[rows, node] - ledger.requested[rows, node])
+        state, rows = self._shapes.state, [CPU_ROW, MEMORY_ROW]
+        return np.asarray(state.allocatable[rows, node] - state.requested[rows, node])
 
     def requests_of(self, jobs: Longs) -> Longs:
         """[job, cpu and memory], as they are now."""
@@ -121,7 +121,7 @@ class ControlledSimulation(Simulation):
 
     def requested(self) -> Floats:
         """[row of the ledger, node]: what running jobs ask of each node."""
-        return self._site.ledger.requested.copy()
+        return self._shapes.state.requested.copy()
 
     def evict(self, jobs: ArrayLike) -> None:
         """Send running jobs back to the queue. Their room is filled when the run goes on."""
@@ -129,14 +129,14 @@ class ControlledSimulation(Simulation):
 
     def take_down(self, nodes: ArrayLike) -> Longs:
         """Close the nodes, and evict and return the jobs on them."""
-        down = _indexes(nodes, len(self._site.ledger.state))
+        down = _indexes(nodes, len(self._pod_limits))
         victims = self._jobs_on(down)
         self.evict(victims)
         set_node_states(self._site.ledger, down, DOWN)
         return victims
 
     def bring_up(self, nodes: ArrayLike) -> None:
-        set_node_states(self._site.ledger, _indexes(nodes, len(self._site.ledger.state)), UP)
+        set_node_states(self._site.ledger, _indexes(nodes, len(self._pod_limits)), UP)
         self._run.clock["needs_pass"] = 1
 
     def resize(self, jobs: ArrayLike, cpu_milli: ArrayLike, memory_bytes: ArrayLike) -> Longs:
@@ -168,7 +168,7 @@ class ControlledSimulation(Simulation):
         return np.concatenate([indexes[~allowed], changed[~kept]])
 
     def _jobs_on(self, nodes: Longs) -> Longs:
-        chosen = np.zeros(len(self._site.ledger.state), np.uint8)
+        chosen = np.zeros(len(self._pod_limits), np.uint8)
         chosen[nodes] = 1
         found = np.empty(len(self.log), np.int64)
         return np.sort(found[: list_jobs_on(self._run, chosen, found)])
