@@ -1,6 +1,7 @@
 """How Kubernetes nodes describe their GPUs, and how pods ask for a part of one."""
 
 import math
+import re
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,6 +17,9 @@ _OPENB_COUNT = "alibabacloud.com/gpu-count"
 _OPENB_MILLI = "alibabacloud.com/gpu-milli"
 _OPENB_MODEL = "alibabacloud.com/gpu-card-model"
 _MAX_MEBIBYTES = 2**40
+_SHARING_LABELS = ("nvidia.com/gpu.replicas", "cloud.google.com/gke-max-shared-clients-per-gpu")
+#: Such as `3g.40gb`, which takes three of a card's compute slices.
+_MIG_PROFILE = re.compile(r"\b([1-7])g\.\d+gb")
 
 
 class GpuRequest(NamedTuple):
@@ -87,6 +91,30 @@ def device_memory(node: Node) -> float:
         cause = f"node {node.name}: {GPU_MEMORY} must be a number of MiB, not {text[:40]!r}"
         raise node.origin.error(cause)
     return _number(text) * MIB
+
+
+def physical_gpus(node: Node) -> int:
+    """The cards in the machine, however it slices them for pods."""
+    labels, amounts = node.labels, node.allocatable
+    stated = _count(labels.get("nvidia.com/gpu.count"))
+    if stated is None:
+        replicas = (_count(labels.get(key)) for key in _SHARING_LABELS)
+        advertised = gpu_count(amounts) + amounts.get(f"{NVIDIA_GPU}.shared", 0)
+        whole = advertised / (next(filter(None, replicas), 0) or 1)
+    else:
+        whole = stated
+    # Under the single strategy, each slice is advertised and counted as a GPU.
+    profile = f"{labels.get(GPU_MODEL, '')} {labels.get('cloud.google.com/gke-gpu-partition-size')}"
+    per_card = 4 if "A30" in profile else 7
+    if single := _MIG_PROFILE.search(profile):
+        return math.ceil(whole / max(per_card // int(single[1]), 1))
+    found = ((_MIG_PROFILE.search(name), count) for name, count in amounts.items())
+    sliced = math.ceil(sum(int(each[1]) * count for each, count in found if each) / per_card)
+    return math.ceil(whole) + sliced if stated is None else max(stated, sliced)
+
+
+def _count(text: str | None) -> int | None:
+    return int(text) if text and text.isdecimal() and len(text) < 8 else None
 
 
 def is_time_sliced(node: Node) -> bool:

@@ -1,15 +1,24 @@
 """Nodes, and the types and pools that more of them can be made from."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import msgspec
 
-from tonnage.model.constraints import Taint
+from tonnage.model.constraints import CORDON_TAINT, Taint
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.resources import Amounts
 from tonnage.model.selectors import HOSTNAME, ZONE, Labels
 
 MAX_NODES = 100_000
+
+_DOWN_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/out-of-service")
+_LEAVING_TAINTS = (
+    "ToBeDeletedByClusterAutoscaler",
+    "karpenter.sh/disrupted",
+    "karpenter.sh/disruption",
+    "node.cloudprovider.kubernetes.io/shutdown",
+)
 
 
 class Node(msgspec.Struct, frozen=True, gc=False):
@@ -29,10 +38,41 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     origin: Origin = GENERATED
     #: The type that a new node was made from. None for a node that was read.
     made_from: "NodeType | None" = None
+    #: Its Ready condition, which is taken as true where the input has none, and that one's time.
+    ready: bool = True
+    heartbeat: str = ""
+    deleting: bool = False
+    #: Whether a plan may put no pod there, whatever the pod tolerates.
+    closed: bool = False
 
     @property
     def zone(self) -> str | None:
         return self.labels.get(ZONE)
+
+    @property
+    def ailment(self) -> str | None:
+        """Why its pods will not go on running there, such as `not ready`."""
+        keys = {taint.key for taint in self.taints}
+        if self.deleting or not keys.isdisjoint(_LEAVING_TAINTS):
+            return "being deleted"
+        if "node.kubernetes.io/unreachable" in keys:
+            return "unreachable"
+        return "not ready" if not self.ready or not keys.isdisjoint(_DOWN_TAINTS) else None
+
+    @property
+    def is_capacity(self) -> bool:
+        """Whether more pods can be counted on to run there."""
+        return not (self.cordoned or self.ailment or self.serverless or CORDON_TAINT in self.taints)
+
+    @property
+    def serverless(self) -> Literal["fargate", "virtual-kubelet"] | None:
+        """The platform behind a node that is no machine."""
+        if self.labels.get("eks.amazonaws.com/compute-type") == "fargate":
+            return "fargate"
+        tainted = any(taint.key == "virtual-kubelet.io/provider" for taint in self.taints)
+        return (
+            "virtual-kubelet" if tainted or self.labels.get("type") == "virtual-kubelet" else None
+        )
 
 
 class NodeType(msgspec.Struct, frozen=True):
@@ -45,9 +85,12 @@ class NodeType(msgspec.Struct, frozen=True):
     hourly_price: float | None = None
     #: None for as many as are needed.
     count: int | None = None
+    #: The pool that its nodes join, and the labels that they have in each zone.
+    pool: str = ""
+    zone_labels: Mapping[str, Labels] = {}
 
     def node(self, name: str, zone: str | None = None) -> Node:
-        labels = {**self.labels, HOSTNAME: name}
+        labels = {**self.zone_labels.get(zone or "", {}), **self.labels, HOSTNAME: name}
         if zone is not None:
             labels.setdefault(ZONE, zone)
         return Node(

@@ -9,13 +9,20 @@ from tonnage.model.constraints import NO_AFFINITY, Affinity, SpreadConstraint, T
 from tonnage.model.container import NOTHING_WRITTEN, Container, WrittenResources
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.resources import CPU, MEMORY, Amounts, largest, total
-from tonnage.model.selectors import Labels
+from tonnage.model.selectors import Labels, Selector
 
 QosClass = Literal["Guaranteed", "Burstable", "BestEffort"]
 
 DEFAULT_SCHEDULER = "default-scheduler"
 #: A pattern for one character of the random part of a name. Vowels and look-alikes are left out.
 RANDOM_CHARACTER = "[bcdfghjklmnpqrstvwxz2456789]"
+
+
+class LocalVolume(NamedTuple):
+    """A volume on the node's own disk."""
+
+    name: str
+    kind: Literal["hostPath", "emptyDir"]
 
 
 class PodSpec(msgspec.Struct, frozen=True, gc=False):
@@ -38,7 +45,9 @@ class PodSpec(msgspec.Struct, frozen=True, gc=False):
     scheduler: str = DEFAULT_SCHEDULER
     scheduling_gates: tuple[str, ...] = ()
     host_network: bool = False
-    has_local_storage: bool = False
+    local_volumes: tuple[LocalVolume, ...] = ()
+    #: Operating systems and architectures that a plan keeps it off. The scheduler does not know.
+    foreign_platforms: Selector = ()
     has_resource_claims: bool = False
     has_ephemeral_claims: bool = False
     written: WrittenResources = NOTHING_WRITTEN

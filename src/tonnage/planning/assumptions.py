@@ -70,7 +70,3 @@ def about_room(demand: Demand, layout: Layout, options: PlanOptions) -> Iterator
         yield "New nodes are taken to lie in three zones."
     if cluster.nodes and any(name.startswith("(") for name in cluster.volumes):
         yield "A pod whose volume is not in the input stays in its zone."
-    if local := sorted(
-        {p.workload for p in demand.pods if p.spec.has_local_storage and not p.per_node}
-    ):
-        yield f"A move loses the emptyDir or hostPath data of {some(local)}."

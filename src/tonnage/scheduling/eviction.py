@@ -1,18 +1,27 @@
-"""Which pods can be evicted, and which nodes removed."""
+"""Which pods can be evicted, and which nodes removed.
+
+The API server's refusals, the blockers of Karpenter and of cluster-autoscaler, and what tonnage
+does not understand. docs/plan.md lists them.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from datetime import datetime
 
 import numpy as np
 
 from tonnage.engine.kernel import Longs
 from tonnage.engine.preemption import Budgets
+from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
+from tonnage.model.gpus import gpu_request
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
 from tonnage.model.policies import DisruptionBudget, scaled
 from tonnage.model.selectors import selects
+from tonnage.model.units import parse_duration_seconds
 from tonnage.model.workload import Workload
+from tonnage.scheduling.caveats import cluster_profile, unmodelled
 from tonnage.scheduling.interning import joined, starts
 from tonnage.scheduling.messages import KUBERNETES_WORDS, Vocabulary
 from tonnage.scheduling.shapes import ShapeIndex
@@ -21,30 +30,164 @@ _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+_SAFE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
+#: The controllers that are known to make a new pod for one that is evicted.
+_RECREATING_KINDS = (
+    "ReplicaSet",
+    "ReplicationController",
+    "StatefulSet",
+    "Job",
+    "DaemonSet",
+    "Deployment",
+    "CronJob",
+)
+#: Labels and annotations of pods that run together or not at all.
+_GANG_KEYS = frozenset(
+    {
+        "scheduling.x-k8s.io/pod-group",
+        "pod-group.scheduling.sigs.k8s.io",
+        "scheduling.k8s.io/group-name",
+        "pod-group-name",
+        "kueue.x-k8s.io/pod-group-name",
+        "jobset.sigs.k8s.io/jobset-name",
+        "leaderworkerset.sigs.k8s.io/name",
+        "training.kubeflow.org/replica-type",
+        "ray.io/cluster",
+        "spark-role",
+    }
+)
+#: Admission has already applied these to a pod that exists.
+_SETTLED_AT_ADMISSION = ("the PriorityClass", "any overhead", "limits on attached", "the zone of a")
+_SYSTEM_POD_GRACE_SECONDS = 3600
 
 
 class EvictionRules:
     """What keeps a cluster's pods on their nodes."""
 
-    def __init__(self, cluster: Cluster, words: Vocabulary = KUBERNETES_WORDS) -> None:
-        self._words = words
-        self._closed = closed_budgets(cluster)
+    def __init__(
+        self,
+        cluster: Cluster,
+        words: Vocabulary = KUBERNETES_WORDS,
+        *,
+        lose_empty_dirs: bool = False,
+    ) -> None:
+        self._cluster, self._words, self._lose_empty_dirs = cluster, words, lose_empty_dirs
+        self._kubernetes = {w.key for w in cluster.workloads if w.platform == "kubernetes"}
+        self._budgets, self._closed = _budgets_by_namespace(cluster)
+        self._covering: dict[tuple[str, int], list[DisruptionBudget]] = {}
+        self._unmodelled = unmodelled_features(cluster, cluster.pods)
+        self._claim_users: dict[tuple[str, str], list[Pod]] = defaultdict(list)
+        for pod in cluster.pods:
+            for claim in pod.claims if pod.node and not (pod.finished or pod.terminating) else ():
+                self._claim_users[pod.namespace, claim].append(pod)
+        # A dump does not say when it was taken. It was no earlier than this.
+        times = [node.heartbeat for node in cluster.nodes]
+        self._now = max([*times, *(pod.started or pod.created for pod in cluster.pods)], default="")
 
     def obstacle(self, pod: Pod) -> str | None:
-        """Why a running pod must stay where it is."""
-        if pod.annotations.get(_SAFE_TO_EVICT) == "false":
-            return f"{pod.key} is marked as not safe to evict"
-        # A duration protects a pod from its start, and a dump does not say when it was taken.
-        if pod.annotations.get(_DO_NOT_DISRUPT, "false") not in ("false", ""):
-            return f"{pod.key} is marked do-not-disrupt"
-        if budget := budget_against(pod, self._closed):
-            return f"the disruption budget {budget} allows no eviction of {pod.key}"
-        if pod.owner is None and pod.annotations.get(_SAFE_TO_EVICT) != "true":
-            return f"{pod.key} {self._words.no_controller}"
-        return None
+        """Why a running pod must not be evicted."""
+        return self.blocker(pod) or self.tie(pod)
 
     def may_move(self, pod: Pod) -> bool:
         return not (pod.per_node or pod.terminating or self.obstacle(pod))
+
+    def blocker(self, pod: Pod) -> str | None:
+        """What stops a drain, though the pod's own controller may replace it."""
+        marked = pod.annotations.get(_SAFE_TO_EVICT)
+        if marked == "false":
+            return f"{pod.key} is marked as not safe to evict"
+        if self._is_protected(pod):
+            return f"{pod.key} is marked do-not-disrupt"
+        budgets = self._budgets_of(pod)
+        names = [f"{each.namespace}/{each.name}" for each in budgets]
+        if len(budgets) > 1:
+            listed = " and ".join(names)
+            return f"{pod.key} is under the budgets {listed}, so the API server refuses to evict it"
+        if budgets and names[0] in self._closed:
+            return f"the disruption budget {names[0]} allows no eviction of {pod.key}"
+        if marked == "true":
+            return None
+        if pod.namespace == "kube-system" and not budgets and self._is_young(pod):
+            return f"{pod.key} is a new kube-system pod with no disruption budget"
+        return None if self._lose_empty_dirs else _local_data(pod, "emptyDir")
+
+    def tie(self, pod: Pod) -> str | None:
+        """Why a pod must not be replaced at all, by a drain or by a rollout."""
+        if what := self._unmodelled.get(pod.key):
+            return f"{pod.key} relies on what is not modelled: {what}"
+        if pod.annotations.get(_SAFE_TO_EVICT) == "true":
+            return None
+        if pod.owner is None:
+            return f"{pod.key} {self._words.no_controller}"
+        if pod.workload not in self._kubernetes:
+            return None
+        if not (_GANG_KEYS.isdisjoint(pod.labels) and _GANG_KEYS.isdisjoint(pod.annotations)):
+            return f"{pod.key} is part of a gang, which an eviction would stop"
+        if pod.owner.kind not in _RECREATING_KINDS:
+            return f"{pod.key} belongs to a {pod.owner.kind}, whose controller is not modelled"
+        if pod.owner.kind == "Job" and gpu_request(pod).gpus:
+            return f"{pod.key} is part of a GPU job, whose work an eviction would lose"
+        return _local_data(pod, "hostPath") or self._volume_tie(pod)
+
+    def _volume_tie(self, pod: Pod) -> str | None:
+        cluster = self._cluster
+        for claim in pod.claims if pod.node else ():
+            if cluster.claims.get((pod.namespace, claim)) not in cluster.volumes:
+                return f"the volume of {pod.key} may be local; add pv,pvc to the dump to settle it"
+            users = self._claim_users[pod.namespace, claim]
+            # A volume that is mounted on several nodes can evidently be shared between them.
+            if len(users) > 1 and all(each.node == pod.node for each in users):
+                other = next(each for each in users if each.name != pod.name)
+                return f"{pod.key} shares the volume {claim} with {other.key}"
+        return None
+
+    def _budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+        if not (budgets := self._budgets.get(pod.namespace)):
+            return []
+        key = pod.namespace, id(pod.labels)
+        if key not in self._covering:
+            self._covering[key] = [b for b in budgets if selects(b.selector or (), pod.labels)]
+        return self._covering[key]
+
+    def _is_protected(self, pod: Pod) -> bool:
+        """A duration runs from the pod's start. A value that cannot be read protects too."""
+        value = pod.annotations.get(_DO_NOT_DISRUPT, "false")
+        if value in ("false", ""):
+            return False
+        try:
+            return self._age_seconds(pod.started) < parse_duration_seconds(value, _DO_NOT_DISRUPT)
+        except InputError:
+            return True
+
+    def _is_young(self, pod: Pod) -> bool:
+        return self._age_seconds(pod.created or pod.started) < _SYSTEM_POD_GRACE_SECONDS
+
+    def _age_seconds(self, time: str) -> float:
+        """The least that it can be."""
+        try:
+            return (
+                datetime.fromisoformat(self._now) - datetime.fromisoformat(time)
+            ).total_seconds()
+        except (TypeError, ValueError):
+            return 0
+
+
+def unmodelled_features(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, str]:
+    """By pod key, a feature that could decide where it runs, and that tonnage cannot judge."""
+    found: dict[str, str] = {}
+    for each in unmodelled(cluster, cluster_profile(cluster), pods):
+        if not each.what.startswith(_SETTLED_AT_ADMISSION):
+            for key in each.pods:
+                found.setdefault(key, each.what)
+    return found
+
+
+def _local_data(pod: Pod, kind: str) -> str | None:
+    waived = [name.strip() for name in pod.annotations.get(_SAFE_VOLUMES, "").split(",")]
+    for volume in pod.spec.local_volumes:
+        if volume.kind == kind and not (volume.name and volume.name in waived):
+            return f"{pod.key} would lose the data of its {kind} volume {volume.name}".rstrip()
+    return None
 
 
 def node_obstacle(node: Node) -> str | None:
@@ -65,35 +208,25 @@ def disruptions_allowed(budget: DisruptionBudget, pods: int) -> int:
     return max(0, pods - scaled(budget.min_available or 0, pods))
 
 
-def closed_budgets(cluster: Cluster) -> dict[str, list[DisruptionBudget]]:
-    """By namespace, the budgets that allow no eviction at all."""
+def _budgets_by_namespace(cluster: Cluster) -> tuple[dict[str, list[DisruptionBudget]], set[str]]:
+    """With the names of those that allow no eviction at all."""
     running: dict[str, list[Workload]] = defaultdict(list)
     for workload in cluster.workloads:
         running[workload.namespace].append(workload)
-    closed: dict[str, list[DisruptionBudget]] = defaultdict(list)
-    for budget in cluster.budgets:
+    # A manifest beside a dump repeats a budget, and only the dump has its status.
+    ranked = sorted(cluster.budgets, key=lambda each: each.disruptions_allowed is not None)
+    budgets, closed = defaultdict(list), set()
+    for name, budget in {f"{each.namespace}/{each.name}": each for each in ranked}.items():
         if budget.selector is None:
             continue
+        budgets[budget.namespace].append(budget)
         pods = 0
         if budget.disruptions_allowed is None:
             covered = (w for w in running[budget.namespace] if selects(budget.selector, w.labels))
             pods = sum(workload.replicas for workload in covered)
         if disruptions_allowed(budget, pods) <= 0:
-            closed[budget.namespace].append(budget)
-    return closed
-
-
-def budget_against(pod: Pod, closed: Mapping[str, Sequence[DisruptionBudget]]) -> str | None:
-    """The name of a closed budget that covers the pod."""
-    for budget in closed.get(pod.namespace, ()):
-        if budget.selector is not None and selects(budget.selector, pod.labels):
-            return f"{budget.namespace}/{budget.name}"
-    return None
-
-
-def blocking_budgets(cluster: Cluster, pods: Sequence[Pod]) -> list[str]:
-    closed = closed_budgets(cluster)
-    return sorted({name for pod in pods if (name := budget_against(pod, closed))})
+            closed.add(name)
+    return budgets, closed
 
 
 def budget_arrays(

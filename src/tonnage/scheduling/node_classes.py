@@ -40,6 +40,7 @@ class NodeIndex:
         self.nodes = nodes
         self.position = {node.name: index for index, node in enumerate(nodes)}
         self.cordoned: Mask = np.array([node.cordoned for node in nodes], bool)
+        self.closed: Mask = np.array([node.closed for node in nodes], bool)
         self._values: dict[str, tuple[list[str | None], NDArray[np.uint32]]] = {}
         self._masks: dict[Requirement, Mask] = {}
         self._tainted: dict[Taint, list[int]] = {}
@@ -150,7 +151,7 @@ class NodeClasses:
         self, spec: PodSpec, volumes: Sequence[Volume] = (), gpu: GpuKind = ANY_GPU
     ) -> NodeClass:
         stated = spec.node_selector, spec.affinity.node_affinity, spec.tolerations, volumes, gpu
-        key = msgspec.msgpack.encode(stated)
+        key = msgspec.msgpack.encode((stated, spec.foreign_platforms))
         if key not in self._classes:
             self._classes[key] = self._evaluate(spec, volumes, gpu)
         return self._classes[key]
@@ -162,9 +163,9 @@ class NodeClasses:
         passes_cordon = any(each.tolerates(CORDON_TAINT) for each in spec.tolerations)
         failures = [
             (reasons.NOT_NAMED, ~self._named(affinity.required)),
-            (reasons.UNSCHEDULABLE, index.cordoned & (not passes_cordon)),
+            (reasons.UNSCHEDULABLE, index.closed | index.cordoned & (not passes_cordon)),
             (reasons.TAINTED, ~tolerated),
-            (reasons.NODE_AFFINITY, ~selected),
+            (reasons.NODE_AFFINITY, ~selected | ~index.selected(spec.foreign_platforms)),
             (reasons.GPU_MODEL, ~index.with_gpu_model(gpu.models)),
             *((reasons.GPU_MODEL, ~index.offering(vendor)) for vendor in gpu.vendors),
             *((reasons.VOLUME_AFFINITY, ~index.matching(v.node_affinity)) for v in volumes),

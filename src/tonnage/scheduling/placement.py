@@ -25,7 +25,7 @@ from tonnage.scheduling.failover import Loss, Survival, check_survival
 from tonnage.scheduling.headroom import Headroom, headroom
 from tonnage.scheduling.queue import Decision, run_queue
 from tonnage.scheduling.snapshot import ClusterSnapshot
-from tonnage.scheduling.what_if import Changes, Situation, apply_changes
+from tonnage.scheduling.what_if import BlockedEviction, Changes, Situation, apply_changes
 
 Order = Literal["queue", "input"]
 
@@ -68,6 +68,7 @@ class PlaceResult(Result):
     #: Pods that failed in their turn, and fit once later pods had been placed or evicted.
     retried: list[Placement]
     pending: list[Pending]
+    blocked: list[BlockedEviction]
     headroom: list[Headroom]
     survival: list[Survival]
     profiles: list[ProfileOutcome]
@@ -163,6 +164,7 @@ def place_pods(cluster: Cluster, changes: Changes, questions: Questions) -> Plac
         [_placement(snapshot, each, questions.explain) for each in run.decisions],
         [_placement(snapshot, each, explain=False) for each in run.retried],
         pending,
+        situation.blocked,
         [headroom(snapshot, probe) for probe in range(first_probe, len(snapshot.pods))],
         [check_survival(snapshot, loss) for loss in questions.losses],
         [outcome, *others] if others else [],

@@ -15,7 +15,7 @@ from tonnage.model.result import Skipped
 from tonnage.model.selectors import parse_selector, selects
 from tonnage.model.wording import some
 from tonnage.model.workload import Workload, by_name
-from tonnage.scheduling.eviction import blocking_budgets
+from tonnage.scheduling.eviction import EvictionRules
 from tonnage.scheduling.pods import PodOptions, PodSet, pods_of
 
 
@@ -30,6 +30,16 @@ class Changes:
     #: Node names or label selectors.
     removed: Sequence[str] = ()
     drained: Sequence[str] = ()
+    lose_empty_dirs: bool = False
+
+
+@dataclass(frozen=True)
+class BlockedEviction:
+    """A pod that a drain cannot, or should not, evict. It stays on its node."""
+
+    pod: str
+    node: str
+    reason: str
 
 
 @dataclass
@@ -41,6 +51,7 @@ class Situation:
     pods: list[Pod]
     notes: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    blocked: list[BlockedEviction] = field(default_factory=list)
 
 
 def apply_changes(cluster: Cluster, changes: Changes) -> Situation:
@@ -100,20 +111,22 @@ def _take_out_nodes(cluster: Cluster, changes: Changes, situation: Situation) ->
         if node.name not in removed
     ]
     kept, evicted = [], []
+    rules = EvictionRules(cluster, lose_empty_dirs=changes.lose_empty_dirs)
     for pod in situation.pods:
         home = pod.node or pod.pinned_to
         if not (home in removed or (home in drained and not pod.per_node)):
             kept.append(pod)
-        elif not (pod.per_node or pod.terminating):
+        elif pod.per_node or pod.terminating:
+            continue
+        elif pod.node in drained and (reason := rules.obstacle(pod)):
+            kept.append(pod)
+            situation.blocked.append(BlockedEviction(pod.key, pod.node, reason))
+        else:
             evicted.append(pod)
     situation.pods = kept + [replace(pod, node=None, created="", started="") for pod in evicted]
     if bare := [pod.key for pod in evicted if pod.owner is None]:
         situation.notes.append(
             f"No controller would recreate {some(bare)}; they are placed anyway."
-        )
-    if blocking := blocking_budgets(cluster, [pod for pod in evicted if pod.node in drained]):
-        situation.notes.append(
-            f"These budgets allow no eviction, so a drain waits: {some(blocking)}."
         )
 
 

@@ -18,6 +18,8 @@ _KEPT_ANNOTATIONS = (
     "cluster-autoscaler.kubernetes.io/safe-to-evict",
     "cluster-autoscaler.kubernetes.io/scale-down-disabled",
     "karpenter.sh/do-not-disrupt",
+    "scheduling.k8s.io/group-name",
+    "pod-group-name",
     "gpu-fraction",
     "gpu-memory",
     "alibabacloud.com/gpu-",

@@ -19,6 +19,7 @@ def read_node(document: Document) -> Node:
     else:
         allocatable = amounts(status.capacity, origin, "status", "capacity")
     instance_type = labels.get(INSTANCE_TYPE) or labels.get(_OLD_INSTANCE_TYPE)
+    ready = next((each for each in status.conditions if each.type == "Ready"), None)
     read = Node(
         name_of(node.metadata, origin),
         allocatable,
@@ -29,5 +30,8 @@ def read_node(document: Document) -> Node:
         type_name=instance_type or describe_size(allocatable),
         annotations=kept_annotations(node.metadata),
         origin=origin,
+        ready=ready is None or str(ready.status) == "True",
+        deleting=node.metadata.deletion_timestamp is not None,
+        heartbeat=(ready and ready.last_heartbeat_time) or "",
     )
     return with_standard_gpus(read)

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from tonnage.model.constraints import NO_AFFINITY, NodeAffinity, NodeSelector, NodeSelectorTerm
 from tonnage.model.container import Container, HostPort, Role, Unresolved
 from tonnage.model.origin import Origin
-from tonnage.model.pod import DEFAULT_SCHEDULER, Pod, PodSpec
+from tonnage.model.pod import DEFAULT_SCHEDULER, LocalVolume, Pod, PodSpec
 from tonnage.model.quantity import Written
 from tonnage.model.resources import Amounts
 from tonnage.model.selectors import ApiStruct, Requirement
@@ -41,7 +41,13 @@ class PodDecoder:
             return self._decoded(document)
         metadata, spec = outline.metadata, outline.spec
         family = metadata.namespace, metadata.owner_references
-        shared = metadata.labels, replace(spec, node_name="")
+        # Each pod's token volume has a name of its own.
+        volumes = [
+            each
+            for each in spec.volumes
+            if each.persistent_volume_claim or each.empty_dir or each.host_path or each.ephemeral
+        ]
+        shared = metadata.labels, replace(spec, node_name="", volumes=tuple(volumes))
         latest = self._latest.get(family)
         if latest is not None and latest[0] == shared:
             # A replica with as many keys as one that was checked has none to spare.
@@ -64,7 +70,7 @@ class PodDecoder:
             spec, pinned_to = _unpinned(spec)
         # Pods of different owners stay apart so that each container cites its own lines.
         shared = _encode(replace(spec, node_name="", volumes=()))
-        key = namespace, owner or name, shared, _has_local_storage(spec)
+        key = namespace, owner or name, shared, _local_volumes(spec)
         if key not in self._specs:
             self._specs[key] = pod_spec(spec, origin.at("spec"))
         replica = Pod(
@@ -122,7 +128,7 @@ def pod_spec(spec: wire.V1PodSpec, origin: Origin) -> PodSpec:
         scheduler=spec.scheduler_name or DEFAULT_SCHEDULER,
         scheduling_gates=tuple(gate.name for gate in spec.scheduling_gates),
         host_network=spec.host_network,
-        has_local_storage=_has_local_storage(spec),
+        local_volumes=_local_volumes(spec),
         has_resource_claims=bool(spec.resource_claims),
         has_ephemeral_claims=any(volume.ephemeral for volume in spec.volumes),
         written=spec.resources,
@@ -146,8 +152,12 @@ def claim_names(spec: wire.V1PodSpec) -> tuple[str, ...]:
     return tuple([claim.claim_name for claim in claims if claim is not None])
 
 
-def _has_local_storage(spec: wire.V1PodSpec) -> bool:
-    return any(volume.empty_dir or volume.host_path for volume in spec.volumes)
+def _local_volumes(spec: wire.V1PodSpec) -> tuple[LocalVolume, ...]:
+    return tuple(
+        LocalVolume(each.name, "hostPath" if each.host_path else "emptyDir")
+        for each in spec.volumes
+        if each.host_path or (each.empty_dir and not each.empty_dir.medium)
+    )
 
 
 def _init_role(container: wire.V1Container) -> Role:

@@ -122,6 +122,13 @@ class _BudgetSpec(ApiStruct, frozen=True):
 
 class _BudgetStatus(ApiStruct, frozen=True):
     disruptions_allowed: wire.Int32 | None = None
+    observed_generation: int | None = None
+    expected_pods: int | None = None
+
+    @property
+    def is_placeholder(self) -> bool:
+        """`kubectl create --dry-run` writes a status of zeros, which no controller has seen."""
+        return not self.observed_generation and self.expected_pods == 0
 
 
 class _PodDisruptionBudget(wire.Object, frozen=True):
@@ -136,7 +143,7 @@ def _add_budget(read: _PodDisruptionBudget, _: Origin, cluster: Cluster) -> None
             namespace_of(read.metadata),
             read.metadata.name,
             None if spec.selector is None else spec.selector.requirements,
-            read.status.disruptions_allowed,
+            None if read.status.is_placeholder else read.status.disruptions_allowed,
             spec.min_available,
             spec.max_unavailable,
         )

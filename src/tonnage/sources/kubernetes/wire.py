@@ -113,11 +113,18 @@ class ClaimSource(ApiStruct, frozen=True):
     claim_name: str
 
 
+class EmptyDir(ApiStruct, frozen=True):
+    """A volume's `emptyDir`."""
+
+    medium: str = ""
+
+
 class PodVolume(ApiStruct, frozen=True):
     """An entry of a pod's `volumes`."""
 
+    name: str = ""
     persistent_volume_claim: ClaimSource | None = None
-    empty_dir: Present | None = None
+    empty_dir: EmptyDir | None = None
     host_path: Present | None = None
     ephemeral: Present | None = None
 
@@ -229,6 +236,12 @@ class Condition(ApiStruct, frozen=True):
     status: Scalar = ""
 
 
+class NodeCondition(Condition, frozen=True):
+    """An entry of a node's `status.conditions`."""
+
+    last_heartbeat_time: str | None = None
+
+
 class ControllerStatus(ApiStruct, frozen=True):
     """A controller's `status`, which says whether a Job has ended."""
 
@@ -281,6 +294,7 @@ class NodeStatus(ApiStruct, frozen=True):
     allocatable: dict[str, Written] = {}
     capacity: dict[str, Written] = {}
     images: tuple[Image, ...] = ()
+    conditions: tuple[NodeCondition, ...] = ()
 
 
 class V1Node(Object, frozen=True):
