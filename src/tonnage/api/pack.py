@@ -11,6 +11,7 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.node import MAX_NODES, Node
 from tonnage.model.resources import NVIDIA_GPU, UNLIMITED, is_gpu
 from tonnage.model.result import Skipped
+from tonnage.model.running import keep_to_what_runs
 from tonnage.model.wording import counted
 from tonnage.packing.comparison import Experiment, SchedulerSearch, compare
 from tonnage.packing.policies import POLICIES, CustomPolicy, check_policy, policy_name
@@ -133,6 +134,7 @@ def _read(inputs: Inputs, table_format: TableFormat | None) -> _Read:
     live = [each for each in sources if isinstance(each, LiveSource)]
     with sorted_inputs(each for each in sources if not isinstance(each, LiveSource)) as files:
         cluster = open_cluster([*live, *files.documents])
+        keep_to_what_runs(cluster)
         nodes, lists, skipped = [*cluster.nodes], [], [*cluster.skipped]
         for path in files.tables:
             table = TableFile(path, table_format)

@@ -16,9 +16,9 @@ from tonnage.auditing.usage_evidence import usage_evidence
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import Config
-from tonnage.model.definitions import use_matching_definitions
 from tonnage.model.prices import parse_rates
 from tonnage.model.resources import UNLIMITED
+from tonnage.model.running import keep_to_what_runs
 from tonnage.model.units import parse_share
 from tonnage.patch.result import Patches
 from tonnage.planning.ecs.planner import is_ecs, plan_ecs
@@ -83,7 +83,7 @@ def plan(
         raise InputError("pooling rests on usage; add --usage or --prometheus", "--pool-memory")
     statements = read_config(config)
     cluster = open_cluster(inputs)
-    use_matching_definitions(cluster)
+    keep_to_what_runs(cluster)
     _check_inputs(cluster, usage is not None, bool(nodes or catalog))
     default: Survive = "node" if cluster.nodes or catalog else "none"
     loss = one_of(survive or default, get_args(Survive), "--survive")

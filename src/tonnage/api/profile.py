@@ -10,6 +10,7 @@ from tonnage.errors import InputError
 from tonnage.model.gpus import with_standard_gpus
 from tonnage.model.node import Node
 from tonnage.model.resources import UNLIMITED
+from tonnage.model.running import keep_to_what_runs
 from tonnage.model.scenario import Scenario
 from tonnage.model.tier_mapping import TierMapping, parse_tier_mapping
 from tonnage.profiling.cluster_occupancy import cluster_occupancy, holding_pods
@@ -112,6 +113,7 @@ def _read(
         refuse_if(usage, "only one source of usage can be read", str(path))
         usage = path
     cluster = open_cluster(sources)
+    keep_to_what_runs(cluster)
     samples = None
     if usage is not None:
         samples = open_usage(usage, cluster, _SERVER_HISTORY_DAYS, table_format)

@@ -15,6 +15,7 @@ from tonnage.model.gpus import with_standard_gpus
 from tonnage.model.job import JobLog
 from tonnage.model.node import Node, NodeType
 from tonnage.model.resources import UNLIMITED
+from tonnage.model.running import keep_to_what_runs
 from tonnage.model.scenario import MAX_REPLICATIONS, MAX_SCENARIO_JOBS, Scenario
 from tonnage.model.tier_mapping import TierMapping, parse_tier_mapping
 from tonnage.output_files.guard import Output, check_outputs
@@ -249,6 +250,7 @@ def _read_services(
 ) -> SimulationInput:
     shares = BorgLike(tier_mix=parse_tier_mix(tier_mix)).tier_mix if tier_mix else None
     cluster = open_cluster([] if source is None else [source])
+    keep_to_what_runs(cluster)
     samples = open_usage(usage, cluster, _SERVER_HISTORY_DAYS, table_format)
     nodes = _nodes(types, node_file, cluster.nodes)
     services, nodes = services_of(cluster, samples, nodes, mapping, shares)

@@ -10,6 +10,7 @@ from tonnage.auditing.result import AuditResult, Waived
 from tonnage.auditing.rules import (
     annotations,
     autoscaling,
+    budgets,
     ecs,
     gpus,
     namespaces,
@@ -26,7 +27,7 @@ from tonnage.model.definitions import DEFINED_AGAIN
 from tonnage.model.finding import SEVERITIES, Finding
 from tonnage.model.result import Skipped
 from tonnage.model.runtimes.ceiling import Ceiling
-from tonnage.model.workload import Platform
+from tonnage.model.workload import Platform, Workload
 from tonnage.sources.manifests import collector_paused
 
 Check = Callable[[Subject], Iterator[Violation]]
@@ -107,8 +108,16 @@ def audit_cluster(
     # 3. Run each platform's rules on each workload, and set the waived findings aside.
     for subject in subjects:
         _audit_workload(subject, audit)
-    # 4. Add up each namespace against its quotas. Superseded definitions do not run.
-    _audit_quotas(index, subjects[len(cluster.superseded) :], audit)
+    # 4. Add up each namespace against its quotas and budgets. Superseded definitions do not run.
+    in_use = [
+        each
+        for each in subjects[len(cluster.superseded) :]
+        if each.workload.platform == "kubernetes"
+    ]
+    _audit_quotas(index, in_use, audit)
+    for subject in in_use if cluster.budgets else ():
+        for violation in budgets.budgets_that_block_drains(subject):
+            _record(violation, subject.workload, audit)
     audit.findings.sort(key=lambda f: (SEVERITIES.index(f.severity), f.file, f.line or 0))
     return audit
 
@@ -124,18 +133,21 @@ def _audit_workload(subject: Subject, audit: Audit) -> None:
         return
     for check in _CHECKS[workload.platform]:
         for violation in check(subject):
-            if (waiver := annotations.waiver_reason(violation, workload)) is None:
-                audit.findings.append(_finding(violation, workload.key))
-            else:
-                place = violation.origin.file, workload.key, violation.container
-                audit.waived.append(Waived(violation.rule, *place, waiver))
+            _record(violation, workload, audit)
+
+
+def _record(violation: Violation, workload: Workload, audit: Audit) -> None:
+    if (waiver := annotations.waiver_reason(violation, workload)) is None:
+        audit.findings.append(_finding(violation, workload.key))
+    else:
+        place = violation.origin.file, workload.key, violation.container
+        audit.waived.append(Waived(violation.rule, *place, waiver))
 
 
 def _audit_quotas(index: ClusterIndex, subjects: Sequence[Subject], audit: Audit) -> None:
     by_namespace = defaultdict(list)
     for subject in subjects:
-        if subject.workload.platform == "kubernetes":
-            by_namespace[subject.workload.namespace].append(subject)
+        by_namespace[subject.workload.namespace].append(subject)
     for quota in index.cluster.quotas:
         if quota.scoped:
             reason = f"the quota {quota.name}, which has scopes"
@@ -143,6 +155,10 @@ def _audit_quotas(index: ClusterIndex, subjects: Sequence[Subject], audit: Audit
         else:
             overruns = namespaces.quota_overruns(quota, by_namespace[quota.namespace])
             audit.findings += [_finding(violation, None) for violation in overruns]
+            for subject, violation in namespaces.blocked_rollouts(
+                quota, by_namespace[quota.namespace]
+            ):
+                _record(violation, subject.workload, audit)
 
 
 def _finding(violation: Violation, workload: str | None) -> Finding:

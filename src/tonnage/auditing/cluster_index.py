@@ -8,9 +8,10 @@ from tonnage.model import cgroups
 from tonnage.model.cluster import Cluster
 from tonnage.model.ecs import AGENT_VERSION, agent_version
 from tonnage.model.node import Node
-from tonnage.model.policies import LimitRange, ResourceQuota
+from tonnage.model.policies import DisruptionBudget, LimitRange, ResourceQuota
 from tonnage.model.resources import CPU, UNLIMITED, largest
-from tonnage.model.workload import Platform
+from tonnage.model.selectors import selects
+from tonnage.model.workload import Platform, Workload
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,36 @@ class ClusterIndex:
 
     def host_cpus(self, platform: Platform) -> float | None:
         return self.assumptions.host_cpus or self._smallest_cpus.get(platform)
+
+    @cached_property
+    def _budgets(self) -> dict[str, dict[str, DisruptionBudget]]:
+        """By namespace and name. The last definition wins."""
+        budgets: dict[str, dict[str, DisruptionBudget]] = defaultdict(dict)
+        for budget in self.cluster.budgets:
+            budgets[budget.namespace][budget.name] = budget
+        return budgets
+
+    def budgets_over(self, workload: Workload) -> list[DisruptionBudget]:
+        if not (budgets := self._budgets.get(workload.namespace)):
+            return []
+        labels = next((pod.labels for pod in workload.live_pods), workload.labels)
+        return [
+            each
+            for each in budgets.values()
+            if each.selector is not None and selects(each.selector, labels)
+        ]
+
+    @cached_property
+    def pods_under(self) -> Counter[tuple[str, str]]:
+        """By a budget's namespace and name. Of a workload's definitions, the largest counts."""
+        most: Counter[str] = Counter()
+        for each in (*self.cluster.superseded, *self.cluster.workloads):
+            most[each.key] = max(most[each.key], each.steady_replicas)
+        pods: Counter[tuple[str, str]] = Counter()
+        for workload in self.cluster.workloads:
+            for budget in self.budgets_over(workload):
+                pods[budget.namespace, budget.name] += most[workload.key]
+        return pods
 
     @cached_property
     def shares_on_node(self) -> Counter[str]:

@@ -30,7 +30,8 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
     image: str = "*"
 
     def containers_in(self, workload: Workload) -> list[Container]:
-        if not any(fnmatchcase(name, self.workload) for name in (workload.key, workload.name)):
+        names = workload.key, workload.plain_key, workload.name
+        if not any(fnmatchcase(name, self.workload) for name in names):
             return []
         return [
             each

@@ -56,7 +56,7 @@ def running_workloads(cluster: Cluster) -> dict[str, Workload]:
             running[each.key] = each
     dumps = dump_files(cluster)
     for each in (*cluster.superseded, *cluster.workloads):
-        if _is_dumped(each, dumps):
+        if is_dumped(each, dumps):
             running[each.key] = each
     return running
 
@@ -82,9 +82,9 @@ def use_matching_definitions(cluster: Cluster) -> None:
         return
     running, dumps = running_workloads(cluster), dump_files(cluster)
     for index, last in enumerate(cluster.workloads):
-        if not last.declared or _is_dumped(last, dumps):
+        if not last.declared or is_dumped(last, dumps):
             continue
-        written = [each for each in (*earlier[last.key], last) if not _is_dumped(each, dumps)]
+        written = [each for each in (*earlier[last.key], last) if not is_dumped(each, dumps)]
         files = {each.template.origin.file: each for each in written}
         chosen = _chosen_workload(last, list(files.values()), running.get(last.key))
         if chosen.origin != last.origin:
@@ -94,7 +94,7 @@ def use_matching_definitions(cluster: Cluster) -> None:
         cluster.workloads[index] = chosen
 
 
-def _is_dumped(workload: Workload, dumps: set[str]) -> bool:
+def is_dumped(workload: Workload, dumps: set[str]) -> bool:
     return workload.version is not None or workload.template.origin.file in dumps
 
 

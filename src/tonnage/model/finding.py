@@ -20,6 +20,8 @@ RULES = {
     "invalid-resources": "Requests or limits that the platform refuses",
     "limit-range": "Outside the bounds of the namespace's LimitRange",
     "quota-exceeded": "The namespace's workloads do not fit in its ResourceQuota",
+    "quota-blocks-rollout": "The ResourceQuota has no room for the extra pod that an update needs",
+    "budget-blocks-drain": "Disruption budgets that never let a pod be evicted",
     "gpu-name": "A GPU resource name that looks misspelt",
     "gpu-unavailable": "No node offers the device, or as many as one pod asks for",
     "gpu-sharing": "Asks for several shares or slices of a GPU, which add no compute",

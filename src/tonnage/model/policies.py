@@ -60,6 +60,7 @@ class DisruptionBudget(msgspec.Struct, frozen=True):
     disruptions_allowed: int | None = None
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
+    origin: Origin = GENERATED
 
 
 class Volume(msgspec.Struct, frozen=True):

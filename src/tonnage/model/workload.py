@@ -1,14 +1,16 @@
 """A workload: the thing that owns pods and that a person edits."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal
 
 import msgspec
 
 from tonnage.errors import InputError
 from tonnage.model.ecs import EcsTask
+from tonnage.model.kinds import plain_kind
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.pod import Owner, Pod, PodSpec
+from tonnage.model.policies import scaled
 from tonnage.model.selectors import Labels
 
 #: `table` is a workload known only from a usage table.
@@ -55,6 +57,22 @@ class Autoscaler(msgspec.Struct, frozen=True):
     rivals: tuple[Origin, ...] = ()
 
 
+class RollingUpdate(msgspec.Struct, frozen=True):
+    """How many of a Deployment's pods an update may add and take away, as counts or percentages."""
+
+    max_surge: int | str
+    max_unavailable: int | str
+
+    def surge(self, replicas: int) -> int:
+        return min(replicas, scaled(self.max_surge, replicas))
+
+    def unavailable(self, replicas: int) -> int:
+        """A percentage rounds down. With no surge either, the controller allows one."""
+        most = self.max_unavailable
+        count = most if isinstance(most, int) else int(most.removesuffix("%")) * replicas // 100
+        return count or int(not self.surge(replicas))
+
+
 class Workload(msgspec.Struct, frozen=True):
     """A Deployment or other controller, a lone pod, an ECS service or a Compose service."""
 
@@ -79,6 +97,8 @@ class Workload(msgspec.Struct, frozen=True):
     autoscaler: Autoscaler | None = None
     #: How many extra pods a rolling update starts.
     surge: int = 0
+    #: None for any but a Deployment that rolls.
+    rolling_update: RollingUpdate | None = None
     #: False where the object itself is not in the input, and its newest pod stands in for it.
     declared: bool = True
     platform: Platform = "kubernetes"
@@ -97,12 +117,23 @@ class Workload(msgspec.Struct, frozen=True):
         return workload_key(self.namespace, self.kind, self.name)
 
     @property
+    def plain_key(self) -> str:
+        """The key without a look-alike kind's group."""
+        return self.key.replace(f"/{self.kind}/", f"/{plain_kind(self.kind)}/", 1)
+
+    @property
     def per_node(self) -> bool:
         return self.kind in ("DaemonSet", "StaticPod") or (self.ecs is not None and self.ecs.daemon)
 
     @property
     def live_pods(self) -> list[Pod]:
         return [pod for pod in self.pods if not (pod.finished or pod.terminating)]
+
+    @property
+    def steady_replicas(self) -> int:
+        """The pods that it has or will have, before any scaling up."""
+        least = self.autoscaler.min_replicas if self.autoscaler and self.replicas else 0
+        return max(self.replicas, len(self.live_pods), least)
 
 
 def group_of(workload: Workload, by: str = "namespace") -> str:
@@ -123,11 +154,13 @@ def tonnage_annotations(labels: Labels) -> dict[str, str]:
     return {key: value for key, value in labels.items() if key.startswith("tonnage/")}
 
 
-def by_name(workloads: Iterable[Workload]) -> dict[str, list[Workload]]:
+def by_name(workloads: Collection[Workload]) -> dict[str, list[Workload]]:
     """The workloads under each name that a user may call them by."""
     names: dict[str, list[Workload]] = {}
+    keys = {each.key for each in workloads}
     for each in workloads:
-        short = each.name, f"{each.namespace}/{each.name}", f"{each.kind}/{each.name}"
+        short = {each.name, f"{each.namespace}/{each.name}", f"{each.kind}/{each.name}"}
+        short |= {f"{plain_kind(each.kind)}/{each.name}", each.plain_key} - keys
         for name in {each.key, *short}:
             names.setdefault(name, []).append(each)
     return names

@@ -66,11 +66,7 @@ def values_that_quotas_need(subject: Subject) -> Iterator[Violation]:
 
 def quota_overruns(quota: ResourceQuota, subjects: Sequence[Subject]) -> Iterator[Violation]:
     """`subjects` are those of the quota's namespace."""
-    # CronJobs seldom all run at once, so only the pods that they are seen to have count.
-    counts = [
-        (each, len(each.live_pods) if each.workload.kind == "CronJob" else each.replicas)
-        for each in subjects
-    ]
+    counts = _counts(subjects)
     for key, hard in quota.hard.items():
         block, resource = counted(key)
         now: dict[str, int] = defaultdict(int)
@@ -95,3 +91,47 @@ def quota_overruns(quota: ResourceQuota, subjects: Sequence[Subject]) -> Iterato
             f"allows {format_amount(resource, hard)}. Pods beyond it are refused.",
             f"Raise the quota to {needed}, or shrink {', '.join(largest) or 'the workloads'}.",
         )
+
+
+def blocked_rollouts(
+    quota: ResourceQuota, subjects: Sequence[Subject]
+) -> Iterator[tuple[Subject, Violation]]:
+    """An update that may stop no pod must first start one, and the quota counts both."""
+    counts = [
+        (each, max(count, each.workload.steady_replicas) if each.workload.autoscaler else count)
+        for each, count in _counts(subjects)
+    ]
+    used = {
+        key: sum(charge(each.spec, *counted(key)) * count for each, count in counts)
+        for key in quota.hard
+    }
+    for subject, replicas in counts:
+        update = subject.workload.rolling_update
+        if update is None or not replicas or update.unavailable(replicas):
+            continue
+        for key, hard in quota.hard.items():
+            block, resource = counted(key)
+            extra = charge(subject.spec, block, resource)
+            # A namespace that is over its quota already has that finding.
+            if used[key] <= hard < used[key] + extra:
+                message = (
+                    f"An update must start a pod before it may stop one. That pod needs "
+                    f"{format_amount(resource, extra)} of {key}, and the quota {quota.name} has "
+                    f"{format_amount(resource, hard - used[key])} left, so no update can proceed."
+                )
+                fix = (
+                    f"Raise the quota's {key} to {format_amount(resource, used[key] + extra)}, "
+                    "or set maxUnavailable: 1."
+                )
+                origin = subject.workload.origin
+                rule = "quota-blocks-rollout"
+                yield subject, Violation(rule, "warning", origin, None, message, fix)
+                break
+
+
+def _counts(subjects: Sequence[Subject]) -> list[tuple[Subject, int]]:
+    """CronJobs seldom all run at once, so only the pods that they are seen to have count."""
+    return [
+        (each, len(each.live_pods) if each.workload.kind == "CronJob" else each.replicas)
+        for each in subjects
+    ]

@@ -41,6 +41,11 @@ class Document(ABC):
         kind = self.data.get("kind") if isinstance(self.data, dict) else None
         return kind if isinstance(kind, str) else None
 
+    @property
+    def api_version(self) -> str:
+        version = self.data.get("apiVersion") if isinstance(self.data, dict) else None
+        return version if isinstance(version, str) else ""
+
     @abstractmethod
     def items(self) -> Iterator["Document"] | None:
         """The documents under `items`, or None if there is no such list."""

@@ -19,6 +19,11 @@ T = TypeVar("T")
 
 # kubectl and the API server both write the kind first or second, which saves a scan of the rest.
 _LEADING_KIND = re.compile(rb'\{\s*(?:"apiVersion":\s*"[^"]*",\s*)?"kind":\s*"(\w+)"')
+_LEADING_VERSION = re.compile(rb'\{\s*(?:"kind":\s*"\w+",\s*)?"apiVersion":\s*"([\w./-]*)"')
+
+
+class _Versioned(msgspec.Struct, rename="camel"):
+    api_version: str = ""
 
 
 class _Envelope(NamedTuple):
@@ -201,6 +206,12 @@ class JsonDocument(Document):
         if leading := _LEADING_KIND.match(self._text):
             return leading[1].decode()
         return self._checked_envelope().kind
+
+    @property
+    def api_version(self) -> str:
+        if leading := _LEADING_VERSION.match(self._text):
+            return leading[1].decode()
+        return (self.glance(_Versioned) or _Versioned()).api_version
 
     def _checked_envelope(self) -> _Envelope:
         if not hasattr(self, "_envelope"):

@@ -21,7 +21,7 @@ from tonnage.model.workload import workload_key
 from tonnage.sources.documents.document import Document
 from tonnage.sources.jobs.builder import POD, JobLogBuilder
 from tonnage.sources.kubernetes import wire
-from tonnage.sources.kubernetes.fields import kept_annotations, name_of, namespace_of
+from tonnage.sources.kubernetes.fields import kept_annotations, kind_of, name_of, namespace_of
 from tonnage.sources.kubernetes.pods import claim_names, template_spec
 from tonnage.sources.manifests import ClusterReader
 from tonnage.sources.tables.table import LINE
@@ -92,7 +92,7 @@ def _objects(
     documents: Iterable[Document], listed_kind: str = ""
 ) -> Iterator[tuple[Document, str]]:
     for document in documents:
-        kind = document.kind or listed_kind
+        kind = kind_of(document, listed_kind)
         if kind.endswith("List"):
             yield from _objects(document.items() or (), kind.removesuffix("List"))
         else:

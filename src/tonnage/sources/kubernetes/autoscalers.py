@@ -2,6 +2,7 @@
 
 from msgspec import field
 
+from tonnage.model.kinds import qualified_kind
 from tonnage.model.origin import Origin
 from tonnage.model.quantity import Written
 from tonnage.model.resources import CPU, MEMORY
@@ -64,7 +65,8 @@ def read_autoscaler(document: Document) -> tuple[str, Autoscaler]:
         origin = spec_origin.at("targetCPUUtilizationPercentage")
         targets.append(ScalingTarget(CPU, percent / 100, origin=origin))
     scaled = spec.scale_target_ref
-    return workload_key(namespace_of(hpa.metadata), scaled.kind, scaled.name), Autoscaler(
+    kind = qualified_kind(scaled.kind, scaled.api_version)
+    return workload_key(namespace_of(hpa.metadata), kind, scaled.name), Autoscaler(
         name_of(hpa.metadata, document.origin),
         spec.min_replicas,
         spec.max_replicas,
@@ -93,6 +95,7 @@ class _Trigger(ApiStruct, frozen=True):
 class _ScaleTarget(ApiStruct, frozen=True):
     name: str
     kind: str = "Deployment"
+    api_version: str = ""
 
 
 class _ScaledObjectSpec(ApiStruct, frozen=True):
@@ -115,7 +118,8 @@ def read_scaled_object(document: Document) -> tuple[str, Autoscaler]:
         for index, trigger in enumerate(spec.triggers)
         if trigger.type in (CPU, MEMORY)
     )
-    return workload_key(namespace_of(scaled.metadata), target.kind, target.name), Autoscaler(
+    kind = qualified_kind(target.kind, target.api_version)
+    return workload_key(namespace_of(scaled.metadata), kind, target.name), Autoscaler(
         f"keda-hpa-{name_of(scaled.metadata, origin)}",
         # KEDA itself scales between 0 and 1.
         max(spec.min_replica_count, 1),

@@ -4,16 +4,27 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from tonnage.errors import InputError
 from tonnage.model.container import Container, Unresolved, WrittenResources
+from tonnage.model.kinds import VOLCANO_JOB
 from tonnage.model.origin import Origin, Steps
-from tonnage.model.pod import Owner, PodSpec
+from tonnage.model.pod import DEFAULT_SCHEDULER, Owner, PodSpec
 from tonnage.model.resources import CPU, MEMORY, MIB, UNLIMITED
 from tonnage.model.result import Skipped
+from tonnage.model.selectors import ApiStruct
 from tonnage.model.workload import MAX_REPLICAS, Workload
 from tonnage.sources.documents.document import Document, ParsedDocument
 from tonnage.sources.kubernetes import wire
-from tonnage.sources.kubernetes.fields import amounts, kept_annotations, name_of, namespace_of, text
+from tonnage.sources.kubernetes.fields import (
+    amounts,
+    kept_annotations,
+    name_of,
+    namespace_of,
+    text,
+    version_of,
+)
 from tonnage.sources.kubernetes.pods import pod_spec
 
 #: Kinds that are large or many, and make no pods.
@@ -35,6 +46,7 @@ _RESOURCE_KEYS = ("resources", "resourcesPerNode", "computeResources")
 _JAVA_SIZE = re.compile(r"([0-9]{1,12})([kmgt]?)b?", re.IGNORECASE)
 _SPARK_OVERHEAD_FACTOR = 0.1
 _SPARK_LEAST_OVERHEAD = 384 * MIB
+_VOLCANO_ENDINGS = ("Completed", "Failed", "Aborted", "Terminated")
 
 
 class _Place(NamedTuple):
@@ -49,13 +61,30 @@ class _Found(NamedTuple):
     metadata: wire.Metadata
 
 
+class _VolcanoSpec(ApiStruct, frozen=True):
+    scheduler_name: str = "volcano"
+
+
+class _VolcanoState(ApiStruct, frozen=True):
+    phase: str = ""
+
+
+class _VolcanoStatus(ApiStruct, frozen=True):
+    state: _VolcanoState = _VolcanoState()
+
+
+class _VolcanoJob(ApiStruct, frozen=True):
+    spec: _VolcanoSpec
+    status: _VolcanoStatus = _VolcanoStatus()
+
+
 class _UnusualShapeError(Exception):
     pass
 
 
 def read_custom_resource(document: Document, kind: str, skipped: list[Skipped]) -> list[Workload]:
     """One workload for each pod template. Where there are several, each is named for its role."""
-    if kind in _WITHOUT_PODS or _POLICY_GROUP.match(str(document.data.get("apiVersion"))):
+    if kind in _WITHOUT_PODS or _POLICY_GROUP.match(document.api_version):
         return []
     root = "template" if kind == "PodTemplate" else "spec"
     try:
@@ -65,10 +94,14 @@ def read_custom_resource(document: Document, kind: str, skipped: list[Skipped]) 
         return []
     if not found:
         return []
-    metadata = document.decode(wire.Object).metadata
+    metadata = document.decode(wire.VersionedObject).metadata
     name = name_of(metadata, document.origin)
     roles = [each.place.role for each in found]
     runs_pods = kind == "SparkApplication" or not kind.endswith(_BLUEPRINTS)
+    if kind == VOLCANO_JOB:
+        job = document.decode(_VolcanoJob)
+        found = [_with_scheduler(each, job.spec.scheduler_name) for each in found]
+        runs_pods = job.status.state.phase not in _VOLCANO_ENDINGS
     return [
         Workload(
             kind,
@@ -81,9 +114,17 @@ def read_custom_resource(document: Document, kind: str, skipped: list[Skipped]) 
             pod_owner=Owner(kind, name),
             origin=document.origin,
             own_labels=metadata.labels,
+            version=version_of(metadata),
         )
         for position, each in enumerate(found)
     ]
+
+
+def _with_scheduler(task: _Found, scheduler: str) -> _Found:
+    """A Volcano Job names the scheduler once, for the tasks that name none."""
+    if task.spec.scheduler != DEFAULT_SCHEDULER:
+        return task
+    return task._replace(spec=replace(task.spec, scheduler=scheduler))
 
 
 def _distinct(roles: list[str], position: int) -> str:

@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 
+from tonnage.model.kinds import qualified_kind
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner
 from tonnage.model.quantity import QuantityError, Written, parse_amount
 from tonnage.model.workload import ObjectVersion
+from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 
 #: The annotations that tonnage acts on. Others can be large, and can hold secrets.
@@ -41,6 +43,15 @@ def text(value: wire.Scalar) -> str:
     return str(value).lower() if isinstance(value, bool) else str(value)
 
 
+def kind_of(document: Document, listed_kind: str = "") -> str:
+    """With its group, if it is a look-alike. The items of a PodList have only their list's kind."""
+    kind = document.kind
+    if kind is None:
+        return listed_kind
+    item = qualified_kind(kind.removesuffix("List"), document.api_version)
+    return f"{item}List" if kind.endswith("List") else item
+
+
 def name_of(metadata: wire.Metadata, origin: Origin) -> str:
     name = metadata.name or metadata.generate_name.rstrip("-")
     if not name:
@@ -61,7 +72,7 @@ def version_of(metadata: wire.VersionedMetadata) -> ObjectVersion | None:
 def controller_of(metadata: wire.Metadata) -> Owner | None:
     for reference in metadata.owner_references:
         if reference.controller:
-            return Owner(reference.kind, reference.name)
+            return Owner(qualified_kind(reference.kind, reference.api_version), reference.name)
     return None
 
 

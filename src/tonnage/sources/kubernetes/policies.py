@@ -136,7 +136,7 @@ class _PodDisruptionBudget(wire.Object, frozen=True):
     status: _BudgetStatus = _BudgetStatus()
 
 
-def _add_budget(read: _PodDisruptionBudget, _: Origin, cluster: Cluster) -> None:
+def _add_budget(read: _PodDisruptionBudget, origin: Origin, cluster: Cluster) -> None:
     spec = read.spec
     cluster.budgets.append(
         policies.DisruptionBudget(
@@ -146,6 +146,7 @@ def _add_budget(read: _PodDisruptionBudget, _: Origin, cluster: Cluster) -> None
             None if read.status.is_placeholder else read.status.disruptions_allowed,
             spec.min_available,
             spec.max_unavailable,
+            origin=origin,
         )
     )
 

@@ -19,6 +19,7 @@ from tonnage.model.workload import Autoscaler, Workload
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes.autoscalers import read_autoscaler, read_scaled_object
 from tonnage.sources.kubernetes.custom_resources import read_custom_resource
+from tonnage.sources.kubernetes.fields import kind_of
 from tonnage.sources.kubernetes.nodes import read_node
 from tonnage.sources.kubernetes.pods import PodDecoder, read_pod_metrics
 from tonnage.sources.kubernetes.policies import POLICY_KINDS
@@ -60,10 +61,9 @@ class KubernetesReader:
         self._unread_kinds: dict[str, Counter[str]] = defaultdict(Counter)
 
     def read(self, document: Document) -> bool:
-        kind = document.kind
-        if kind is None:
+        if document.kind is None:
             return False
-        self._read_object(document, kind)
+        self._read_object(document, kind_of(document))
         return True
 
     def finish(self) -> None:
@@ -93,6 +93,10 @@ class KubernetesReader:
         origin = document.origin
         if kind == "Pod":
             pod = self._pod_decoder.pod(document)
+            earlier = self._pods.get(pod.key)
+            if earlier is not None and earlier.phase and not pod.phase:
+                # The manifest of a pod that runs: the pod keeps its node.
+                pod = replace(earlier, spec=pod.spec)
             self._keep(self._pods, pod.key, pod, origin)
         elif kind == "Node":
             node = read_node(document)
@@ -163,8 +167,7 @@ class KubernetesReader:
     def _read_list(self, document: Document, item_kind: str) -> None:
         for item in document.items() or ():
             try:
-                # The API leaves the kind off the items of a PodList.
-                kind = item.kind or item_kind
+                kind = kind_of(item, item_kind)
                 if not kind:
                     raise item.origin.error("this item of the List has no 'kind'")
                 self._read_object(item, kind)
@@ -190,7 +193,7 @@ class KubernetesReader:
 def _misspelt_kind(document: Document, kind: str) -> str | None:
     """The built-in kind that was meant. An operator's group, which has a dot, may use any name."""
     spelling = _KINDS_BY_FOLDED.get(folded(kind))
-    return spelling if spelling and "." not in str(document.data.get("apiVersion")) else None
+    return spelling if spelling and "." not in document.api_version else None
 
 
 def _folder(origin: Origin) -> PurePath:

@@ -20,7 +20,7 @@ from tonnage.output_files.transaction import write_file
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.autoscalers import HorizontalPodAutoscaler
-from tonnage.sources.kubernetes.fields import kept_annotations
+from tonnage.sources.kubernetes.fields import kept_annotations, kind_of
 from tonnage.sources.kubernetes.pods import PodMetrics, pod_spec
 from tonnage.sources.kubernetes.policies import POLICY_KINDS
 from tonnage.sources.kubernetes.scheduler_config import SchedulerConfiguration
@@ -56,7 +56,7 @@ class SnapshotWriter(ClusterReader):
     def _dispatch(self, document: Document) -> bool:
         recognised = super()._dispatch(document)
         if recognised:
-            self._add(document, document.kind or "not Kubernetes")
+            self._add(document, kind_of(document, "not Kubernetes"))
         return recognised
 
     def counts(self) -> Counter[str]:
@@ -88,7 +88,7 @@ class SnapshotWriter(ClusterReader):
             self._objects[key] = msgspec.json.encode(reduced)
         elif kind == SNAPSHOT_KIND or kind.endswith("List"):
             for item in document.items() or ():
-                self._add(item, item.kind or kind.removesuffix("List"))
+                self._add(item, kind_of(item, kind.removesuffix("List")))
         else:
             self._other_kinds[document.origin.file][kind] += 1
 

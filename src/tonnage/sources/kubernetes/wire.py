@@ -29,6 +29,7 @@ class OwnerReference(ApiStruct, frozen=True):
     kind: str
     name: str
     controller: bool = False
+    api_version: str = ""
 
 
 class Metadata(ApiStruct, frozen=True):
@@ -206,6 +207,7 @@ class RollingUpdate(ApiStruct, frozen=True):
     """A Deployment's `rollingUpdate`."""
 
     max_surge: CountOrPercent = "25%"
+    max_unavailable: CountOrPercent = "25%"
 
 
 class DeploymentStrategy(ApiStruct, frozen=True):

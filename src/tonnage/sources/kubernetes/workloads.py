@@ -11,9 +11,8 @@ from tonnage.model.admission import admit, as_daemon
 from tonnage.model.cluster import Cluster
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, Pod, PodSpec
-from tonnage.model.policies import scaled
 from tonnage.model.selectors import LabelSelector, Selector, equal_to
-from tonnage.model.workload import Autoscaler, Workload, workload_key
+from tonnage.model.workload import Autoscaler, RollingUpdate, Workload, workload_key
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import (
@@ -61,6 +60,7 @@ def read_controller(document: Document, kind: str) -> DeclaredWorkload:
             replicas = 0 if _has_ended(controller.status) else _job_pods(spec)
     name = name_of(metadata, document.origin)
     template = template_spec(spec.template.spec, spec_origin.at("template", "spec"))
+    update = _rolling_update(spec) if kind == "Deployment" else None
     workload = Workload(
         kind,
         name,
@@ -72,7 +72,8 @@ def read_controller(document: Document, kind: str) -> DeclaredWorkload:
         pod_owner=Owner(kind, name),
         claims=claim_names(spec.template.spec),
         claim_templates=tuple(claim.metadata.name for claim in spec.volume_claim_templates),
-        surge=_surge(spec) if kind == "Deployment" else 0,
+        surge=update.surge(replicas) if update else 0,
+        rolling_update=update,
         origin=document.origin,
         own_labels=metadata.labels,
         version=version_of(metadata),
@@ -96,10 +97,11 @@ def _has_ended(status: wire.ControllerStatus) -> bool:
     )
 
 
-def _surge(spec: wire.ControllerSpec) -> int:
+def _rolling_update(spec: wire.ControllerSpec) -> RollingUpdate | None:
     if spec.strategy.type == "Recreate":
-        return 0
-    return min(spec.replicas, scaled(spec.strategy.rolling_update.max_surge, spec.replicas))
+        return None
+    stated = spec.strategy.rolling_update
+    return RollingUpdate(stated.max_surge, stated.max_unavailable)
 
 
 def _selector(spec: wire.ControllerSpec, spec_origin: Origin) -> Selector:
