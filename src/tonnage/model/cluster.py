@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from tonnage.errors import InputError
+from tonnage.model.container import Unresolved
 from tonnage.model.node import Node
 from tonnage.model.pod import Owner, Pod
 from tonnage.model.policies import (
@@ -33,6 +34,7 @@ class Cluster:
     autoscalers: dict[str, list[Autoscaler]] = field(default_factory=dict)
 
     namespace_labels: dict[str, Labels] = field(default_factory=dict)
+    namespace_annotations: dict[str, Labels] = field(default_factory=dict)
     priority_classes: dict[str, PriorityClass] = field(
         default_factory=BUILT_IN_PRIORITY_CLASSES.copy
     )
@@ -48,6 +50,10 @@ class Cluster:
     claims: dict[tuple[str, str], str | None] = field(default_factory=dict)
     volumes: dict[str, Volume] = field(default_factory=dict)
     profiles: list[SchedulerProfile] = field(default_factory=list)
+    #: Read only for heap and cache sizes. They may hold secrets, so nothing may show or save them.
+    config_maps: dict[tuple[str, str], dict[str, str | Unresolved]] = field(
+        default_factory=dict, repr=False
+    )
     #: From metrics-server, by pod key and container name.
     current_usage: dict[tuple[str, str], Amounts] = field(default_factory=dict)
 

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.quantity import Written
@@ -45,6 +46,20 @@ class Unresolved(NamedTuple):
 
     #: For a `resourceFieldRef`, the field that it copies, such as `limits.cpu`.
     resource_field: str | None = None
+    #: For a `configMapKeyRef`, the ConfigMap's name and the key.
+    config_map_key: tuple[str, str] | None = None
+
+
+class EnvFrom(NamedTuple):
+    """An entry of `envFrom`."""
+
+    #: None for a Secret.
+    config_map: str | None
+    prefix: str = ""
+
+
+#: The data of each ConfigMap, by namespace and name.
+ConfigMaps = Mapping[tuple[str, str], Mapping[str, str | Unresolved]]
 
 
 class Container(msgspec.Struct, frozen=True, gc=False):
@@ -60,6 +75,7 @@ class Container(msgspec.Struct, frozen=True, gc=False):
     env: Mapping[str, str | Unresolved] = {}
     #: `envFrom` or an environment file may set variables that `env` does not show.
     has_hidden_env: bool = False
+    env_from: tuple[EnvFrom, ...] = ()
     host_ports: tuple[HostPort, ...] = ()
     written: WrittenResources = NOTHING_WRITTEN
     origin: Origin = GENERATED
@@ -74,3 +90,20 @@ class Container(msgspec.Struct, frozen=True, gc=False):
         """Where a value of `requests` or `limits` is written, or would be."""
         place = self.places.get(f"{block}.{resource}")
         return self.origin.at("resources", block, resource) if place is None else place
+
+    def with_config_maps(self, namespace: str, config_maps: ConfigMaps) -> "Container":
+        """The container with the variables that it takes from those ConfigMaps filled in."""
+        if not config_maps:
+            return self
+        env: dict[str, str | Unresolved] = {}
+        hidden = self.has_hidden_env and not self.env_from
+        for config_map, prefix in self.env_from:
+            data = config_maps.get((namespace, config_map)) if config_map else None
+            hidden |= data is None
+            env |= {prefix + key: value for key, value in (data or {}).items()}
+        for name, value in self.env.items():
+            env[name] = value
+            if isinstance(value, Unresolved) and value.config_map_key:
+                config_map, key = value.config_map_key
+                env[name] = config_maps.get((namespace, config_map), {}).get(key, value)
+        return replace(self, env=env, has_hidden_env=hidden)

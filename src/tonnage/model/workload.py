@@ -109,6 +109,8 @@ class Workload(msgspec.Struct, frozen=True):
     version: ObjectVersion | None = None
     #: Other definitions that may just as well be the one in use. None of them is edited.
     rivals: tuple[Origin, ...] = ()
+    #: By resource: what its source cannot show, such as OOM kills. That resource is not lowered.
+    blind_spots: Mapping[str, str] = {}
 
     @property
     def key(self) -> str:

@@ -169,7 +169,8 @@ def _how_to_set_threads(subject: Subject, member: AuditedContainer, knob: str, t
 
 def heap_above_limit(subject: Subject) -> Iterator[Violation]:
     for member in subject.members:
-        container = member.container
+        config_maps = subject.index.cluster.config_maps
+        container = member.container.with_config_maps(subject.workload.namespace, config_maps)
         limit = container.limits.get(MEMORY) or subject.spec.pod_limits.get(MEMORY)
         if limit and (heap := memory_settings(container).heap_under(limit)) >= limit:
             fitting_mib = int(limit * _HEAP_SHARE_OF_LIMIT / MIB)

@@ -97,6 +97,10 @@ def goes_to_entry_point(args: Sequence[str]) -> bool:
     return not args or _ENTRY_POINT_ARGUMENT.fullmatch(args[0]) is not None
 
 
+def image_name(image: str) -> str:
+    return image.partition("@")[0].rpartition("/")[2].partition(":")[0]
+
+
 @functools.lru_cache(maxsize=4096)
 def image_program(image: str) -> str | None:
     *folders, last = image.partition("@")[0].split("/")

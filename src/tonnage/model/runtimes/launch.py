@@ -1,6 +1,6 @@
 """A container's command and environment, reduced to what bears on threads and heaps."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -36,7 +36,20 @@ def launch_of(container: Container) -> Launch:
     flags = _flags_from_variables(program, env, bare_java) | settings.read_flags(program, arguments)
     if program == "java" and "_JAVA_OPTIONS" in env:
         flags |= settings.read_flags(program, _words(env["_JAVA_OPTIONS"], env))
+    if program in (OTHER, "redis", "valkey"):
+        flags |= _cache_flags(program, container.image, arguments)
     return Launch(program, named, flags, _variables(env))
+
+
+def _cache_flags(program: str, image: str, words: Sequence[str]) -> dict[str, str]:
+    if program != OTHER:
+        return {settings.OWN_CACHE: ""} if any(word.endswith(".conf") for word in words) else {}
+    names = [commands.image_name(image), *(word.rpartition("/")[2] for word in words[:1])]
+    if not any(map(settings.DATABASES.fullmatch, names)):
+        return {}
+    stated = settings.read_flags("memcached", words) if "memcached" in names else {}
+    size = stated.get(settings.MEMCACHED_MEMORY)
+    return {settings.OWN_CACHE: ""} | ({settings.MEMCACHED_MEMORY: size} if size else {})
 
 
 def without_secrets(container: Container) -> Container:
@@ -60,6 +73,8 @@ def _flags_from_variables(program: str, env: Environment, bare_java: bool) -> di
                 words = _words(env[name], env)
                 if reader == "gunicorn" and HIDDEN in words:
                     flags[settings.WORKERS] = HIDDEN
+                if reader in ("node", "pm2") and HIDDEN in words:
+                    flags[settings.NODE_HEAP] = HIDDEN
                 flags |= settings.read_flags(reader, words)
     return flags
 
@@ -76,9 +91,16 @@ def _variables(env: Environment) -> dict[str, str]:
             variables[name] = settings.checked_count(word)
         elif name == settings.GO_MEMORY and settings.GO_SIZE.fullmatch(commands.as_word(value)):
             variables[name] = commands.as_word(value)
+        elif name == settings.GO_MEMORY and _is_from_elsewhere(value):
+            variables[name] = HIDDEN
         elif name in settings.RUNTIME_VARIABLES:
             variables[name] = ""
     return variables
+
+
+def _is_from_elsewhere(value: str | Unresolved) -> bool:
+    """A value that is copied from the container's own limit follows that limit."""
+    return isinstance(value, Unresolved) and value.resource_field is None
 
 
 def _env_value(word: str) -> str | Unresolved:

@@ -23,6 +23,8 @@ class MemorySettings(NamedTuple):
     allowances: dict[str, int]
     #: Whether the image is a JVM's, even if the command is a script that does not show it.
     has_jvm_image: bool
+    #: Whether it fills a cache, or collects garbage, up to a size that is not shown.
+    cache_is_hidden: bool
 
     def heap_under(self, limit_bytes: int) -> int:
         """How large its flags let the heap grow under this memory limit. 0 if they do not say."""
@@ -36,18 +38,24 @@ def memory_settings(container: Container) -> MemorySettings:
     launch = launch_of(container)
     flags, maxmemory = launch.flags, launch.flags.get(settings.REDIS_MEMORY, "")
     percent = flags.get(settings.JVM_HEAP_PERCENT, "")
+    megabytes = flags.get(settings.MEMCACHED_MEMORY, "")
     allowances = {
         "-Xms": _bytes(flags.get(settings.JVM_INITIAL_HEAP, "")),
         "GOMEMLIMIT": _bytes(launch.variables.get(settings.GO_MEMORY, "")),
         # To Redis, 1gb is binary and 1g is decimal.
         "maxmemory": _bytes(maxmemory, 1024 if maxmemory.lower().endswith("b") else 1000),
+        "cache": _bytes(megabytes + "m" if megabytes.isdecimal() else megabytes),
     }
+    is_redis = launch.program in ("redis", "valkey")
+    has_settings_elsewhere = settings.OWN_CACHE in flags or (is_redis and container.has_hidden_env)
+    sizes = maxmemory, megabytes, launch.variables.get(settings.GO_MEMORY, "")
     return MemorySettings(
         _heap(launch),
         HIDDEN in (flags.get(settings.JVM_HEAP), flags.get(settings.NODE_HEAP)),
         float(percent) if percent[:1].isdecimal() else None,
         {name: size for name, size in allowances.items() if size},
         image_program(container.image) == "java",
+        HIDDEN in sizes or (has_settings_elsewhere and not (maxmemory or megabytes)),
     )
 
 

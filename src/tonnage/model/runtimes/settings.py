@@ -44,6 +44,9 @@ JVM_FLAGS = frozenset({JVM_PROCESSORS, JVM_HEAP, JVM_INITIAL_HEAP, JVM_HEAP_PERC
 NODE_HEAP = "--max-old-space-size"
 REDIS_MEMORY = "--maxmemory"
 GO_MEMORY = "GOMEMLIMIT"
+MEMCACHED_MEMORY = "--memcached-megabytes"
+#: Kept in place of a database's command, and of the file that Redis takes its settings from.
+OWN_CACHE = "--own-cache"
 #: Kept in place of a word which suggests that an interpreter runs on several CPUs.
 PARALLEL = "--parallel"
 #: Kept in place of Celery's `beat` and `flower`.
@@ -66,6 +69,8 @@ _FLAGS = (
     Flag(JVM_HEAP_PERCENT, _PERCENT),
     Flag(NODE_HEAP, _SIZE),
     Flag(REDIS_MEMORY, _REDIS_SIZE),
+    Flag(MEMCACHED_MEMORY, _SIZE, (("memcached", "-m"), ("memcached", "--memory-limit"))),
+    Flag(OWN_CACHE, None),
     Flag(PARALLEL, None),
     Flag(NOT_A_WORKER, None, (("celery", "beat"), ("celery", "flower"))),
 )
@@ -89,6 +94,13 @@ _PARALLEL_WORDS = {
     ),
     "pm2": re.compile(r"ecosystem|\.config\.|\.(json|ya?ml)$"),
 }
+
+#: The images and commands of servers that fill a cache whose size is set in files of their own.
+DATABASES = re.compile(
+    r"postgres(ql)?(-repmgr)?|postgis|timescaledb(-ha)?|pgvector|spilo(-\d+)?|mysqld?|mysql-server"
+    r"|mariadbd?|mariadb-galera|percona(-server.*|-xtradb-cluster)?|mongod?|mongodb"
+    r"|clickhouse(-server)?|cockroach|scylla|influx(d|db)|varnishd?|memcached"
+)
 
 #: In the order in which they win.
 NATIVE_POOL_VARIABLES = ("OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "OMP_NUM_THREADS")

@@ -4,7 +4,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tonnage.model.constraints import NO_AFFINITY, NodeAffinity, NodeSelector, NodeSelectorTerm
-from tonnage.model.container import Container, HostPort, Role, Unresolved
+from tonnage.model.container import Container, EnvFrom, HostPort, Role, Unresolved
 from tonnage.model.origin import Origin
 from tonnage.model.pod import DEFAULT_SCHEDULER, LocalVolume, Pod, PodSpec
 from tonnage.model.quantity import Written
@@ -180,6 +180,7 @@ def _container(
         args=tuple(map(text, container.args)),
         env={variable.name: _env_value(variable) for variable in container.env},
         has_hidden_env=bool(container.env_from),
+        env_from=tuple(map(_env_from, container.env_from)),
         host_ports=_host_ports(container, spec.host_network),
         written=written,
         origin=origin,
@@ -189,8 +190,15 @@ def _container(
 def _env_value(variable: wire.EnvVar) -> str | Unresolved:
     if variable.value_from is None:
         return text(variable.value)
+    if (entry := variable.value_from.config_map_key_ref) is not None:
+        return Unresolved(config_map_key=(text(entry.name), text(entry.key)))
     reference = variable.value_from.resource_field_ref
     return Unresolved(None if reference is None else reference.resource)
+
+
+def _env_from(source: wire.EnvFromSource) -> EnvFrom:
+    config_map = source.config_map_ref
+    return EnvFrom(None if config_map is None else text(config_map.name), text(source.prefix))
 
 
 def _host_ports(container: wire.V1Container, host_network: bool) -> tuple[HostPort, ...]:

@@ -13,13 +13,14 @@ from tonnage.model.quantity import Written
 from tonnage.model.resources import CPU
 from tonnage.model.selectors import ApiStruct, LabelSelector
 from tonnage.sources.kubernetes import wire
-from tonnage.sources.kubernetes.fields import amounts, namespace_of
+from tonnage.sources.kubernetes.fields import amounts, kept_annotations, namespace_of
 
 _ZONE_LABEL_PREFIXES = ("topology.kubernetes.io/", "failure-domain.beta.kubernetes.io/")
 
 
 def _add_namespace(namespace: wire.Object, _: Origin, cluster: Cluster) -> None:
     cluster.namespace_labels[namespace.metadata.name] = namespace.metadata.labels
+    cluster.namespace_annotations[namespace.metadata.name] = kept_annotations(namespace.metadata)
 
 
 class _PriorityClass(wire.Object, frozen=True):

@@ -18,6 +18,7 @@ from tonnage.model.wording import folded, tallied
 from tonnage.model.workload import Autoscaler, Workload
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes.autoscalers import read_autoscaler, read_scaled_object
+from tonnage.sources.kubernetes.config_maps import add_config_map
 from tonnage.sources.kubernetes.custom_resources import read_custom_resource
 from tonnage.sources.kubernetes.fields import kind_of
 from tonnage.sources.kubernetes.nodes import read_node
@@ -113,6 +114,8 @@ class KubernetesReader:
             key, autoscaler = _AUTOSCALER_KINDS[kind](document)
             self._autoscalers[key] = self._autoscalers_by_folder[key, _folder(origin)] = autoscaler
             self._cluster.autoscalers.setdefault(key, []).append(autoscaler)
+        elif kind == "ConfigMap":
+            add_config_map(document, self._cluster)
         elif kind == "PodMetrics":
             self._cluster.current_usage |= read_pod_metrics(document)
         elif kind == "KubeSchedulerConfiguration":

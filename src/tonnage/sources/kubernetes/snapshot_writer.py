@@ -131,7 +131,8 @@ class _Reducer:
 def _scrubbed_container(written: wire.V1Container, read: Container) -> wire.V1Container:
     safe = without_secrets(read)
     env = tuple(_variable(name, value) for name, value in safe.env.items())
-    return replace(written, command=safe.command, args=safe.args, env=env)
+    hidden = (wire.EnvFromSource(),) if written.env_from else ()
+    return replace(written, command=safe.command, args=safe.args, env=env, env_from=hidden)
 
 
 def _variable(name: str, value: str | Unresolved) -> wire.EnvVar:

@@ -71,10 +71,25 @@ class ResourceFieldRef(ApiStruct, frozen=True):
     resource: str
 
 
+class ConfigMapRef(ApiStruct, frozen=True):
+    """A reference to a ConfigMap, or to one of its keys."""
+
+    name: Scalar = ""
+    key: Scalar = ""
+
+
+class EnvFromSource(ApiStruct, frozen=True):
+    """An entry of `envFrom`."""
+
+    config_map_ref: ConfigMapRef | None = None
+    prefix: Scalar = ""
+
+
 class EnvSource(ApiStruct, frozen=True):
     """A variable's `valueFrom`."""
 
     resource_field_ref: ResourceFieldRef | None = None
+    config_map_key_ref: ConfigMapRef | None = None
 
 
 class EnvVar(ApiStruct, frozen=True):
@@ -102,7 +117,7 @@ class V1Container(ApiStruct, frozen=True):
     command: tuple[Scalar, ...] = ()
     args: tuple[Scalar, ...] = ()
     env: tuple[EnvVar, ...] = ()
-    env_from: tuple[Present, ...] = ()
+    env_from: tuple[EnvFromSource, ...] = ()
     ports: tuple[Port, ...] = ()
     resources: WrittenResources = NOTHING_WRITTEN
     restart_policy: str = ""
