@@ -70,13 +70,14 @@ class InputFile:
         return content.getvalue()
 
     def read_or_map(self) -> Content:
-        """As `read_utf8`, but a large plain JSON file is mapped, which saves copying it."""
+        """As `read_utf8`, but large plain JSON is read whole or mapped, which saves a copy."""
         with contextlib.suppress(OSError):
             size = self.path.stat().st_size if self.path else 0
-            if self.path and MIN_MAPPED_BYTES <= size <= MAX_DOCUMENT_FILE_BYTES:
+            if self.path and _CHUNK_BYTES <= size <= MAX_DOCUMENT_FILE_BYTES:
                 with self.path.open("rb") as stream:
                     if _is_large_json(stream.read(_CHUNK_BYTES)):
-                        return _mapped(stream.fileno())
+                        is_huge = size >= MIN_MAPPED_BYTES
+                        return _mapped(stream.fileno()) if is_huge else self.path.read_bytes()
         return self.read_utf8()
 
 

@@ -63,7 +63,7 @@ def test_the_error_says_where_the_key_first_stood():
 
 
 def test_a_replica_that_reads_as_its_twin_is_still_checked(tmp_path):
-    twins = [json.dumps(pod(name, owner="ReplicaSet/web")) for name in "abc"]
+    twins = [json.dumps(pod(name, owner="ReplicaSet/web")) for name in ("a", "bb", "c")]
     twins[2] = twins[2].replace('"resources":', '"resources": {},\n"resources":')
     (tmp_path / "file").write_text('{"kind": "List", "items": [\n' + ",\n".join(twins) + "]}")
     with pytest.raises(InputError, match="file:5: the key 'resources' is repeated"):

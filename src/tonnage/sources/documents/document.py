@@ -25,6 +25,16 @@ class RepeatedKeyError(InputError):
         self.key = key
 
 
+class CheckedTwins:
+    """The sizes of alike JSON documents that repeat no key. One more key would change both."""
+
+    __slots__ = ("colons", "lengths")
+
+    def __init__(self) -> None:
+        self.lengths: set[int] = set()
+        self.colons: set[int] = set()
+
+
 class Document(ABC):
     """One object from a file or an API."""
 
@@ -71,17 +81,15 @@ class Document(ABC):
     def glance(self, shape: type[T]) -> T | None:
         """The content as `shape`, if it is still JSON text and fits that shape as it stands.
 
-        Repeated keys go unnoticed: call `check_keys`, or compare `key_count` with a checked twin's.
+        Repeated keys go unnoticed: call `check_keys`.
         """
         return None
 
-    def check_keys(self) -> None:  # noqa: B027
-        """Raise `RepeatedKeyError`, where parsing has not. `data` and `decode` do this too."""
+    def check_keys(self, twins: CheckedTwins | None = None) -> None:  # noqa: B027
+        """Raise `RepeatedKeyError`, where parsing has not. `data` and `decode` do this too.
 
-    @property
-    def key_count(self) -> int:
-        """Of JSON text, a number that is quick to find and grows with every key."""
-        return 0
+        `twins` is shared by documents that `glance` has shown to be alike, and spares most of them.
+        """
 
     def _explain(self, error: msgspec.ValidationError) -> InputError:
         cause, _, place = str(error).partition(" - at ")

@@ -11,7 +11,7 @@ import msgspec
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin, Steps
-from tonnage.sources.documents.document import Document, RepeatedKeyError
+from tonnage.sources.documents.document import CheckedTwins, Document, RepeatedKeyError
 from tonnage.sources.documents.yaml_tree import Tree, parse_yaml
 from tonnage.sources.files import Content
 
@@ -128,7 +128,7 @@ def _repeated_key(text: memoryview) -> str | None:
 class JsonDocument(Document):
     """JSON that stays as bytes until it is decoded, so that a dump's unused fields cost little."""
 
-    __slots__ = ("_checked", "_data", "_envelope", "_text", "origin")
+    __slots__ = ("_checked", "_colons", "_data", "_envelope", "_text", "origin")
     _envelope: _Envelope
 
     def __init__(
@@ -159,11 +159,16 @@ class JsonDocument(Document):
             len(values) < len(pairs),
         )
 
-    @property
-    def key_count(self) -> int:
-        return bytes(self._text).count(b":")
+    def check_keys(self, twins: CheckedTwins | None = None) -> None:
+        if twins is None:
+            self._check_own_keys()
+        elif len(self._text) not in twins.lengths:
+            if self._colon_count() not in twins.colons:
+                self._check_own_keys()
+            twins.lengths.add(len(self._text))
+            twins.colons.add(self._colon_count())
 
-    def check_keys(self) -> None:
+    def _check_own_keys(self) -> None:
         if self._checked:
             return
         if hasattr(self, "_envelope") and self._envelope.items is not None:
@@ -172,13 +177,18 @@ class JsonDocument(Document):
         else:
             self._parsed()
 
+    def _colon_count(self) -> int:
+        if not hasattr(self, "_colons"):
+            self._colons: int = bytes(self._text).count(b":")
+        return self._colons
+
     def _parsed(self) -> Any:
         try:
             data = msgspec.json.decode(self._text)
         except (msgspec.DecodeError, UnicodeError) as error:
             raise self.origin.error(f"not valid JSON: {error}") from error
         # Written out again, data that has lost a key has fewer colons than its text.
-        if not self._checked and _encode(data).count(b":") != self.key_count:
+        if not self._checked and _encode(data).count(b":") != self._colon_count():
             self._refuse_repeated_key()
         self._checked = True
         return data

@@ -1,5 +1,6 @@
 """Conversions that every kind of object needs."""
 
+import functools
 from collections.abc import Mapping
 
 from tonnage.model.kinds import qualified_kind
@@ -77,8 +78,12 @@ def controller_of(metadata: wire.Metadata) -> Owner | None:
 
 
 def kept_annotations(metadata: wire.Metadata) -> dict[str, str]:
-    return {
-        key: text(value)
-        for key, value in metadata.annotations.items()
-        if key.startswith(_KEPT_ANNOTATIONS)
-    }
+    annotations = metadata.annotations
+    kept = _kept_keys(tuple(annotations))
+    return {key: text(annotations[key]) for key in kept} if kept else {}
+
+
+@functools.lru_cache(maxsize=1024)
+def _kept_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
+    """Most pods of a dump have the same keys."""
+    return tuple(key for key in keys if key.startswith(_KEPT_ANNOTATIONS))

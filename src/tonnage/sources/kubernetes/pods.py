@@ -10,7 +10,7 @@ from tonnage.model.pod import DEFAULT_SCHEDULER, LocalVolume, Pod, PodSpec
 from tonnage.model.quantity import Written
 from tonnage.model.resources import Amounts
 from tonnage.model.selectors import ApiStruct, Requirement
-from tonnage.sources.documents.document import Document
+from tonnage.sources.documents.document import CheckedTwins, Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import (
     amounts,
@@ -32,8 +32,8 @@ class PodDecoder:
         self._specs: dict[tuple[object, ...], PodSpec] = {}
         self._labels: dict[bytes, dict[str, str]] = {}
         #: By namespace and owners: the latest outline's labels and spec, its pod, and the
-        #: key counts of the replicas that were checked for repeated keys.
-        self._latest: dict[tuple[object, ...], tuple[object, Pod, set[int]]] = {}
+        #: replicas that were checked for repeated keys.
+        self._latest: dict[tuple[object, ...], tuple[object, Pod, CheckedTwins]] = {}
 
     def pod(self, document: Document) -> Pod:
         outline = document.glance(PodOutline)
@@ -50,14 +50,13 @@ class PodDecoder:
         shared = metadata.labels, replace(spec, node_name="", volumes=tuple(volumes))
         latest = self._latest.get(family)
         if latest is not None and latest[0] == shared:
-            # A replica with as many keys as one that was checked has none to spare.
-            if (keys := document.key_count) not in latest[2]:
-                document.check_keys()
-                latest[2].add(keys)
+            document.check_keys(latest[2])
             return _with_own_fields(latest[1], outline, document.origin)
         pod = self._decoded(document)
         if not pod.per_node:
-            self._latest[family] = shared, pod, {document.key_count}
+            twins = CheckedTwins()
+            document.check_keys(twins)
+            self._latest[family] = shared, pod, twins
         return pod
 
     def _decoded(self, document: Document) -> Pod:
