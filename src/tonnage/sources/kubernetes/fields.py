@@ -47,9 +47,12 @@ def text(value: wire.Scalar) -> str:
 def kind_of(document: Document, listed_kind: str = "") -> str:
     """With its group, if it is a look-alike. The items of a PodList have only their list's kind."""
     kind = document.kind
-    if kind is None:
-        return listed_kind
-    item = qualified_kind(kind.removesuffix("List"), document.api_version)
+    return listed_kind if kind is None else _qualified(kind, document.api_version)
+
+
+@functools.lru_cache(maxsize=1024)
+def _qualified(kind: str, api_version: str) -> str:
+    item = qualified_kind(kind.removesuffix("List"), api_version)
     return f"{item}List" if kind.endswith("List") else item
 
 

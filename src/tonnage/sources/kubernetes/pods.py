@@ -44,7 +44,7 @@ class PodDecoder:
         # Each pod's token volume has a name of its own.
         volumes = [
             each
-            for each in spec.volumes
+            for each in spec.volumes or ()
             if each.persistent_volume_claim or each.empty_dir or each.host_path or each.ephemeral
         ]
         shared = metadata.labels, replace(spec, node_name="", volumes=tuple(volumes))

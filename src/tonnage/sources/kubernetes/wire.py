@@ -218,7 +218,7 @@ class PodTemplate(ApiStruct, frozen=True):
     metadata: Metadata = field(default_factory=Metadata)
 
 
-class RollingUpdate(ApiStruct, frozen=True):
+class RollingUpdateDeployment(ApiStruct, frozen=True):
     """A Deployment's `rollingUpdate`."""
 
     max_surge: CountOrPercent = "25%"
@@ -229,7 +229,7 @@ class DeploymentStrategy(ApiStruct, frozen=True):
     """A Deployment's `strategy`."""
 
     type: str = "RollingUpdate"
-    rolling_update: RollingUpdate = RollingUpdate()
+    rolling_update: RollingUpdateDeployment = RollingUpdateDeployment()
 
 
 class ControllerSpec(ApiStruct, frozen=True):
