@@ -18,8 +18,10 @@ from tonnage.sources.files import Content
 T = TypeVar("T")
 
 # kubectl and the API server both write the kind first or second, which saves a scan of the rest.
-_LEADING_KIND = re.compile(rb'\{\s*(?:"apiVersion":\s*"[^"]*",\s*)?"kind":\s*"(\w+)"')
-_LEADING_VERSION = re.compile(rb'\{\s*(?:"kind":\s*"\w+",\s*)?"apiVersion":\s*"([\w./-]*)"')
+_LEADING = re.compile(
+    rb'\{\s*(?:"apiVersion":\s*"([\w./-]*)",\s*)?"kind":\s*"(\w+)"'
+    rb'(?:,\s*"apiVersion":\s*"([\w./-]*)")?'
+)
 
 
 class _Versioned(msgspec.Struct, rename="camel"):
@@ -128,7 +130,7 @@ def _repeated_key(text: memoryview) -> str | None:
 class JsonDocument(Document):
     """JSON that stays as bytes until it is decoded, so that a dump's unused fields cost little."""
 
-    __slots__ = ("_checked", "_colons", "_data", "_envelope", "_text", "origin")
+    __slots__ = ("_checked", "_colons", "_data", "_envelope", "_leading", "_text", "origin")
     _envelope: _Envelope
 
     def __init__(
@@ -142,6 +144,7 @@ class JsonDocument(Document):
         """`line` is that of the opening bracket."""
         self._text = memoryview(text)
         self._checked = False
+        self._leading = _LEADING.match(self._text)
         self.origin = Origin(file, index, path, _JsonLines(self._text, line, path))
 
     def check_syntax(self) -> None:
@@ -213,14 +216,14 @@ class JsonDocument(Document):
 
     @property
     def kind(self) -> str | None:
-        if leading := _LEADING_KIND.match(self._text):
-            return leading[1].decode()
+        if self._leading:
+            return self._leading[2].decode()
         return self._checked_envelope().kind
 
     @property
     def api_version(self) -> str:
-        if leading := _LEADING_VERSION.match(self._text):
-            return leading[1].decode()
+        if self._leading and (version := self._leading[1] or self._leading[3]):
+            return version.decode()
         return (self.glance(_Versioned) or _Versioned()).api_version
 
     def _checked_envelope(self) -> _Envelope:
