@@ -1,4 +1,4 @@
-"""Real etcd, kube-apiserver and kube-scheduler on 127.0.0.1, with no kubelet or controllers."""
+"""Real etcd and kube-apiserver on 127.0.0.1, with the scheduler and controllers on request."""
 
 import contextlib
 import http.client
@@ -20,7 +20,9 @@ from tests.support.programs import program
 
 T = TypeVar("T")
 
-PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler")
+PROGRAMS = ("etcd", "kube-apiserver", "kube-scheduler", "kube-controller-manager")
+#: Those that replace pods and keep budgets. The others would miss the kubelets and the cloud.
+CONTROLLERS = ("deployment", "replicaset", "statefulset", "daemonset", "disruption")
 CONFIG_KIND = "KubeSchedulerConfiguration"
 
 
@@ -180,6 +182,20 @@ class ControlPlane:
         }
         (self.directory / "scheduler.json").write_text(json.dumps(merged))
         self._spawn("kube-scheduler", ["--config=scheduler.json", "--secure-port=0", *flags])
+
+    def start_controllers(self) -> None:
+        """Start kube-controller-manager, with no listening port and no client rate limit."""
+        self._spawn(
+            "kube-controller-manager",
+            [
+                f"--kubeconfig={self.kubeconfig}",
+                f"--controllers={','.join(f'{name}-controller' for name in CONTROLLERS)}",
+                "--leader-elect=false",
+                "--secure-port=0",
+                "--kube-api-qps=100000",
+                "--kube-api-burst=100000",
+            ],
+        )
 
     def stop_scheduler(self) -> None:
         scheduler = self.processes.pop("kube-scheduler")

@@ -2,7 +2,9 @@
 
 import http.client
 import json
+import socket
 import ssl
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +92,19 @@ class Api:
         if response.status >= 400:
             raise ApiError(response.status, reply.get("message", text))
         return reply
+
+    def watch(self, path: str) -> Iterator[Json]:
+        """An event for each object that exists and then for each change, until `interrupt`."""
+        headers = {"Authorization": f"Bearer {self._token}"}
+        self._connection.request("GET", f"{path}?watch=true", None, headers)
+        response = self._connection.getresponse()
+        if response.status >= 400:
+            raise ApiError(response.status, response.read().decode())
+        return map(json.loads, response)
+
+    def interrupt(self) -> None:
+        """End a watch that another thread reads."""
+        self._connection.sock.shutdown(socket.SHUT_RDWR)
 
     def create(self, obj: Json) -> Json:
         """Create ``obj``, rejecting misspelt fields, and return it as stored."""

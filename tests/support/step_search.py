@@ -1,0 +1,132 @@
+"""Looks for a way to take a plan's steps in order, with a node for every pod at every step.
+
+The scheduler's choices are not known, so several ways of choosing are tried. A plan passes if any
+one of them gets through; the real control plane is the stricter judge.
+"""
+
+import dataclasses
+import math
+import random
+
+from tests.support.plain_cluster import PlainCluster, node_from_step, resized
+
+_ATTEMPTS = 24
+
+
+class NoRoomError(Exception):
+    pass
+
+
+def step_without_room(dump, plan):
+    """None, or what stops the attempt that gets furthest. `dump` is a `check_plan.Dump`."""
+    failures = []
+    for attempt in range(_ATTEMPTS):
+        run = _Attempt(dump, plan, attempt)
+        for number, step in enumerate(plan["steps"], 1):
+            try:
+                getattr(run, step["action"].replace("-", "_"))(step)
+            except NoRoomError as error:
+                failures.append((number, f"step {number}, {step['action']}: {error}"))
+                break
+        else:
+            return None
+    return max(failures)[1]
+
+
+class _Attempt:
+    def __init__(self, dump, plan, number):
+        self.dump, self.plan, self.number = dump, plan, number
+        self.random = random.Random(number)
+        self.planned = {row["pod"]: row["node"] for row in plan["assignments"]}
+        self.cluster = PlainCluster(dump.nodes.values())
+        for name, workload in dump.workload_of.items():
+            if home := dump.live[name]["spec"].get("nodeName"):
+                self.cluster.bind(dump.plain_pod(name, workload), home)
+        #: Pods that the plan itself says have no node.
+        self.excused = {row["pod"] for row in plan["unplaced"]}
+
+    def add_node(self, step):
+        node = node_from_step(step)
+        self.cluster.add_node(node)
+        resizes = self.plan["steps"][: self.plan["steps"].index(step)]
+        done = {each["workload"] for each in resizes if each["action"] == "resize"}
+        for workload in self.dump.daemons_for(node):
+            pod = self.dump.plain_pod(f"{workload.partition('/')[0]}/new", workload)
+            self.cluster.bind(self._resized(pod) if workload in done else pod, step["node"])
+
+    def cordon(self, step):
+        for name in step["nodes"]:
+            node = self.cluster.nodes[name]
+            self.cluster.nodes[name] = node | {"spec": node["spec"] | {"unschedulable": True}}
+
+    def drain(self, step):
+        evicted = [pod for pod in self.cluster.on[step["node"]] if not pod.daemon]
+        for pod in evicted:
+            self.cluster.unbind(pod)
+        evicted.sort(key=lambda pod: -pod.needs["cpu" if self.number % 2 else "memory"])
+        if left := [pod.name for pod in self._place(evicted) if pod.name not in self.excused]:
+            raise NoRoomError(f"{left[0]} from {step['node']} fits nowhere")
+
+    def remove_node(self, step):
+        self.cluster.remove_node(step["node"])
+
+    def resize(self, step):
+        cluster, workload = self.cluster, step["workload"]
+        old = [pod for pod in cluster.home if pod.workload == workload]
+        self.random.shuffle(old)
+        if "/Deployment/" in workload:
+            self._roll(workload, old)
+            return
+        for pod in old:
+            home, new = cluster.home[pod], self._resized(pod)
+            cluster.unbind(pod)
+            if pod.daemon:
+                cluster.bind(new, home)
+                if min(cluster.free[home].values()) < -1e-6:
+                    raise NoRoomError(f"{pod.name} no longer fits on {home}")
+            elif self._place([new]):
+                raise NoRoomError(f"the replacement of {pod.name} fits nowhere")
+
+    def _roll(self, workload, old):
+        """As the Deployment controller does, with its default 25% for both limits."""
+        replicas, unmade = len(old), [self._resized(pod) for pod in old]
+        surge, unavailable = math.ceil(replicas / 4), replicas // 4
+        waiting, ready = [], 0
+        while ready < replicas:
+            before = len(old), ready
+            while unmade and len(old) + len(waiting) + ready < replicas + surge:
+                waiting.append(unmade.pop())
+            left = self._place(waiting)
+            waiting, ready = left, ready + len(waiting) - len(left)
+            while old and len(old) + ready > replicas - unavailable:
+                self.cluster.unbind(old.pop())
+            if (len(old), ready) == before:
+                raise NoRoomError(f"the rollout of {workload} stops at {ready} of {replicas}")
+
+    def _resized(self, pod):
+        advice = [e for e in self.plan["recommendations"] if e["workload"] == pod.workload]
+        return dataclasses.replace(pod, spec=resized(pod.spec, advice))
+
+    def _place(self, pods):
+        """Returns those that find no node, though each is tried again after any that does."""
+        while True:
+            left = []
+            for pod in pods:
+                if names := self.cluster.feasible_nodes(pod):
+                    self.cluster.bind(pod, self._choice(pod, names))
+                else:
+                    left.append(pod)
+            if len(left) in (0, len(pods)):
+                return left
+            pods = left
+
+    def _choice(self, pod, names):
+        """The plan's node, the emptiest, the fullest or any, by the attempt's number."""
+        way, free = self.number // 2 % 4, self.cluster.free
+        if way == 0 and self.planned.get(pod.name) in names:
+            return self.planned[pod.name]
+        if way == 3:
+            return self.random.choice(names)
+        # A CPU is worth about 4 GiB.
+        ranked = sorted(names, key=lambda name: free[name]["cpu"] + free[name]["memory"] / 2**32)
+        return ranked[0 if way == 2 else -1]
