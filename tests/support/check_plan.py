@@ -211,12 +211,18 @@ class Checker:
 
     def check_evictions(self):
         dump, homes = self.dump, {pod.name: home for pod, home in self.after.home.items()}
+        singled_out = {step.get("evict") for step in self.steps["resize"]}
         for name, workload in dump.workload_of.items():
             if "/DaemonSet/" in workload or not (node := dump.node_of(name)):
                 continue
             was = node["metadata"]["name"]
-            evicted = was in self.drained or was not in self.after.nodes
-            for reason in (*dump.ties(name), *dump.blockers(name)) if evicted else ():
+            evicted = was in self.drained or was not in self.after.nodes or name in singled_out
+            reasons = [*dump.ties(name), *dump.blockers(name)] if evicted else []
+            if is_doomed(node) and was not in self.drained:
+                # Its pods are lost whatever the plan does. The disk of one that is down is not.
+                deleting = "deletionTimestamp" in node["metadata"]
+                reasons = [each for each in reasons if "hostPath" in each and not deleting]
+            for reason in reasons:
                 self.expect(False, f"evicts a pod {reason}", f"{name} on {was}")
             for reason in dump.ties(name) if workload in self.resizes else ():
                 self.expect(False, f"a rollout replaces a pod {reason}", name)
@@ -334,12 +340,16 @@ class Checker:
             elif action == "cordon":
                 self.expect(nodes.issuperset(step["nodes"]), "steps out of order", step)
                 closed.update(step["nodes"])
+            elif action == "uncordon":
+                self.expect(closed.issuperset(step["nodes"]), "steps out of order", step)
+                closed.difference_update(step["nodes"])
             elif action == "drain":
                 shut = name in nodes and (name in closed or not takes_pods(self.dump.nodes[name]))
                 self.expect(shut, "steps out of order", step)
                 empty.add(name)
             elif action == "remove-node":
-                self.expect(name in nodes and name in empty, "steps out of order", step)
+                ready = name in nodes and (name in empty or is_doomed(self.dump.nodes[name]))
+                self.expect(ready, "steps out of order", step)
                 nodes.discard(name)
         planned = {row["node"] for row in self.plan["nodes"]}
         self.expect(nodes == planned, "steps do not end at the plan's nodes", nodes ^ planned)

@@ -11,6 +11,7 @@ from tests.support.kubelet import running_kubelet
 from tests.support.plain_cluster import (
     REQUIRED,
     by_kind,
+    is_doomed,
     is_live,
     is_virtual,
     labels,
@@ -33,13 +34,15 @@ class StepError(Exception):
 
 
 @contextlib.contextmanager
-def real_cluster(items, quiet_seconds=_QUIET_SECONDS):
+def real_cluster(items):
     with control_plane() as plane:
         loaded = _load(plane, items)
         with running_kubelet(plane) as kubelet:
             plane.start_scheduler({"podInitialBackoffSeconds": 1, "podMaxBackoffSeconds": 1})
             plane.start_controllers()
-            cluster = RealCluster(plane, kubelet, loaded, quiet_seconds)
+            nodes = by_kind(items)["Node"].values()
+            doomed = {node["metadata"]["name"] for node in nodes if is_doomed(node)}
+            cluster = RealCluster(plane, kubelet, loaded, doomed)
             cluster.hand_over()
             yield cluster
 
@@ -77,9 +80,13 @@ def _is_daemon(pod):
     return pod["metadata"]["ownerReferences"][0]["kind"] == "DaemonSet"
 
 
+def _is_bound(pod):
+    return "nodeName" in pod["spec"]
+
+
 def _node_of(pod):
     """Its node or, for a DaemonSet's pod that has none yet, the one that it is made for."""
-    if "nodeName" in pod["spec"] or not _is_daemon(pod):
+    if _is_bound(pod) or not _is_daemon(pod):
         return pod["spec"].get("nodeName")
     [term] = pod["spec"]["affinity"]["nodeAffinity"][REQUIRED]["nodeSelectorTerms"]
     return term["matchFields"][0]["values"][0]
@@ -88,9 +95,10 @@ def _node_of(pod):
 class RealCluster:
     """Made by `real_cluster`. Each step raises `StepError`, or ends with every pod running."""
 
-    def __init__(self, plane, kubelet, loaded, quiet_seconds):
+    def __init__(self, plane, kubelet, loaded, doomed):
         self.plane, self.api, self.kubelet, self.loaded = plane, plane.api, kubelet, loaded
-        self.quiet_seconds = quiet_seconds
+        #: Nodes that are down or deleting, and so may be removed with no drain.
+        self.doomed = doomed
         pods = [pod for pod in loaded["Pod"].values() if not _is_daemon(pod)]
         self.wanted = Counter(labels(pod)["app"] for pod in pods)
         self.virtual = {n["metadata"]["name"] for n in loaded["Node"].values() if is_virtual(n)}
@@ -136,10 +144,10 @@ class RealCluster:
                 self._add_node(step)
             case "resize":
                 own = [each for each in recommendations if each["workload"] == step["workload"]]
-                self._resize(step["workload"], own)
-            case "cordon":
+                self._resize(step["workload"], own, step.get("evict"))
+            case "cordon" | "uncordon":
                 for name in step["nodes"]:
-                    closed = {"spec": {"unschedulable": True}}
+                    closed = {"spec": {"unschedulable": step["action"] == "cordon"}}
                     self.api.call("PATCH", f"/api/v1/nodes/{name}", closed)
             case "drain":
                 self._drain(step["node"])
@@ -162,7 +170,7 @@ class RealCluster:
         # Every generated node runs a DaemonSet.
         self._until(lambda: self._pods_on(step["node"]), f"{step['node']} gets no DaemonSet pod")
 
-    def _resize(self, workload, advice):
+    def _resize(self, workload, advice, evict):
         namespace, kind, name = workload.split("/")
         owner = self.loaded[kind].get(f"{namespace}/{name}")
         if owner is None:
@@ -174,11 +182,28 @@ class RealCluster:
             metrics = scaler["spec"]["metrics"]
             metrics[0]["resource"]["target"]["averageUtilization"] = round(target * 100)
             self.api.call("PATCH", _path(scaler), {"spec": {"metrics": metrics}})
-        self._until(lambda: _has_rolled(self.api.call("GET", _path(owner))), "the rollout stops")
+
+        def rolled():
+            return _has_rolled(self.api.call("GET", _path(owner)))
+
+        if evict:
+            self._until(lambda: rolled() or self._has_unschedulable(name), "the rollout stops")
+            self._evict_all([pod for pod in self.kubelet.pods() if pod_key(pod) == evict])
+        self._until(rolled, "the rollout stops")
+
+    def _has_unschedulable(self, app):
+        return any(
+            labels(pod)["app"] == app and condition.get("reason") == "Unschedulable"
+            for pod in self._unsettled()
+            for condition in pod["status"].get("conditions", ())
+        )
 
     def _drain(self, name):
+        self._evict_all([pod for pod in self._pods_on(name) if not _is_daemon(pod)])
+        self._until(lambda: all(map(_is_daemon, self._pods_on(name))), f"pods stay on {name}")
+
+    def _evict_all(self, waiting):
         """As kubectl does: all at once, and again for those that a budget holds back."""
-        waiting = [pod for pod in self._pods_on(name) if not _is_daemon(pod)]
         self.evictions += len(waiting)
         waiting = [pod for pod in waiting if not self._evict(pod)]
         self.waits += len(waiting)
@@ -188,7 +213,6 @@ class RealCluster:
             return not waiting
 
         self._until(all_evicted, "a budget never allows an eviction")
-        self._until(lambda: all(map(_is_daemon, self._pods_on(name))), f"pods stay on {name}")
 
     def _evict(self, pod):
         names = {part: pod["metadata"][part] for part in ("name", "namespace")}
@@ -202,13 +226,15 @@ class RealCluster:
         return True
 
     def _remove_node(self, name):
-        if left := [pod_key(pod) for pod in self._pods_on(name) if not _is_daemon(pod)]:
+        left = [pod_key(pod) for pod in self._pods_on(name) if not _is_daemon(pod)]
+        if left and name not in self.doomed:
             raise StepError(f"{name} still runs {left[0]}")
         self.api.call("DELETE", f"/api/v1/nodes/{name}")
-        # The controller that would collect its DaemonSet pods waits 40 seconds first.
+        # The controller that would collect its pods waits 40 seconds first.
         for pod in self._pods_on(name):
             with contextlib.suppress(ApiError):
                 self.api.call("DELETE", pod_path(pod_key(pod)))
+        self._until(lambda: not any(map(_is_bound, self._pods_on(name))), f"pods stay on {name}")
 
     def _unsettled(self):
         """DaemonSets never get their pods onto Fargate, with or without a plan."""
@@ -232,7 +258,7 @@ class RealCluster:
         def holds_or_never_will():
             if holds():
                 return True
-            if time.monotonic() - max(start, self.kubelet.last_change) < self.quiet_seconds:
+            if time.monotonic() - max(start, self.kubelet.last_change) < _QUIET_SECONDS:
                 return False
             reasons = [
                 f"{pod_key(pod)} is pending: {condition.get('message')}"

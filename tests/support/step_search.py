@@ -54,28 +54,37 @@ class _Attempt:
             pod = self.dump.plain_pod(f"{workload.partition('/')[0]}/new", workload)
             self.cluster.bind(self._resized(pod) if workload in done else pod, step["node"])
 
-    def cordon(self, step):
+    def cordon(self, step, closed=True):
         for name in step["nodes"]:
             node = self.cluster.nodes[name]
-            self.cluster.nodes[name] = node | {"spec": node["spec"] | {"unschedulable": True}}
+            self.cluster.nodes[name] = node | {"spec": node["spec"] | {"unschedulable": closed}}
+
+    def uncordon(self, step):
+        self.cordon(step, closed=False)
 
     def drain(self, step):
         evicted = [pod for pod in self.cluster.on[step["node"]] if not pod.daemon]
         for pod in evicted:
             self.cluster.unbind(pod)
-        evicted.sort(key=lambda pod: -pod.needs["cpu" if self.number % 2 else "memory"])
-        if left := [pod.name for pod in self._place(evicted) if pod.name not in self.excused]:
-            raise NoRoomError(f"{left[0]} from {step['node']} fits nowhere")
+        self._replace(evicted, step["node"])
 
     def remove_node(self, step):
+        """A node that is down cannot be drained, so its pods are replaced only now."""
+        lost = [pod for pod in self.cluster.on[step["node"]] if not pod.daemon]
         self.cluster.remove_node(step["node"])
+        self._replace(lost, step["node"])
+
+    def _replace(self, pods, home):
+        pods.sort(key=lambda pod: -pod.needs["cpu" if self.number % 2 else "memory"])
+        if left := [pod.name for pod in self._place(pods) if pod.name not in self.excused]:
+            raise NoRoomError(f"{left[0]} from {home} fits nowhere")
 
     def resize(self, step):
         cluster, workload = self.cluster, step["workload"]
         old = [pod for pod in cluster.home if pod.workload == workload]
         self.random.shuffle(old)
         if "/Deployment/" in workload:
-            self._roll(workload, old)
+            self._roll(workload, old, step.get("evict"))
             return
         for pod in old:
             home, new = cluster.home[pod], self._resized(pod)
@@ -87,7 +96,7 @@ class _Attempt:
             elif self._place([new]):
                 raise NoRoomError(f"the replacement of {pod.name} fits nowhere")
 
-    def _roll(self, workload, old):
+    def _roll(self, workload, old, evict):
         """As the Deployment controller does, with its default 25% for both limits."""
         replicas, unmade = len(old), [self._resized(pod) for pod in old]
         surge, unavailable = math.ceil(replicas / 4), replicas // 4
@@ -100,7 +109,13 @@ class _Attempt:
             waiting, ready = left, ready + len(waiting) - len(left)
             while old and len(old) + ready > replicas - unavailable:
                 self.cluster.unbind(old.pop())
-            if (len(old), ready) == before:
+            if (len(old), ready) != before:
+                continue
+            if not ready and (victim := next((pod for pod in old if pod.name == evict), None)):
+                # The pod that is already pending is ahead of the victim's own replacement.
+                old.remove(victim)
+                self.cluster.unbind(victim)
+            else:
                 raise NoRoomError(f"the rollout of {workload} stops at {ready} of {replicas}")
 
     def _resized(self, pod):

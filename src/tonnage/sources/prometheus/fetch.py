@@ -10,6 +10,7 @@ import polars as pl
 from tonnage import progress
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
+from tonnage.model.kinds import plain_kind
 from tonnage.model.pod import Owner
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.units import DAY_SECONDS
@@ -169,7 +170,7 @@ class _Fetch:
         in_input: dict[str, Owner] = {}
         for workload in self._cluster.workloads:
             owner = Owner(workload.kind, workload.name)
-            known[workload.namespace].add(owner)
+            known[workload.namespace].add(Owner(plain_kind(workload.kind), workload.name))
             in_input |= {pod.key: owner for pod in workload.pods}
         members: dict[str, Members] = defaultdict(lambda: defaultdict(list))
         guessed = []
