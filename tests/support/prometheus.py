@@ -1,4 +1,4 @@
-"""A real Prometheus on 127.0.0.1, backfilled with promtool."""
+"""A real Prometheus or VictoriaMetrics on 127.0.0.1, backfilled with the same series."""
 
 import contextlib
 import json
@@ -24,9 +24,12 @@ class Metrics:
         at = value if callable(value) else lambda _: value
         self._lines[name] += (f"{series} {at(moment)} {moment}\n" for moment in times)
 
+    def text(self):
+        return "".join(line for each in self._lines.values() for line in each)
+
     def backfill(self, folder):
         path = folder / "metrics.txt"
-        path.write_text("".join(line for each in self._lines.values() for line in each) + "# EOF\n")
+        path.write_text(self.text() + "# EOF\n")
         command = ["tsdb", "create-blocks-from", "openmetrics", "--max-block-duration=1000h", "-q"]
         subprocess.run([program("promtool"), *command, path, folder / "data"], check=True)
         path.unlink()
@@ -45,6 +48,37 @@ def prometheus(folder, *flags):
         f"--web.listen-address=127.0.0.1:{port}",
         *flags,
     ]
+    with _served(command, folder, port) as url:
+        yield url
+
+
+@contextlib.contextmanager
+def victoria_metrics(folder, metrics, *flags):
+    """Serve `metrics`, and yield the URL."""
+    [port] = free_ports(1)
+    command = [
+        program("victoria-metrics"),
+        "-storageDataPath=victoria",
+        "-retentionPeriod=100y",
+        "-memory.allowedBytes=200MB",
+        f"-httpListenAddr=127.0.0.1:{port}",
+        *flags,
+    ]
+    with _served(command, folder, port) as url, httpx.Client(trust_env=False, timeout=60) as http:
+        # This format has its times in milliseconds.
+        text = metrics.text().replace("\n", "000\n")
+        http.post(f"{url}/api/v1/import/prometheus", content=text).raise_for_status()
+        added = f"vm_rows_added_to_storage_total {text.count(chr(10))}\n"
+        deadline = time.monotonic() + 60
+        while added not in http.get(f"{url}/metrics").text:
+            assert time.monotonic() < deadline, "VictoriaMetrics did not take every sample"
+            time.sleep(0.2)
+        http.get(f"{url}/internal/force_flush").raise_for_status()
+        yield url
+
+
+@contextlib.contextmanager
+def _served(command, folder, port):
     with (folder / "log").open("w") as log:
         server = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     try:
@@ -52,7 +86,7 @@ def prometheus(folder, *flags):
         deadline = time.monotonic() + 60
         while not _is_ready(url):
             assert server.poll() is None, (folder / "log").read_text()
-            assert time.monotonic() < deadline, "Prometheus did not start"
+            assert time.monotonic() < deadline, f"{command[0]} did not start"
             time.sleep(0.05)
         yield url
     finally:

@@ -64,7 +64,7 @@ def test_throttling_oom_kills_and_gpus(rows):
     throttled = rows.drop_nulls("cpu_throttled_share")
     assert set(throttled["pod"]) == {"db-0"}
     assert throttled["cpu_throttled_share"].median() == pytest.approx(0.25)
-    kills = rows.drop_nulls("oom_kills")
+    kills = rows.filter(pl.col("oom_kills") > 0)
     assert kills.select("pod", "oom_kills").rows() == [("nightly-1-x", 1), ("db-0", 1)]
     assert 0 <= kills["ms"][1] / 1000 - OOM < 300
     gpus = rows.drop_nulls("gpu_util_percent").select("workload", pl.col("^gpu.*$")).unique()
@@ -129,10 +129,17 @@ def test_clusters_are_never_mixed(tmp_path):
     metrics.usage("db-0", times, steady(1), 100 * MIB)
     staging = {"namespace": "shop", "pod": "db-0", "container": "app", "cluster": 'sta"ging'}
     metrics.add("container_memory_working_set_bytes", staging, times, 999 * MIB)
+    for location in ("us-east1", "europe-west1"):
+        google = staging | {"cluster": "gke", "project_id": "shop", "location": location}
+        metrics.add("container_memory_working_set_bytes", google, times, MIB)
     metrics.backfill(tmp_path)
     with prometheus(tmp_path) as url:
-        with pytest.raises(InputError, match="--prometheus-label cluster=prod"):
+        with pytest.raises(InputError, match="--prometheus-label cluster=gke"):
             fetch(url)
+        with pytest.raises(InputError, match="several clusters"):
+            fetch(url, labels={"namespace": "shop"})
+        with pytest.raises(InputError, match="--prometheus-label location=europe-west1"):
+            fetch(url, labels={"cluster": "gke"})
         assert rows_of(fetch(url, labels={"cluster": "prod"}))["memory_bytes"].max() == 100 * MIB
         with pytest.raises(InputError, match="has no container_cpu_usage_seconds_total"):
             fetch(url, labels={"cluster": 'sta"ging'})

@@ -1,22 +1,22 @@
 """The real server, behind a proxy on 127.0.0.1 that can refuse, fail and redirect."""
 
 import base64
-import contextlib
 import json
 import ssl
 import subprocess
 import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
-import httpx
 import pytest
 
 from tests.sources.prometheus.planted import UNTIL
+from tests.sources.prometheus.proxy import proxy
 from tests.support.programs import program
 from tests.support.usage_rows import rows_of
 from tonnage import InputError, Prometheus
 from tonnage.api.usage import open_usage
 from tonnage.model.cluster import Cluster
+from tonnage.output_files.kinds import USAGE_TABLE
+from tonnage.output_files.transaction import write_file
 from tonnage.sources.prometheus import client
 
 SECRET = "s3cr3t-value"
@@ -25,40 +25,6 @@ SECRET = "s3cr3t-value"
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
     monkeypatch.setattr(client, "FIRST_WAIT_SECONDS", 0.001)
-
-
-@contextlib.contextmanager
-def proxy(upstream, interfere=lambda request: None, tls=None):
-    """`interfere` may return a status, a body and headers to answer in the server's place."""
-    seen = []
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            self.number = len(seen)
-            seen.append(self)
-            answer = interfere(self)
-            if answer is None:
-                real = http.get(upstream + self.path)
-                answer = real.status_code, real.text, {}
-            status, body, headers = answer
-            self.send_response(status)
-            for name, value in headers.items():
-                self.send_header(name, value)
-            self.end_headers()
-            with contextlib.suppress(OSError):
-                self.wfile.write(body.encode())
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, httpx.Client() as http:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}", seen
-        finally:
-            server.shutdown()
 
 
 def fetch(url, days=1, **settings):
@@ -89,19 +55,21 @@ def test_passing_faults_are_retried(url, fault):
         ((422, '{"status":"error","error":"too many samples"}', {}), "even the smallest query"),
         ((200, "<html>Sign in</html>", {}), "not from a Prometheus API"),
         (success(data={"result": [{"metric": {"pod": "a"}, "values": [[1, "x"]]}]}), "not numbers"),
+        (success(data={"result": [{"metric": {"pod": "a"}, "values": [[1, "1"]]}]}), "other times"),
     ],
 )
 def test_a_server_that_fails_midway_gives_no_usage_and_keeps_the_old_table(
     url, tmp_path, fault, message
 ):
     saved = tmp_path / "usage.parquet"
-    saved.write_text("old")
+    write_file(saved, USAGE_TABLE, "old")
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     with (
         proxy(url, lambda request: fault if "deriv" in request.path else None) as (broken, _),
         pytest.raises(InputError, match=message),
     ):
         fetch(broken, save_to=saved)
-    assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
 def test_concurrency_is_bounded_and_the_usage_is_fetched_once(url):
@@ -154,6 +122,7 @@ def test_credentials_are_sent_from_each_place_and_never_shown(url, tmp_path, mon
         (f"http://me:{SECRET}/x@{{host}}", {}, "not a URL"),
         ("http://{host}", {"token": f"{SECRET}\nmore"}, "one line of ASCII"),
         ("http://{host}", {"token": SECRET, "user": "me"}, "only one of"),
+        ("http://{host}", {"token": SECRET, "aws_region": "eu-west-1"}, "only one of"),
         ("http://{host}", {"password": SECRET}, "needs a user"),
         ("http://{host}", {"ca_file": __file__}, "no certificate"),
     ],

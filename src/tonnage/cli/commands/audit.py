@@ -61,7 +61,7 @@ def run(
     result = audit(
         cluster.inputs(paths),
         config=config_path(config),
-        usage=usage.source(),
+        usage=usage.source(cluster),
         history=history,
         table_format=tables.table_format(),
         host_cpus=host_cpus,

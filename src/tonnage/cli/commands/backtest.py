@@ -2,7 +2,6 @@
 
 from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
 from tonnage.cli.flags.common import NO_TABLE_FLAGS, Dask, Format, Html, Paths, Seed, TableFlags
-from tonnage.cli.flags.sizing import required_usage
 from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 from tonnage.cli.output import show
 from tonnage.parallel import dask_executor
@@ -42,7 +41,7 @@ def run(
         How much of the period passes before the first recommendation. By default the history, or
         as little as 3d where usage is short.
     """
-    source = required_usage(usage)
+    source = usage.required_source(cluster)
 
     from tonnage.api.backtest import backtest
     from tonnage.report.views.backtest import view

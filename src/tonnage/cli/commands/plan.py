@@ -5,6 +5,7 @@ from typing import Annotated, Literal, TypeVar
 
 from cyclopts import Parameter
 
+from tonnage import progress
 from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
 from tonnage.cli.flags.common import (
     NO_TABLE_FLAGS,
@@ -18,7 +19,7 @@ from tonnage.cli.flags.common import (
 )
 from tonnage.cli.flags.patches import NO_PATCH_FLAGS, PatchFlags
 from tonnage.cli.flags.sizing import NO_SIZING_FLAGS, SizingFlags
-from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
+from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags, servers_to_choose
 from tonnage.output_files.kinds import CATALOG
 
 T = TypeVar("T")
@@ -84,10 +85,11 @@ def run(
     from tonnage.report.views.plan import view
     from tonnage.sources.config import config_path
 
+    source = usage.source(cluster)
     with dask_executor(dask) as executor:
         result = plan(
             cluster.inputs(paths),
-            usage=usage.source(),
+            usage=source,
             nodes=nodes or (),
             catalog=saving_to(catalog, save_catalog),
             arch=arch or (),
@@ -109,3 +111,5 @@ def run(
             executor=executor,
         )
     patch.show(result, result.patches, view, output, html)
+    if source is None and (choices := servers_to_choose(cluster)):
+        progress.notice(f"This plan has no usage: {choices}")

@@ -50,7 +50,7 @@ def run(
 
     result = profile(
         cluster.inputs(paths),
-        usage=usage.source(),
+        usage=usage.source(cluster),
         nodes=nodes or (),
         tiers=key_values(tier, "--tier"),
         rates=rates,

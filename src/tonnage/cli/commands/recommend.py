@@ -5,7 +5,7 @@ from pathlib import Path
 from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
 from tonnage.cli.flags.common import NO_TABLE_FLAGS, Dask, Format, Html, Paths, TableFlags
 from tonnage.cli.flags.patches import NO_PATCH_FLAGS, PatchFlags
-from tonnage.cli.flags.sizing import NO_SIZING_FLAGS, SizingFlags, required_usage
+from tonnage.cli.flags.sizing import NO_SIZING_FLAGS, SizingFlags
 from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 
 
@@ -28,7 +28,7 @@ def run(
     config
         Stated thread ceilings. By default tonnage.toml, if the working folder has one.
     """
-    source = required_usage(usage)
+    source = usage.required_source(cluster)
 
     from tonnage.api.recommend import recommend
     from tonnage.parallel import dask_executor

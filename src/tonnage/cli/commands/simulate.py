@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
+from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS
 from tonnage.cli.flags.common import (
     NO_TABLE_FLAGS,
     OR_STDIN,
@@ -196,7 +197,7 @@ def run(
             **asdict(priority),
             **asdict(cell),
             **asdict(layout),
-            usage=usage.source(),
+            usage=usage.source(NO_CLUSTER_FLAGS),
             tiers=key_values(tier, "--tier"),
             jobs=jobs,
             replications=replications,

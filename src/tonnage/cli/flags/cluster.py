@@ -10,6 +10,7 @@ from tonnage.errors import InputError
 
 if TYPE_CHECKING:
     from tonnage.api.inputs import LiveSource
+    from tonnage.sources.kubernetes.live import LiveCluster
 
 
 @Parameter(name="*", group="Live cluster")
@@ -38,7 +39,8 @@ class ClusterFlags:
     ecs_cluster: str | None = None
 
     def inputs(self, paths: Sequence[str]) -> "list[str | LiveSource]":
-        return [*paths, *self._kubernetes(), *self._ecs()]
+        live = self.kubernetes()
+        return [*paths, *([live] if live else []), *self._ecs()]
 
     def _ecs(self) -> "list[LiveSource]":
         if self.ecs_cluster is None:
@@ -47,14 +49,14 @@ class ClusterFlags:
 
         return [EcsCluster(self.ecs_cluster)]
 
-    def _kubernetes(self) -> "list[LiveSource]":
+    def kubernetes(self) -> "LiveCluster | None":
         if self.live or self.context is not None or self.kubeconfig is not None:
             from tonnage.sources.kubernetes.live import LiveCluster
 
-            return [LiveCluster(self.context, self.kubeconfig, self.namespace)]
+            return LiveCluster(self.context, self.kubeconfig, self.namespace)
         if self.namespace is not None:
             raise InputError("applies to a live cluster; add --live or --context", "--namespace")
-        return []
+        return None
 
 
 NO_CLUSTER_FLAGS = ClusterFlags()

@@ -1,15 +1,8 @@
 """The flags that say how containers are sized."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from cyclopts import Parameter
-
-from tonnage.cli.flags.usage import UsageFlags
-from tonnage.errors import TonnageError
-
-if TYPE_CHECKING:
-    from tonnage.api.usage import Usage
 
 
 @Parameter(name="*", group="Sizing")
@@ -37,9 +30,3 @@ class SizingFlags:
 
 
 NO_SIZING_FLAGS = SizingFlags()
-
-
-def required_usage(flags: UsageFlags) -> "Usage":
-    if (source := flags.source()) is None:
-        raise TonnageError("sizing needs usage: give --usage FILE or --prometheus URL")
-    return source

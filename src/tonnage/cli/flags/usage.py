@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
+from tonnage.cli.flags.cluster import ClusterFlags
 from tonnage.cli.flags.common import OR_STDIN, key_values
-from tonnage.errors import InputError
+from tonnage.errors import InputError, TonnageError
 from tonnage.model.units import parse_duration_seconds
 from tonnage.output_files.kinds import USAGE_TABLE
 from tonnage.sources.cloudwatch.settings import CloudWatch
@@ -16,6 +17,7 @@ from tonnage.sources.prometheus.settings import Prometheus
 
 if TYPE_CHECKING:
     from tonnage.api.usage import Usage
+    from tonnage.sources.kubernetes.live import LiveCluster
 
 
 @Parameter(name="*", group="Usage")
@@ -28,7 +30,8 @@ class UsageFlags:
     usage
         A usage table: CSV, Parquet, or a folder of them.
     prometheus
-        Read usage from the Prometheus, Thanos, Mimir or VictoriaMetrics at this URL.
+        Read usage from the Prometheus, Thanos, Mimir or VictoriaMetrics at this URL. With --live,
+        NAMESPACE/SERVICE is read through the API server.
     cloudwatch
         Read the usage of this ECS cluster's services from CloudWatch.
     save_usage
@@ -51,6 +54,8 @@ class UsageFlags:
         A file that holds the password.
     prometheus_header
         'Name: value' to send with each request, or @FILE with one on each line. Repeatable.
+    prometheus_aws_region
+        Sign requests for Amazon's managed Prometheus in this region. By default the URL's region.
     prometheus_ca
         A PEM file of the certificates to trust.
     prometheus_concurrency
@@ -72,15 +77,24 @@ class UsageFlags:
     prometheus_password: str | None = None
     prometheus_password_file: Path | None = None
     prometheus_header: list[str] | None = None
+    prometheus_aws_region: str | None = None
     prometheus_ca: Path | None = None
     prometheus_concurrency: int = 4
     prometheus_timeout: str = "2m"
 
-    def source(self) -> "Usage | None":
+    def source(self, cluster: ClusterFlags) -> "Usage | None":
         self._check()
         if self.cloudwatch is not None:
             return CloudWatch(self.cloudwatch, until=self.until, save_to=self.save_usage)
-        return self.usage if self.prometheus is None else self._prometheus(self.prometheus)
+        if self.prometheus is None:
+            return self.usage
+        return self._prometheus(self.prometheus, cluster.kubernetes())
+
+    def required_source(self, cluster: ClusterFlags) -> "Usage":
+        if (source := self.source(cluster)) is None:
+            choices = servers_to_choose(cluster) or "give --usage FILE or --prometheus URL"
+            raise TonnageError(f"sizing needs usage: {choices}")
+        return source
 
     def _check(self) -> None:
         given = [each.name for each in fields(self) if getattr(self, each.name) != each.default]
@@ -94,16 +108,18 @@ class UsageFlags:
             if name in ("save_usage", "until") and sources in ([], ["usage"]):
                 raise InputError("needs --prometheus or --cloudwatch", flag)
 
-    def _prometheus(self, url: str) -> Prometheus:
+    def _prometheus(self, url: str, cluster: "LiveCluster | None") -> Prometheus:
         namespaces = ",".join(self.prometheus_namespace or ()).split(",")
         return Prometheus(
             url,
+            cluster=cluster,
             token=self.prometheus_token,
             token_file=self.prometheus_token_file,
             user=self.prometheus_user,
             password=self.prometheus_password,
             password_file=self.prometheus_password_file,
             headers=_headers(self.prometheus_header or []),
+            aws_region=self.prometheus_aws_region,
             ca_file=self.prometheus_ca,
             labels=key_values(self.prometheus_label, "--prometheus-label"),
             namespaces=[name for name in namespaces if name],
@@ -112,6 +128,23 @@ class UsageFlags:
             timeout_seconds=parse_duration_seconds(self.prometheus_timeout, "--prometheus-timeout"),
             save_to=self.save_usage,
         )
+
+
+def servers_to_choose(flags: ClusterFlags) -> str:
+    """The flags that would read the live cluster's own metrics servers. Empty if none is found."""
+    if (cluster := flags.kubernetes()) is None:
+        return ""
+    from tonnage.sources.kubernetes.live import require_client
+
+    require_client()
+    from tonnage.sources.kubernetes.api_client import ApiRefusal
+    from tonnage.sources.prometheus.services import find_servers
+
+    try:
+        choices = [f"--prometheus {server}" for server in find_servers(cluster)]
+    except ApiRefusal:
+        return ""
+    return f"to read the cluster's own, add {' or '.join(choices)}" if choices else ""
 
 
 def _headers(arguments: list[str]) -> dict[str, str]:

@@ -42,6 +42,7 @@ _UNSPREAD = "the default topology spread of some pods is not known"
 _CLASSLESS = "pods that do not exist yet get nothing from their class"
 
 NODES = ApiResource("", "v1", "nodes", None, namespaced=False)
+SERVICES = ApiResource("", "v1", "services", _UNSPREAD)
 POD_METRICS = ApiResource("metrics.k8s.io", "v1beta1", "pods", "current usage is not known")
 #: Pods come before nodes, so that a node that joins meanwhile leaves no pod without its node.
 RESOURCES = (
@@ -50,7 +51,7 @@ RESOURCES = (
     ApiResource("", "v1", "namespaces", "namespace selectors see only names", namespaced=False),
     ApiResource("", "v1", "limitranges", "default requests are not applied to templates"),
     ApiResource("", "v1", "resourcequotas", "quotas are not checked"),
-    ApiResource("", "v1", "services", _UNSPREAD),
+    SERVICES,
     ApiResource("", "v1", "replicationcontrollers", _INFERRED),
     ApiResource("", "v1", "persistentvolumeclaims", _UNZONED),
     ApiResource("", "v1", "persistentvolumes", _UNZONED, namespaced=False),
@@ -95,10 +96,8 @@ class LiveCluster:
             raise InputError(f"{self.namespace!r} is not the name of a namespace", "--namespace")
 
     def read_into(self, reader: ClusterReader) -> None:
-        try:
-            from tonnage.sources.kubernetes.api_client import ApiClient, ApiRefusal
-        except ModuleNotFoundError as error:
-            raise MissingExtraError("Reading a live cluster", "k8s") from error
+        require_client()
+        from tonnage.sources.kubernetes.api_client import ApiClient, ApiRefusal
 
         with (
             ApiClient(self.context, self.kubeconfig) as client,
@@ -122,6 +121,13 @@ class LiveCluster:
         for page in client.pages(resource.path(self.namespace)):
             reader.read_document(page)
         return None
+
+
+def require_client() -> None:
+    try:
+        import tonnage.sources.kubernetes.api_client  # noqa: F401
+    except ModuleNotFoundError as error:
+        raise MissingExtraError("Reading a live cluster", "k8s") from error
 
 
 def _reason_to_go_on(resource: ApiResource, refusal: "ApiRefusal") -> str:

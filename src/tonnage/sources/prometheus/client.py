@@ -5,6 +5,7 @@ import threading
 from collections.abc import Mapping
 from http import HTTPStatus
 from typing import Generic, TypeVar
+from urllib.parse import quote, urlencode
 
 import httpx
 import msgspec
@@ -25,13 +26,35 @@ MAX_RESPONSE_BYTES = 2**27
 
 _MAX_REDIRECTS = 3
 _TRANSIENT = (429, 500, 502, 503)
-_TOO_LARGE = re.compile(r"too many (samples|series|chunks|points)|exceed|timed out|too large", re.I)
+_LONG_QUOTE = re.compile(r'(?<=[ =])"(?:[^"\\]|\\.){60,}"')
+#: The limits of Prometheus, Thanos and Mimir, and then those of VictoriaMetrics.
+_TOO_LARGE = re.compile(
+    r"too many (samples|series|chunks|points)|exceed|timed out|too large"
+    r"|cannot (select|process) more than|not enough memory|response contains more than",
+    re.IGNORECASE,
+)
+_TOO_MANY_SERIES = re.compile(
+    r"too many series|(maximum number of|matching( unique)?) (time ?)?series|contains more than",
+    re.IGNORECASE,
+)
 #: Thanos and VictoriaMetrics otherwise answer with what they have when a store is down.
 _WHOLE_ANSWERS = {"partial_response": "false", "deny_partial_response": "1"}
 
 
 class TooLargeError(InputError):
     """The query met one of the server's limits, and a smaller one may not."""
+
+
+class TooManySeriesError(TooLargeError):
+    """The limit was on series, of which a shorter time has nearly as many."""
+
+
+class RefusedError(InputError):
+    """The server does not take this request, though it may take others."""
+
+
+class _UnknownParameterError(RefusedError):
+    pass
 
 
 class _TransientError(InputError):
@@ -59,6 +82,16 @@ class _Answer(msgspec.Struct, Generic[T], rename={"is_partial": "isPartial"}):
     is_partial: bool = False
 
 
+class _Failure(msgspec.Struct):
+    """An error from Prometheus or Kubernetes, or from Google or Azure, which nest theirs."""
+
+    error: "str | _Failure" = ""
+    message: str = ""
+
+    def __str__(self) -> str:
+        return str(self.error) or self.message
+
+
 class PrometheusClient:
     """A connection to one server, which retries passing faults. Threads may share it."""
 
@@ -68,9 +101,12 @@ class PrometheusClient:
         self._http = httpx.Client(
             headers=self._access.headers,
             verify=self._access.trust,
+            auth=self._access.signer,
+            transport=self._access.transport,
             timeout=httpx.Timeout(settings.timeout_seconds, connect=10),
         )
         self._stopped = threading.Event()
+        self._whole_answers = _WHOLE_ANSWERS
 
     def close(self) -> None:
         """Threads that are between requests give up."""
@@ -93,10 +129,20 @@ class PrometheusClient:
     def _get(
         self, path: str, parameters: Mapping[str, object], shape: type[_Answer[T]]
     ) -> T | None:
+        try:
+            return self._retried(self._url(path, {**self._whole_answers, **parameters}), shape)
+        except _UnknownParameterError:
+            # Google refuses what it does not know. An answer marked as partial is still caught.
+            self._whole_answers = {}
+            return self._retried(self._url(path, parameters), shape)
+
+    def _url(self, path: str, parameters: Mapping[str, object]) -> httpx.URL:
         base = self._access.url
-        url = base.copy_with(path=f"{base.path.rstrip('/')}/api/v1/{path}").copy_merge_params(
-            _WHOLE_ANSWERS | {name: str(value) for name, value in parameters.items()}
-        )
+        # AWS signs a space as %20, where httpx would write a plus.
+        query = urlencode([*base.params.multi_items(), *parameters.items()], quote_via=quote)
+        return base.copy_with(path=f"{base.path.rstrip('/')}/api/v1/{path}", query=query.encode())
+
+    def _retried(self, url: httpx.URL, shape: type[_Answer[T]]) -> T | None:
         retrying = tenacity.Retrying(
             retry=tenacity.retry_if_exception_type(_TransientError),
             stop=tenacity.stop_after_attempt(TRIES),
@@ -146,17 +192,20 @@ class PrometheusClient:
     def _refusal(self, response: httpx.Response, body: bytearray) -> InputError:
         status = response.status_code
         if status in (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN):
-            return self._error(f"HTTP {status}; check the token, the password or the headers")
-        if status == HTTPStatus.NOT_FOUND:
-            return self._error("HTTP 404; give the URL that comes before /api/v1")
+            return self._error(f"HTTP {status}; {self._access.if_denied}")
         try:
-            said = msgspec.json.decode(body, type=_Answer[None]).error
-        except (msgspec.DecodeError, UnicodeError):
-            said = body.decode(errors="replace")
+            said = str(msgspec.json.decode(body, type=_Failure))
+        except (msgspec.DecodeError, UnicodeError, RecursionError):
+            said = "" if status == HTTPStatus.NOT_FOUND else body.decode(errors="replace")
+        if status == HTTPStatus.NOT_FOUND and not said:
+            said = "give the URL that comes before /api/v1"
         cause = f"HTTP {status}: {said.strip() or response.reason_phrase}"
         if status in (413, 504) or (status != 429 and _TOO_LARGE.search(said)):
-            return self._error(cause, TooLargeError)
-        error = self._error(cause, _TransientError if status in _TRANSIENT else InputError)
+            is_of_series = _TOO_MANY_SERIES.search(said)
+            return self._error(cause, TooManySeriesError if is_of_series else TooLargeError)
+        if status == HTTPStatus.BAD_REQUEST and any(name in said for name in _WHOLE_ANSWERS):
+            return self._error(cause, _UnknownParameterError)
+        error = self._error(cause, _TransientError if status in _TRANSIENT else RefusedError)
         wait = response.headers.get("Retry-After", "")
         if isinstance(error, _TransientError) and wait.isdecimal():
             error.wait_seconds = float(wait)
@@ -177,7 +226,9 @@ class PrometheusClient:
         return answer.data
 
     def _error(self, cause: str, kind: type[InputError] = InputError) -> InputError:
-        return kind(" ".join(self._access.scrubbed(cause).split())[:300], self.name)
+        # VictoriaMetrics quotes the query several times before it gives its reason.
+        text = _LONG_QUOTE.sub('"..."', " ".join(self._access.scrubbed(cause).split())[:10_000])
+        return kind(text[:300], self.name)
 
 
 def _wait_seconds(state: tenacity.RetryCallState) -> float:

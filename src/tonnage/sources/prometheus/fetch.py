@@ -1,11 +1,12 @@
 """Asks a Prometheus server for a history of usage, by namespace and by day."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import polars as pl
+from msgspec.structs import replace
 
 from tonnage import progress
 from tonnage.errors import InputError
@@ -13,10 +14,17 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.kinds import plain_kind
 from tonnage.model.pod import Owner
 from tonnage.model.resources import CPU, MEMORY
-from tonnage.model.units import DAY_SECONDS
+from tonnage.model.units import DAY_SECONDS, STEP_SECONDS
 from tonnage.model.wording import some
-from tonnage.model.workload import workload_key
+from tonnage.model.workload import Workload, workload_key
 from tonnage.sources.prometheus import queries
+from tonnage.sources.prometheus.autoscalers import (
+    SeenAutoscaler,
+    often_rescaled,
+    read_autoscalers,
+    unseen_autoscalers,
+    with_autoscaler,
+)
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.kube_state_metrics import (
     Inventory,
@@ -26,11 +34,14 @@ from tonnage.sources.prometheus.kube_state_metrics import (
     read_workloads,
     recorded_workload,
 )
+from tonnage.sources.prometheus.labels import LabelIndex
+from tonnage.sources.prometheus.oom_kills import read_terminations
 from tonnage.sources.prometheus.scopes import QueryScope, label_matchers, selector
 from tonnage.sources.prometheus.settings import Prometheus
 from tonnage.sources.usage.history import Period
 from tonnage.sources.usage.spool import Spool
-from tonnage.usage.samples import CPU_CORES, CPU_REQUEST, MEMORY_REQUEST
+from tonnage.usage.matching import containers_of
+from tonnage.usage.samples import CPU_CORES, CPU_REQUEST, MEMORY_REQUEST, OOM_KILLS
 
 T = TypeVar("T")
 
@@ -38,9 +49,17 @@ MAX_CONCURRENCY = 64
 MAX_TIMEOUT_SECONDS = 3600
 
 _CLUSTER_LABELS = ("cluster", "cluster_name", "cluster_id", "k8s_cluster", "k8s_cluster_name")
+#: Google tells clusters of one name apart by these.
+_GOOGLE_LABELS = ("project_id", "location")
 _CONTAINER_KEYS = ["namespace", "pod", "container"]
+#: OpenTelemetry's names for them, and those of Kubernetes before 1.16.
+_OTHER_CONTAINER_KEYS = [
+    *("k8s_namespace_name", "k8s_pod_name", "k8s_container_name", "pod_name", "container_name")
+]
+#: The `oom_kills` of a step that shows none: 0 where one would have shown, and otherwise empty.
+_NO_KILLS = "no_kills"
 _CONTAINER_SCHEMA = dict.fromkeys([*_CONTAINER_KEYS, "workload"], pl.String) | dict.fromkeys(
-    [CPU_REQUEST, MEMORY_REQUEST], pl.Float64
+    [CPU_REQUEST, MEMORY_REQUEST, _NO_KILLS], pl.Float64
 )
 
 #: One namespace's pods, by workload.
@@ -55,7 +74,8 @@ def fetch_prometheus(settings: Prometheus, cluster: Cluster, days: int) -> Spool
         raise InputError(
             f"must be above 0 and at most {MAX_TIMEOUT_SECONDS}s", "--prometheus-timeout"
         )
-    period = Period.ending(settings.until, days)
+    # VictoriaMetrics moves a long query onto multiples of the step, and leaves a short one.
+    period = Period.ending(settings.until, days, STEP_SECONDS)
     client, pool = PrometheusClient(settings), ThreadPoolExecutor(settings.concurrency)
     try:
         return _Fetch(settings, cluster, period, client, pool).run()
@@ -79,6 +99,7 @@ class _Fetch:
         self._client = client
         self._pool = pool
         self._matchers = label_matchers(settings.labels)
+        self._index = LabelIndex(client, QueryScope("", period, self._matchers), pool)
         self._spool = Spool(client.name)
 
     def run(self) -> Spool:
@@ -90,10 +111,21 @@ class _Fetch:
         found = self._each("Finding owners", lambda at: read_inventory(self._client, at), scopes)
         inventories = dict(zip(pods, found, strict=True))
         members = self._group(pods, inventories)
+        autoscalers = self._each(
+            "Reading autoscalers", lambda at: read_autoscalers(self._client, at), scopes
+        )
+        seen = dict(zip(pods, autoscalers, strict=True))
         if not self._cluster.workloads:
-            self._add_workloads(scopes, inventories, members)
-        containers = _containers(members, inventories).lazy()
+            self._add_workloads(scopes, inventories, members, seen)
+        scaling = self._unseen_autoscalers(scopes, seen)
+        missing = self._missing_kill_metrics(scopes, inventories, members)
+        self._cluster.workloads = [
+            _with_blind_spots(each, scaling.get(each.key), missing)
+            for each in self._cluster.workloads
+        ]
+        containers = _containers(members, inventories, missing).lazy()
         rows = self._spool.rows().join(containers, _CONTAINER_KEYS, "left", maintain_order="left")
+        rows = rows.with_columns(pl.coalesce(OOM_KILLS, _NO_KILLS)).drop(_NO_KILLS)
         first = ["timestamp", "namespace", "workload", "pod", "container", CPU_CORES]
         self._spool.finish(rows.select(*first, pl.exclude(first)), self._period)
         return self._spool
@@ -106,47 +138,80 @@ class _Fetch:
                 advance(1)
                 yield answer
 
-    def _values(self, label: str, metric: str, *matchers: str) -> list[str]:
-        series = selector(metric, *self._matchers, *matchers)
-        return sorted(self._client.label_values(label, series, self._period))
-
     def _check_one_cluster(self) -> None:
-        for label in () if self._matchers else _CLUSTER_LABELS:
-            if len(values := self._values(label, queries.MEMORY_METRIC)) > 1:
+        given = self._settings.labels
+        labels = [] if given.keys() & _CLUSTER_LABELS else list(_CLUSTER_LABELS)
+        found = self._index.values([*labels, *_GOOGLE_LABELS], queries.MEMORY_METRIC)
+        if all(label in found for label in _GOOGLE_LABELS):
+            labels += _GOOGLE_LABELS
+        for label in labels:
+            values = sorted(found.get(label, ()))
+            # Azure may return one value in several cases.
+            if len({value.lower() for value in values}) > 1:
                 cause = f"it holds several clusters ({some(values)}); choose one, as in "
                 raise self._error(f"{cause}--prometheus-label {label}={values[0]}")
 
     def _namespaces(self) -> list[str]:
-        present = self._values("namespace", queries.MEMORY_METRIC, *queries.REAL_CONTAINERS)
+        of_pods = queries.MEMORY_METRIC, 'pod!=""'
+        present = sorted(self._index.namespaces(*of_pods, *queries.REAL_CONTAINERS))
         named = self._settings.namespaces
         wanted = {named} if isinstance(named, str) else set(named)
         wanted = wanted or {workload.namespace for workload in self._cluster.workloads}
         if not present:
-            raise self._no_usage()
-        if absent := sorted(wanted.difference(present)):
-            cause = f"there is no usage in the namespace {some(absent)}"
-            if len(absent) == len(wanted):
-                raise self._error(f"{cause}; there is in {some(present)}")
+            raise self._no_containers()
+        unlabelled = self._index.namespaces(*of_pods).difference(present)
+        unlabelled &= wanted or unlabelled
+        causes = [
+            cause.format(some(sorted(namespaces)))
+            for cause, namespaces in (
+                ("the usage in the namespace {} has no container label", unlabelled),
+                ("there is no usage in the namespace {}", wanted.difference(present, unlabelled)),
+            )
+            if namespaces
+        ]
+        if wanted and wanted.isdisjoint(present):
+            raise self._error(f"{'; '.join(causes)}; there is in {some(present)}")
+        for cause in causes:
             self._spool.note(cause)
         return [name for name in present if name in wanted or not wanted]
+
+    def _no_containers(self) -> InputError:
+        labels = ["__name__", *_CONTAINER_KEYS, *_OTHER_CONTAINER_KEYS]
+        found = self._index.values(labels, queries.MEMORY_METRIC)
+        if not found:
+            return self._no_usage()
+        found["container"] = found.get("container", set()) - {"POD"}
+        missing = [key for key in _CONTAINER_KEYS if not found.get(key)] or _CONTAINER_KEYS
+        cause = f"its {queries.MEMORY_METRIC} has no label for {', '.join(missing)}"
+        if others := [key for key in _OTHER_CONTAINER_KEYS if key in found]:
+            return self._error(f"{cause}; rename {', '.join(others)} where they are collected")
+        return self._error(
+            f"{cause}, as behind cri-dockerd; scrape the kubelets' /metrics/resource"
+        )
 
     def _fetch_usage(self, namespaces: Sequence[str]) -> None:
         extras = defaultdict(list)
         for extra in queries.OPTIONAL_COLUMNS:
-            for name in self._values(f"{extra.prefix}namespace", extra.metric, *extra.matchers):
+            label = extra.namespace_label
+            for name in self._index.namespaces(extra.metric, *extra.matchers, label=label):
                 extras[name].append(extra)
         days = self._period.slices(DAY_SECONDS)
         scopes = [QueryScope(name, day, self._matchers) for name in namespaces for day in days]
 
-        def ask(scope: QueryScope) -> pl.DataFrame:
-            return queries.usage_rows(self._client, scope, extras.get(scope.namespace, ()))
+        def ask(scope: QueryScope) -> tuple[pl.DataFrame, set[str]]:
+            rows, pods = queries.usage_rows(self._client, scope, extras.get(scope.namespace, ()))
+            return rows, {f"{scope.namespace}/{pod}" for pod in pods}
 
-        has_cpu = False
-        for rows in self._each("Reading usage", ask, scopes):
+        has_cpu, stray_gpus = False, set()
+        for rows, pods in self._each("Reading usage", ask, scopes):
             has_cpu |= not rows.is_empty() and rows[CPU_CORES].count() > 0
+            stray_gpus |= pods
             self._spool.add(rows)
         if not has_cpu:
             raise self._no_usage(queries.CPU_METRIC if self._spool else queries.MEMORY_METRIC)
+        if stray_gpus:
+            pod_names = some(sorted(stray_gpus))
+            self._spool.note(f"the GPU metrics of {pod_names} name no container that has usage")
 
     def _seen_pods(self) -> dict[str, list[SeenPod]]:
         seconds = pl.col("timestamp") / 1000
@@ -172,6 +237,7 @@ class _Fetch:
             owner = Owner(workload.kind, workload.name)
             known[workload.namespace].add(Owner(plain_kind(workload.kind), workload.name))
             in_input |= {pod.key: owner for pod in workload.pods}
+        kinds = {workload.kind.lower(): workload.kind for workload in self._cluster.workloads}
         members: dict[str, Members] = defaultdict(lambda: defaultdict(list))
         guessed = []
         for namespace, seen in pods.items():
@@ -182,6 +248,8 @@ class _Fetch:
                 )
                 if top is None:
                     guessed.append(key)
+                else:
+                    top = top._replace(kind=kinds.get(top.kind.lower(), top.kind))
                 members[namespace][top or guessed_workload(pod.name, known[namespace])].append(pod)
         if guessed:
             cause = "kube-state-metrics has no owner for {}, so each is a guess from the pod's name"
@@ -193,6 +261,7 @@ class _Fetch:
         scopes: Sequence[QueryScope],
         inventories: dict[str, Inventory],
         members: dict[str, Members],
+        autoscalers: dict[str, list[SeenAutoscaler]],
     ) -> None:
         for workloads in self._each(
             "Reading workloads",
@@ -201,12 +270,53 @@ class _Fetch:
             ),
             scopes,
         ):
-            self._cluster.workloads += workloads
+            self._cluster.workloads += [
+                with_autoscaler(each, autoscalers[each.namespace]) for each in workloads
+            ]
         if any(inventory.requests for inventory in inventories.values()):
             unknown = "their commands, heap sizes, affinities and tolerations"
         else:
             unknown = "without kube-state-metrics, their requests, limits and autoscalers"
         self._spool.note(f"the workloads are taken from metrics, so {unknown} are not known")
+
+    def _unseen_autoscalers(
+        self, scopes: Sequence[QueryScope], seen: dict[str, list[SeenAutoscaler]]
+    ) -> dict[str, str]:
+        by_namespace = defaultdict(list)
+        for workload in self._cluster.workloads:
+            by_namespace[workload.namespace].append(workload)
+
+        def reasons_in(scope: QueryScope) -> dict[str, str]:
+            workloads, autoscalers = by_namespace[scope.namespace], seen[scope.namespace]
+            # Where any autoscaler is shown, all are.
+            shows_any = autoscalers or self._cluster.autoscalers
+            rescaled = set() if shows_any else often_rescaled(self._client, scope)
+            return unseen_autoscalers(workloads, autoscalers, rescaled)
+
+        found = self._each("Reading replicas", reasons_in, scopes)
+        return {key: reason for reasons in found for key, reason in reasons.items()}
+
+    def _missing_kill_metrics(
+        self,
+        scopes: Sequence[QueryScope],
+        inventories: dict[str, Inventory],
+        members: dict[str, Members],
+    ) -> dict[tuple[str, str], str]:
+        """By workload and container, for those whose OOM kills would not show."""
+        found = self._each(
+            "Reading restarts", lambda at: read_terminations(self._client, at), scopes
+        )
+        missing = {}
+        for scope, terminations in zip(scopes, found, strict=True):
+            roles = inventories[scope.namespace].roles
+            for owner, pods in members[scope.namespace].items():
+                inits = {name for pod in pods for name in roles.get(pod.name, ())}
+                for name in sorted({name for pod in pods for name in pod.containers}):
+                    if metric := terminations.missing_metric(
+                        owner, pods, name, is_init=name in inits
+                    ):
+                        missing[workload_key(scope.namespace, *owner), name] = metric
+        return missing
 
     def _no_usage(self, metric: str = queries.MEMORY_METRIC) -> InputError:
         advice = "check that it scrapes the kubelets' cAdvisor, or see --until"
@@ -217,7 +327,21 @@ class _Fetch:
         return InputError(cause, self._client.name)
 
 
-def _containers(members: dict[str, Members], inventories: dict[str, Inventory]) -> pl.DataFrame:
+def _with_blind_spots(
+    workload: Workload, unseen_autoscaler: str | None, kill_metrics: dict[tuple[str, str], str]
+) -> Workload:
+    spots = dict.fromkeys([CPU, MEMORY], unseen_autoscaler) if unseen_autoscaler else {}
+    for container in containers_of(workload):
+        if metric := kill_metrics.get((workload.key, container.name)):
+            spots.setdefault(MEMORY, f"the server cannot show its OOM kills without {metric}")
+    return replace(workload, blind_spots=spots | dict(workload.blind_spots)) if spots else workload
+
+
+def _containers(
+    members: dict[str, Members],
+    inventories: dict[str, Inventory],
+    blind_to_kills: Collection[tuple[str, str]],
+) -> pl.DataFrame:
     """The workload and the requests of each container that has usage."""
     rows = []
     for namespace, workloads in members.items():
@@ -226,5 +350,6 @@ def _containers(members: dict[str, Members], inventories: dict[str, Inventory]) 
             for name in pod.containers:
                 requests = inventories[namespace].requests.get(pod.name, {}).get(name, {})
                 cores = requests[CPU] / 1000 if CPU in requests else None
-                rows.append((namespace, pod.name, name, key, cores, requests.get(MEMORY)))
+                no_kills = None if (key, name) in blind_to_kills else 0
+                rows.append((namespace, pod.name, name, key, cores, requests.get(MEMORY), no_kills))
     return pl.DataFrame(rows, _CONTAINER_SCHEMA, orient="row")

@@ -4,27 +4,24 @@ Pods that are gone are included. Joins are made here and not in PromQL, where tw
 kube-state-metrics break them.
 """
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
 from tonnage.model.admission import as_daemon
 from tonnage.model.container import Container, Role
 from tonnage.model.origin import Origin
 from tonnage.model.pod import RANDOM_CHARACTER, Owner, PodSpec
-from tonnage.model.resources import CPU, MEMORY, NVIDIA_GPU, UNLIMITED
+from tonnage.model.resources import CPU, MEMORY, NVIDIA_GPU
 from tonnage.model.runtimes.commands import HIDDEN
-from tonnage.model.units import DAY_SECONDS, STEP_SECONDS
-from tonnage.model.workload import MAX_REPLICAS, Autoscaler, ScalingTarget, Workload
+from tonnage.model.units import STEP_SECONDS
+from tonnage.model.workload import MAX_REPLICAS, Workload
 from tonnage.sources.prometheus.client import PrometheusClient
-from tonnage.sources.prometheus.scopes import QueryScope, in_pieces
+from tonnage.sources.prometheus.readings import kind_of, last_values
+from tonnage.sources.prometheus.scopes import QueryScope
 
-_SLICE_SECONDS = 7 * DAY_SECONDS
 _OWNED_KINDS = ("Pod", "ReplicaSet", "Job", "ReplicationController")
 #: kube-state-metrics turns the punctuation of a resource's name into underscores.
 _RESOURCES = {CPU: CPU, MEMORY: MEMORY, "nvidia_com_gpu": NVIDIA_GPU, "amd_com_gpu": "amd.com/gpu"}
@@ -54,13 +51,6 @@ _REPLICA_METRICS = {
     # Its value is 1, as is the number of pods that a CronJob usually runs.
     "CronJob": "kube_cronjob_info",
 }
-_HPA = "horizontalpodautoscaler"
-
-
-class _Reading(NamedTuple):
-    #: The values of the labels that were asked for.
-    labels: tuple[str, ...]
-    value: float
 
 
 @dataclass
@@ -78,43 +68,13 @@ class Inventory:
     images: dict[tuple[str, str], str] = field(default_factory=dict)
 
 
-def _last_values(
-    client: PrometheusClient, scope: QueryScope, metric: str, *labels: str
-) -> Iterator[_Reading]:
-    """The last value of each series in the scope. An empty period asks for the value at its end."""
-
-    def ask(part: QueryScope) -> list[_Reading]:
-        series = part.select(metric)
-        if part.period.seconds:
-            series = f"last_over_time({series}[{part.period.seconds + STEP_SECONDS}s])"
-        found = client.instant(f"max by ({', '.join(labels)}) ({series})", part.period.end)
-        return [
-            _Reading(tuple(each.metric.get(label, "") for label in labels), _number(each.value[1]))
-            for each in found
-        ]
-
-    for piece in in_pieces(ask, scope):
-        yield from sorted(reading for reading in piece if 0 <= reading.value <= UNLIMITED)
-
-
-def _number(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:
-        return math.nan
-
-
-def _at_the_end(scope: QueryScope) -> QueryScope:
-    return scope._replace(period=scope.period._replace(start=scope.period.end))
-
-
 def read_inventory(client: PrometheusClient, scope: QueryScope) -> Inventory:
     inventory = Inventory()
-    for period in scope.period.slices(_SLICE_SECONDS):
-        _read_owners(client, scope._replace(period=period), inventory)
-        _read_pods(client, scope._replace(period=period), inventory)
+    for week in scope.weeks():
+        _read_owners(client, week, inventory)
+        _read_pods(client, week, inventory)
     # A StatefulSet's new pod has the name of the old one, and only the new one is here at the end.
-    _read_pods(client, _at_the_end(scope), inventory)
+    _read_pods(client, scope.at_the_end(), inventory)
     return inventory
 
 
@@ -122,27 +82,27 @@ def _read_owners(client: PrometheusClient, scope: QueryScope, inventory: Invento
     for kind in _OWNED_KINDS:
         label = "job_name" if kind == "Job" else kind.lower()
         labels = label, "owner_kind", "owner_name", "owner_is_controller"
-        for reading in _last_values(client, scope, f"kube_{kind.lower()}_owner", *labels):
+        for reading in last_values(client, scope, f"kube_{kind.lower()}_owner", *labels):
             name, owner_kind, owner_name, controls = reading.labels
-            if owner_kind in ("", "<none>") or controls == "false":
+            if owner_kind in ("", "<none>") or controls.lower() == "false":
                 inventory.owners.setdefault(Owner(kind, name), None)
             else:
-                inventory.owners[Owner(kind, name)] = Owner(owner_kind, owner_name)
+                inventory.owners[Owner(kind, name)] = Owner(kind_of(owner_kind), owner_name)
 
 
 def _read_pods(client: PrometheusClient, scope: QueryScope, inventory: Inventory) -> None:
-    created = {pod: time for (pod,), time in _last_values(client, scope, "kube_pod_created", "pod")}
+    created = {pod: time for (pod,), time in last_values(client, scope, "kube_pod_created", "pod")}
     inventory.created |= created
     requests, limits = (_amounts(client, scope, part) for part in ("requests", "limits"))
     for pod in created.keys() | requests.keys() | limits.keys():
         inventory.requests[pod], inventory.limits[pod] = requests[pod], limits[pod]
     labels = "pod", "container", "restart_policy"
-    for (pod, name, policy), _ in _last_values(
+    for (pod, name, policy), _ in last_values(
         client, scope, "kube_pod_init_container_info", *labels
     ):
-        inventory.roles[pod][name] = "sidecar" if policy == "Always" else "init"
+        inventory.roles[pod][name] = "sidecar" if policy.lower() == "always" else "init"
     labels = "pod", "container", "image"
-    for (pod, name, image), _ in _last_values(client, scope, "kube_pod_container_info", *labels):
+    for (pod, name, image), _ in last_values(client, scope, "kube_pod_container_info", *labels):
         inventory.images[pod, name] = image
 
 
@@ -150,7 +110,7 @@ def _amounts(client: PrometheusClient, scope: QueryScope, part: str) -> dict[str
     pods: dict[str, PodAmounts] = defaultdict(dict)
     for kind in ("init_container", "container"):
         metric = f"kube_pod_{kind}_resource_{part}"
-        for (pod, name, resource), value in _last_values(
+        for (pod, name, resource), value in last_values(
             client, scope, metric, "pod", "container", "resource"
         ):
             if resource in _RESOURCES:
@@ -202,14 +162,13 @@ def read_workloads(
     pods: Mapping[Owner, Sequence[SeenPod]],
 ) -> Iterator[Workload]:
     """Those that still exist at the end of the scope."""
-    now, origin = _at_the_end(scope), Origin(client.name)
+    now, origin = scope.at_the_end(), Origin(client.name)
     wanted = {
         Owner(kind, name): min(int(count), MAX_REPLICAS)
         for kind, metric in _REPLICA_METRICS.items()
-        for (name,), count in _last_values(client, now, metric, kind.lower())
+        for (name,), count in last_values(client, now, metric, kind.lower())
     }
     listed_kinds = {owner.kind for owner in wanted}
-    autoscalers = _autoscalers(client, now, origin)
     for owner, members in sorted(pods.items()):
         running = sum(pod.last_seconds >= now.period.end - STEP_SECONDS for pod in members)
         between_runs = owner.kind == "CronJob" and "CronJob" not in listed_kinds
@@ -223,7 +182,6 @@ def read_workloads(
             as_daemon(spec) if owner.kind == "DaemonSet" else spec,
             replicas=wanted.get(owner, max(running, 1)),
             pod_owner=owner,
-            autoscaler=_scaling(spec, autoscalers.get(owner)),
             declared=False,
             origin=origin,
         )
@@ -259,65 +217,3 @@ def _pod_spec(pod: SeenPod, inventory: Inventory, origin: Origin) -> PodSpec:
     ]
     containers.sort(key=lambda container: container.role == "main")
     return PodSpec(tuple(containers), priority=0, origin=origin)
-
-
-def _scaling(spec: PodSpec, autoscaler: Autoscaler | None) -> Autoscaler | None:
-    """A scrape job puts the exporter's own container on a target that names none."""
-    if autoscaler is None:
-        return None
-    names = {container.name for container in spec.containers}
-    targets = [
-        target if target.container in names else replace(target, container=None)
-        for target in autoscaler.targets
-    ]
-    return replace(autoscaler, targets=tuple(targets))
-
-
-def _autoscalers(
-    client: PrometheusClient, now: QueryScope, origin: Origin
-) -> dict[Owner, Autoscaler]:
-    def by_name(metric: str) -> dict[str, int]:
-        found = _last_values(client, now, f"kube_{_HPA}_spec_{metric}", _HPA)
-        return {name: min(int(count), MAX_REPLICAS) for (name,), count in found}
-
-    most = by_name("max_replicas")
-    if not most:
-        return {}
-    fewest = by_name("min_replicas")
-    labels = _HPA, "scaletargetref_kind", "scaletargetref_name"
-    info = _last_values(client, now, f"kube_{_HPA}_info", *labels)
-    scaled = {name: Owner(kind, target) for (name, kind, target), _ in info}
-    targets, with_others = _targets(client, now, origin)
-    # Old versions do not say what is scaled, and `kubectl autoscale` gives it the same name.
-    return {
-        scaled.get(name, Owner("Deployment", name)): Autoscaler(
-            name,
-            fewest.get(name, 1),
-            most[name],
-            tuple(targets[name]),
-            name in with_others or not targets[name],
-            origin,
-        )
-        for name in most
-    }
-
-
-def _targets(
-    client: PrometheusClient, now: QueryScope, origin: Origin
-) -> tuple[dict[str, list[ScalingTarget]], set[str]]:
-    """Each autoscaler's CPU and memory targets, and the autoscalers that also have others."""
-    targets: dict[str, list[ScalingTarget]] = defaultdict(list)
-    with_others = set()
-    labels = _HPA, "metric_name", "metric_target_type", "container"
-    for reading in _last_values(client, now, f"kube_{_HPA}_spec_target_metric", *labels):
-        name, resource, kind, container = reading.labels
-        if resource not in (CPU, MEMORY) or not reading.value:
-            with_others.add(name)
-        elif kind == "utilization":
-            targets[name].append(
-                ScalingTarget(resource, reading.value / 100, None, container, origin)
-            )
-        else:
-            amount = round(reading.value * 1000 if resource == CPU else reading.value)
-            targets[name].append(ScalingTarget(resource, None, amount, container, origin))
-    return targets, with_others

@@ -4,8 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 from tonnage.sources.files import PathLike
+
+if TYPE_CHECKING:
+    from tonnage.sources.kubernetes.live import LiveCluster
 
 TOKEN_VARIABLE = "TONNAGE_PROMETHEUS_TOKEN"
 PASSWORD_VARIABLE = "TONNAGE_PROMETHEUS_PASSWORD"
@@ -15,9 +19,11 @@ PASSWORD_VARIABLE = "TONNAGE_PROMETHEUS_PASSWORD"
 class Prometheus:
     """Usage from Prometheus, Thanos, Mimir or VictoriaMetrics. Pass it as `usage`."""
 
-    #: What comes before `/api/v1`.
+    #: What comes before `/api/v1`, or `NAMESPACE/SERVICE[:PORT][/PATH]` in `cluster`.
     url: str
     _: KW_ONLY
+    #: The cluster whose API server passes the requests on, where `url` names a Service.
+    cluster: "LiveCluster | None" = None
     #: A bearer token. By default it is read from `token_file`, or $TONNAGE_PROMETHEUS_TOKEN.
     token: str | None = None
     token_file: PathLike | None = None
@@ -26,8 +32,10 @@ class Prometheus:
     #: By default it is read from `password_file`, or $TONNAGE_PROMETHEUS_PASSWORD.
     password: str | None = None
     password_file: PathLike | None = None
-    #: Sent with every request, such as Mimir's `X-QueryScope-OrgID`.
+    #: Sent with every request, such as Mimir's `X-Scope-OrgID`.
     headers: Mapping[str, str] = field(default_factory=dict)
+    #: Sign requests for Amazon's service in this region. Its own hosts need no setting.
+    aws_region: str | None = None
     #: The certificates to trust, in PEM.
     ca_file: PathLike | None = None
     #: Labels that every series must have, such as `{"cluster": "prod"}`.

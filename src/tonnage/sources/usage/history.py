@@ -17,10 +17,12 @@ class Period(NamedTuple):
     end: int
 
     @classmethod
-    def ending(cls, until: datetime | str | None, days: int) -> Self:
+    def ending(cls, until: datetime | str | None, days: int, step_seconds: int = 60) -> Self:
+        """It ends on a multiple of the step."""
         if not 1 <= days <= MAX_DAYS:
             raise InputError(f"a server can be asked for 1 to {MAX_DAYS} days", "--history")
-        end = int(time.time() if until is None else _moment(until).timestamp()) // 60 * 60
+        end = int(time.time() if until is None else _moment(until).timestamp())
+        end -= end % step_seconds
         return cls(end - days * DAY_SECONDS, end)
 
     @property
