@@ -52,7 +52,7 @@ def test_headroom_is_the_most_that_scaling_can_place(place, rules):
 
 def test_survival_agrees_with_removing_each_zone(place):
     nodes = [node("a", "8", labels={ZONE: "east"}), node("b", "4", labels={ZONE: "west"})]
-    items = [*nodes, pod("large", "5", on="a"), pod("small", "2", on="b")]
+    items = [*nodes, pod("large", "5", on="a"), pod("small", "2", on="b", owner="Job/small")]
     [survival] = place(items, "--survive", "zone")["survival"]
     assert [(f["lost"], f["pending"]) for f in survival["failures"]] == [
         ("east", ["default/large"])

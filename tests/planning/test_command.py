@@ -57,7 +57,7 @@ def test_a_missing_price_is_marked_as_an_estimate(tmp_path, cli):
         (["absent.json", "--nodes", NODE], "absent.json: no such file"),
         (["cut.json", "--nodes", NODE], "cut.json:2: the JSON is cut off"),
         (["unit.yaml", "--nodes", NODE], "unit.yaml:7: memory: unknown unit 'GB'"),
-        (["--usage", "columns.csv", "--nodes", NODE], "memory_bytes"),
+        (["--usage", "columns.csv", "--nodes", NODE], "workload"),
         (
             ["cluster.json", "--usage", "usage.parquet", "--nodes", NODE],
             "other matches no workload",
@@ -76,7 +76,7 @@ def test_bad_input_gets_one_clear_message(tmp_path, monkeypatch, cli, arguments,
     write_list(tmp_path, workload("web"))
     write_usage(tmp_path, 1, other=(1, 1))
     (tmp_path / "cut.json").write_text('{"kind": "List",\n "items": [{"kind"')
-    (tmp_path / "columns.csv").write_text("timestamp,workload,cpu_cores\n1700000000,web,1\n")
+    (tmp_path / "columns.csv").write_text("timestamp,cpu_cores\n1700000000,1\n")
     pod = "kind: Pod\nmetadata: {name: a}\nspec:\n  containers:\n  - name: a\n    resources:\n"
     (tmp_path / "unit.yaml").write_text(f"{pod}      limits: {{memory: 1GB}}\n")
 

@@ -163,6 +163,7 @@ def test_a_pending_pod_gets_the_room_that_a_move_makes(tmp_path):
     plan = plan_of(tmp_path, *nodes(2), *one_on_each(2), pod("big", "4", owner="StatefulSet/big"))
 
     assert (plan["before"]["unplaced"], plan["after"]["unplaced"]) == (1, 0)
+    assert [(each["action"], each["pod"]) for each in plan["steps"]] == [("evict", "default/web-0")]
 
 
 @settings(max_examples=40)

@@ -27,7 +27,10 @@ p.large,4,16384,amd64,1,nvidia,a10g,1.0
 @pytest.fixture
 def catalog(tmp_path):
     path = tmp_path / "catalog.csv"
-    path.write_text(CATALOG)
+    # Nothing is reserved, so that the right counts are plain to see.
+    header, *rows = CATALOG.strip().splitlines()
+    rows = ["{0},{2},{3}Mi".format(row, *row.split(",")) for row in rows]
+    path.write_text("\n".join([f"{header},allocatable_cpu,allocatable_memory", *rows]))
     return path
 
 

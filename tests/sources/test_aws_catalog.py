@@ -14,11 +14,10 @@ import tonnage
 from tests.support.auditing import deployment, written
 from tests.support.aws import start_moto
 from tests.support.shared import shared
+from tonnage.model.allocatable import allocatable_mib, allocatable_millicores
 from tonnage.model.quantity import parse_amount
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.sources.aws.ec2_catalog import (
-    allocatable_mib,
-    allocatable_millicores,
     catalog_rows,
     fetch_catalog,
     type_row,

@@ -1,16 +1,16 @@
 """Reads the files that recommendations would change, and writes the changes out."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
-from tonnage.model.recommendation import Recommendation
+from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.output_files.kinds import PATCH_FOLDER
 from tonnage.output_files.transaction import EditedFile, NewFile, make_folder, write_files
-from tonnage.patch.planner import plan_patches
+from tonnage.patch.planner import plan_patches, unpatchable
 from tonnage.patch.result import Patches, Source
 from tonnage.patch.targets.files import source_files
 from tonnage.patch.targets.kustomize import component_files
@@ -19,21 +19,26 @@ from tonnage.sources.files import PathLike, unreadable
 from tonnage.sources.manifests import collector_paused
 
 
-def make_patches(cluster: Cluster, recommendations: Sequence[Recommendation]) -> Patches:
+def make_patches(
+    cluster: Cluster,
+    recommendations: Sequence[Recommendation],
+    order: Mapping[str, bool] | None = None,
+) -> Patches:
     """What it takes to apply the recommendations. Nothing is written."""
-    paths = {name: Path(name).resolve() for name in source_files(cluster) if _is_file(name)}
-    top = _top_folder(list(paths.values()))
-    sources = {
-        name: Source(path.relative_to(top).as_posix(), _read(name)) for name, path in paths.items()
-    }
+    sources, top = _sources(cluster)
     with collector_paused():
-        patches = plan_patches(cluster, recommendations, sources)
+        patches = plan_patches(cluster, recommendations, sources, order)
     notes = list(patches.notes)
     if patches.diff and top != Path.cwd():
         notes.append(f"apply the diff in {top}")
     if recommendations and not cluster.workloads:
         notes.append("there is nothing to patch: pass the manifests as well as the usage")
     return replace(patches, notes=notes)
+
+
+def refusals(cluster: Cluster, recommendations: Sequence[Recommendation]) -> list[Refusal]:
+    """The recommendations that no patch can carry out."""
+    return list(unpatchable(cluster, recommendations, _sources(cluster)[0]))
 
 
 def write_patches(patches: Patches, *, edit: bool = False, folder: PathLike | None = None) -> None:
@@ -46,6 +51,14 @@ def write_patches(patches: Patches, *, edit: bool = False, folder: PathLike | No
         texts = _component(patches, Path(folder)) | dict(patches.scripts)
         files += [NewFile(Path(folder, name), PATCH_FOLDER.kind, texts[name]) for name in texts]
     write_files(files)
+
+
+def _sources(cluster: Cluster) -> tuple[dict[str, Source], Path]:
+    """The files that can be edited, and the folder that their names in a diff are relative to."""
+    paths = {name: Path(name).resolve() for name in source_files(cluster) if _is_file(name)}
+    top = _top_folder(list(paths.values()))
+    named = {name: path.relative_to(top).as_posix() for name, path in paths.items()}
+    return {name: Source(path, _read(name)) for name, path in named.items()}, top
 
 
 def _component(patches: Patches, folder: Path) -> dict[str, str]:

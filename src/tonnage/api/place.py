@@ -36,6 +36,7 @@ def place(
     nodes: str | Iterable[str] = (),
     remove_node: str | Iterable[str] = (),
     drain: str | Iterable[str] = (),
+    allow: str | Iterable[str] = (),
     order: Literal["queue", "input"] = "queue",
     explain: bool = False,
     headroom: bool = False,
@@ -68,6 +69,7 @@ def place(
         added_nodes=make_nodes(node_types, "new" if cluster.nodes else "node"),
         removed=text_list(remove_node),
         drained=text_list(drain),
+        lose_empty_dirs=any(one_of(each, ("empty-dir-loss",), "--allow") for each in names(allow)),
     )
     compared = {name: _profile(name, cluster) for name in names(compare)}
     questions = Questions(order, explain, headroom, losses, compared)

@@ -1,6 +1,7 @@
 """`tonnage plan`."""
 
 import dataclasses
+import functools
 from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Literal, get_args
@@ -8,7 +9,7 @@ from typing import Literal, get_args
 from tonnage.api.catalogs import Catalog, open_catalog
 from tonnage.api.checks import one_of
 from tonnage.api.inputs import Inputs, names, open_cluster
-from tonnage.api.patches import make_patches
+from tonnage.api.patches import make_patches, refusals
 from tonnage.api.sizing import sizing_options
 from tonnage.api.usage import Usage, open_usage
 from tonnage.auditing.auditor import audit_cluster
@@ -23,7 +24,7 @@ from tonnage.model.units import parse_share
 from tonnage.patch.result import Patches
 from tonnage.planning.ecs.planner import is_ecs, plan_ecs
 from tonnage.planning.history import History, days_wanted, read_history
-from tonnage.planning.options import PlanOptions, Replicas
+from tonnage.planning.options import Allowance, PlanOptions, Replicas
 from tonnage.planning.planner import plan_nodes
 from tonnage.planning.result import PlanResult
 from tonnage.rightsize.options import DEFAULT_STRATEGY, Strategy
@@ -49,6 +50,7 @@ def plan(
     survive: Literal["none", "node", "zone"] | None = None,
     replicas: Literal["current", "peak", "max"] = "peak",
     surge: bool | None = None,
+    allow: str | Iterable[str] = (),
     strategy: str | Strategy = DEFAULT_STRATEGY,
     horizon: str = "7d",
     risk: str | float | None = None,
@@ -66,6 +68,7 @@ def plan(
     With nodes among the `inputs`, it finds those that can go. `nodes` and `catalog` offer new
     types. `survive` is `node` by default for a real cluster or a catalogue, and `surge` keeps room
     for rolling updates, by default for a real cluster or where a loss is to be survived.
+    `allow` lifts safeguards: `empty-dir-loss` and `partial-dump`.
     """
     if seed < 0:
         raise InputError(f"{seed} is negative", "--seed")
@@ -78,6 +81,7 @@ def plan(
         pool_memory=pool_memory,
         pool_risk=_pool_risk(pool_risk),
         seed=seed,
+        allowed=[one_of(each, get_args(Allowance), "--allow") for each in names(allow)],
     )
     if pool_memory and usage is None:
         raise InputError("pooling rests on usage; add --usage or --prometheus", "--pool-memory")
@@ -114,8 +118,15 @@ def plan_cluster(
         audit = audit_cluster(cluster, config, evidence)
         ceilings = {key: cpus for key, each in audit.ceilings.items() if (cpus := each.usable_cpus)}
         cluster.skipped += audit.skipped
-        result = (plan_ecs if is_ecs(cluster) else plan_nodes)(cluster, history, options, ceilings)
-    made = make_patches(cluster, result.recommendations) if patches else None
+        if is_ecs(cluster):
+            result = plan_ecs(cluster, history, options, ceilings)
+        else:
+            unpatchable = functools.partial(refusals, cluster)
+            result = plan_nodes(cluster, history, options, ceilings, unpatchable)
+    order = {each.workload: each.deferred for each in result.steps if each.workload}
+    made = None
+    if patches:
+        made = make_patches(cluster, result.recommendations, order if cluster.nodes else None)
     return dataclasses.replace(result, findings=audit.findings, patches=made)
 
 

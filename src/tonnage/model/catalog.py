@@ -22,6 +22,9 @@ class InstanceType(msgspec.Struct, frozen=True):
     gpu_name: str = ""
     #: With the one that the instance itself uses. None where unknown.
     network_interfaces: int | None = None
+    #: The resources for which the catalogue gives no allocatable amount, so that a nominal one or
+    #: a default stands in.
+    unstated: tuple[str, ...] = ()
 
     @property
     def burstable(self) -> bool:

@@ -6,10 +6,9 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from tonnage.model.job import MAX_GPUS, WHOLE_GPU
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
-from tonnage.model.resources import MIB, NVIDIA_GPU, gpu_count
+from tonnage.model.resources import MAX_GPUS, MIB, NVIDIA_GPU, WHOLE_GPU, gpu_count
 from tonnage.model.selectors import GPU_MEMORY, GPU_MODEL
 
 # The spelling of the FGD simulator's manifests.

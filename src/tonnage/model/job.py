@@ -18,13 +18,10 @@ if TYPE_CHECKING:
 
 #: Times are whole microseconds, so that events order exactly and rounding does not add up.
 SECOND_US = 1_000_000
-#: GPUs are counted in thousandths: 500 is half of one, and 2000 is two.
-WHOLE_GPU = 1000
 NO_ESTIMATE = -1
 
 MAX_JOBS = 100_000_000
 MAX_SECONDS = 1e11
-MAX_GPUS = 1e6
 MAX_CORES = 1e8
 MAX_MEMORY_BYTES = 2.0**60
 

@@ -76,3 +76,8 @@ def type_labels(instance: InstanceType) -> dict[str, str]:
     for domain in ("karpenter.k8s.aws", "eks.amazonaws.com"):
         labels |= {f"{domain}/instance-{fact}": value for fact, value in facts.items()}
     return labels
+
+
+def describes_gpu(key: str) -> bool:
+    """Whether the label is the same on every machine with one model of GPU."""
+    return key != "nvidia.com/gpu.count" and (key.startswith("nvidia.com/") or "accelerator" in key)

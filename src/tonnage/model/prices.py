@@ -33,13 +33,13 @@ class UnitRates:
             "windows": (self.fargate_windows_cpu, self.fargate_windows_memory),
         }[platform]
 
-    def hourly_cost(self, amounts: Amounts) -> float:
-        """A resource that is not limited costs nothing."""
+    def hourly_cost(self, amounts: Amounts, cards: int | None = None) -> float:
+        """A resource that is not limited costs nothing. `cards` overrides the count of GPUs."""
         limited = {name: amount for name, amount in amounts.items() if amount < UNLIMITED}
         return (
             self.cpu * limited.get(CPU, 0) / 1000
             + self.memory * limited.get(MEMORY, 0) / GIB
-            + self.gpu * gpu_count(limited)
+            + self.gpu * (gpu_count(limited) if cards is None else cards)
         )
 
     def __str__(self) -> str:

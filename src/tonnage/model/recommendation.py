@@ -41,3 +41,13 @@ class Recommendation:
 
     #: What to know before applying it, such as that OOM kills cut the history off.
     warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Why a workload's recommendations cannot be carried out."""
+
+    workload: str
+    reason: str
+    #: The containers and resources that it concerns. None for all.
+    settings: frozenset[tuple[str, str]] | None = None

@@ -13,6 +13,10 @@ PODS = "pods"
 EPHEMERAL_STORAGE = "ephemeral-storage"
 NVIDIA_GPU = "nvidia.com/gpu"
 
+#: GPUs are counted in thousandths: 500 is half of one, and 2000 is two.
+WHOLE_GPU = 1000
+MAX_GPUS = 1e6
+
 MIB = 2**20
 GIB = 2**30
 

@@ -76,7 +76,13 @@ CATALOG = OutputKind("catalogue")
 SAMPLE_FOLDER = OutputFolder(OutputKind("sample file"))
 PATCH_FOLDER = OutputFolder(
     OutputKind("patch", re.escape(GENERATED_HEADER.strip().encode()) + b"\n"),
-    ("kustomization.yaml", "1-increases.sh", "2-cpu-decreases.sh", "3-memory-decreases.sh"),
+    (
+        "kustomization.yaml",
+        "1-increases.sh",
+        "2-cpu-decreases.sh",
+        "3-memory-decreases.sh",
+        "4-deferred.sh",
+    ),
 )
 
 

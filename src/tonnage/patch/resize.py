@@ -61,10 +61,11 @@ class Resize:
     workload: Workload
     #: A request is here beside its new limit even if it stays, since it may default to the limit.
     settings: Sequence[Setting]
+    earliest: Stage = "increases"
 
     @property
     def stage(self) -> Stage:
-        return max((setting.stage for setting in self.settings), key=STAGES.index)
+        return max(self.earliest, *(setting.stage for setting in self.settings), key=STAGES.index)
 
     def __str__(self) -> str:
         return ", ".join(_described(setting) for setting in self.settings if setting.differs)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from tonnage.model.result import VIEW_ONLY, Result
 
@@ -10,8 +10,9 @@ if TYPE_CHECKING:
     from tonnage.patch.targets.kustomize import ComponentUpdate
 
 #: In the order that is safe. Too little CPU slows a container, and too little memory kills it.
-Stage = Literal["increases", "cpu-decreases", "memory-decreases"]
-STAGES: tuple[Stage, ...] = ("increases", "cpu-decreases", "memory-decreases")
+#: `deferred` is for what has no room in a plan until the other stages are done.
+Stage = Literal["increases", "cpu-decreases", "memory-decreases", "deferred"]
+STAGES: tuple[Stage, ...] = get_args(Stage)
 
 
 class Source(NamedTuple):

@@ -40,7 +40,9 @@ def about_sizing(
 
 
 def about_costs(estimated: Collection[str], options: PlanOptions) -> Iterator[str]:
-    if estimated:
+    if "fargate" in estimated:
+        yield "Pods on Fargate are priced at its rates in us-east-1; change these with --rates."
+    if estimated := set(estimated) - {"fargate"}:
         yield (
             f"The price of {some(sorted(estimated))} is an estimate, from {options.rates}; "
             "change these with --rates."
@@ -56,11 +58,8 @@ def about_room(demand: Demand, layout: Layout, options: PlanOptions) -> Iterator
         yield "Every CronJob has room for one run, all at the same time."
     if options.survive == "none":
         yield "No room is kept for the loss of a node; --survive node keeps it."
-    if cluster.nodes and not layout.kept:
-        yield "New nodes are filled from empty; those of today's type need not be replaced."
-    elif cluster.nodes and not any(each.ecs for each in cluster.workloads):
-        yield "Resized pods stay on their nodes where they fit, as with in-place resize."
-        yield "Cordon every node that goes before draining the first, or pods will move twice."
+    if cluster.nodes and layout.kept and not any(each.ecs for each in cluster.workloads):
+        yield "Assignments show one placement that works; after a rollout the scheduler may differ."
     by_zone = options.survive == "zone" or any(
         each.topology_key == ZONE
         for workload in cluster.workloads
@@ -68,5 +67,3 @@ def about_room(demand: Demand, layout: Layout, options: PlanOptions) -> Iterator
     )
     if by_zone and not cluster.nodes and any(node.zone in ASSUMED_ZONES for node in layout.nodes):
         yield "New nodes are taken to lie in three zones."
-    if cluster.nodes and any(name.startswith("(") for name in cluster.volumes):
-        yield "A pod whose volume is not in the input stays in its zone."

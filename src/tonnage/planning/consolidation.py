@@ -1,18 +1,25 @@
 """Which of today's nodes can go, when the cluster's own scheduler places their pods."""
 
+import dataclasses
+import functools
+import itertools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from tonnage import progress
+from tonnage.engine import reasons
 from tonnage.engine.ledger import NO_NODE
+from tonnage.model.node import Node, NodePool
+from tonnage.model.pod import Pod
 from tonnage.model.selectors import ZONE
+from tonnage.planning.availability import Availability
 from tonnage.planning.layout import Kept, Landing, Layout, Removal, layout_of
-from tonnage.planning.provisioning import provision_failover
-from tonnage.scheduling.eviction import EvictionRules, node_obstacle
+from tonnage.planning.provisioning import provision, provision_failover, shrink_spares, worse
 from tonnage.scheduling.explain import relief, room_for
-from tonnage.scheduling.failover import Disruption, Exposure, Survive, exposures
+from tonnage.scheduling.failover import Exposure, Survive, exposures
 from tonnage.scheduling.snapshot import ClusterSnapshot
 
 #: From this many nodes on, the search takes larger steps, since each try is slow.
@@ -25,79 +32,129 @@ _FIRST_STEP_FULLNESS = 0.85
 #: When room is short, this share of a large cluster's nodes is kept on top, and half as much
 #: again each further time.
 _MARGIN_SHARE = 0.02
+#: After this many rounds of new nodes, one that still cannot be drained stays.
+_MAX_REPLACEMENTS = 8
+_OF_THE_MIX = "the plan needs a node of its type there"
 
 
-def consolidate(
-    snapshot: ClusterSnapshot, survive: Survive, candidates: Collection[int] | None = None
-) -> Layout:
-    """Remove as many of the `candidates` as possible. By default every node is one."""
-    eviction = EvictionRules(snapshot.cluster, snapshot.words)
+@dataclass(frozen=True)
+class ConsolidationTerms:
+    """What a consolidation must keep, and what it may use."""
+
+    survive: Survive = "none"
+    #: By name, the nodes that must stay, with the reason.
+    pinned: Mapping[str, str] = field(default_factory=dict)
+    #: Whether a rollout moves the pod anyway, and whether it may be moved at all.
+    is_resized: Callable[[Pod], bool] = lambda _: False
+    may_move: Callable[[Pod], bool] = lambda _: True
+    #: The workloads that must go on spanning zones, and the pods that do not count toward that.
+    spanning: set[str] = field(default_factory=set)
+    at_peak_only: set[str] = field(default_factory=set)
+    #: Where new nodes come from, for pods and failover that today's cannot serve.
+    pools: Sequence[NodePool] = ()
+    #: The nodes to remove, where those are already chosen, and whether new ones replace them.
+    removing: Sequence[str] | None = None
+    replacing: bool = False
+
+
+def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
+    """Remove as many nodes as possible. The layout's `removals` are the drains to run."""
     # 1. Place the pods that are pending, or that no longer fit their node.
-    _place_resized_pods(snapshot, eviction)
+    evictions = _place_resized_pods(snapshot, terms)
 
     # 2. Set aside the nodes that must stay.
-    search = _Search(snapshot, _pinned_nodes(snapshot, eviction, candidates))
+    search = _Search(snapshot, terms)
     for node, pod in _nodes_for_pending(snapshot).items():
         search.hold(node, f"{snapshot.pods[pod].key} has no node, and could run on it")
 
-    # 3. Drain each of the others, the idlest first.
-    large = len(snapshot.nodes) >= _LARGE_NODES
-    if large:
+    # 3. Drain each of the others: failed and cordoned nodes first, then the idlest.
+    large = len(snapshot.up_nodes()) >= _LARGE_NODES
+    if terms.removing is not None:
+        search.remove(snapshot.node_index.position[name] for name in terms.removing)
+    elif large:
         search.drain_surplus()
-    search.try_every_node()
-    if large:
+        search.try_every_node()
         # Single drains fill the other nodes completely. The real sequence needs some slack.
         search.keep_margin(snapshot.up_nodes())
+    else:
+        search.try_every_node()
 
-    # 4. Keep nodes until the real sequence of drains works, and leaves failover headroom.
-    uncovered = search.keep_what_is_needed(survive, large)
+    # 4. Keep or add nodes until the real sequence of drains works, and leaves failover headroom.
+    uncovered = search.keep_what_is_needed(large)
 
-    # 5. A node that was kept late may have made an earlier one spare.
+    # 5. A node that was kept late may have made an earlier one spare, or too large.
     if not large and len(snapshot.up_nodes()) <= _MAX_SECOND_TRIES:
-        uncovered = search.try_again(survive, uncovered)
-    return search.layout(uncovered)
+        uncovered = search.try_again(uncovered)
+    if terms.pools and not large:
+        uncovered = search.shrink_spares(uncovered)
+    return dataclasses.replace(search.layout(uncovered), evictions=evictions)
 
 
-def _place_resized_pods(snapshot: ClusterSnapshot, eviction: EvictionRules) -> None:
-    """Resized pods stay where they are, unless their node is then overfull. Others are placed."""
+def drain_and_remove(snapshot: ClusterSnapshot, node: int) -> list[int]:
+    """As an operator does it: a node counts as a topology domain until it is drained and deleted.
+
+    Returns the pods that find no node. A pod may wait for the deletion, but no second one of its
+    workload, since a budget would hold that back.
+    """
+    left = snapshot.drain([node], registered=True)
+    snapshot.remove_nodes([node])
+    if left and len({snapshot.pods[pod].workload for pod in left}) == len(left):
+        waiting = [pod for pod in left if snapshot.has_pod_rules(pod)]
+        placed = set(waiting).difference(snapshot.schedule_with_retries(waiting))
+        return [pod for pod in left if pod not in placed]
+    return left
+
+
+def _place_resized_pods(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> dict[str, str]:
+    """Resized pods stay where they are, unless their node is then overfull. Others are placed.
+
+    Returns the pods to evict for a pending one, each with that pod.
+    """
+    pods = snapshot.pods
     for node in np.flatnonzero((snapshot.state.free < 0).any(axis=0)).tolist():
-        residents = snapshot.residents(node)
+        residents = [
+            pod
+            for pod in snapshot.residents(node)
+            if terms.is_resized(pods[pod]) or terms.may_move(pods[pod])
+        ]
         while residents and (excess := np.maximum(-snapshot.free_on(node), 0)).any():
             reliefs = {pod: relief(snapshot, pod, excess) for pod in residents}
             useful = [pod for pod in residents if reliefs[pod] > 0]
             if not useful:
                 break
-            chosen = max(useful, key=lambda p: (eviction.may_move(snapshot.pods[p]), reliefs[p]))
+            in_affinity = dict(zip(useful, snapshot.in_affinity(useful).tolist(), strict=True))
+            chosen = max(
+                useful, key=lambda p: (terms.is_resized(pods[p]), -in_affinity[p], reliefs[p])
+            )
             residents.remove(chosen)
             snapshot.move([chosen], NO_NODE)
     left = snapshot.schedule_with_retries(snapshot.in_queue_order(snapshot.pending()))
-    stuck = set()
+    stuck, evictions = set(), {}
+    existing = {pod.key for pod in snapshot.cluster.pods} if left else set()
+
+    def is_movable(waiting: int, other: Pod) -> bool:
+        """An evicted pod would take its room back, unless another is already waiting for it."""
+        evictable = (
+            pods[waiting].key in existing and other.key in existing and terms.may_move(other)
+        )
+        return evictable or (terms.is_resized(other) and not other.per_node)
+
     for pod in left[:_MAX_PODS_MOVED_FOR]:
         if snapshot.equivalence_class(pod) in stuck:
             continue
-        moves = room_for(snapshot, pod, eviction.may_move)
+        moves = room_for(snapshot, pod, functools.partial(is_movable, pod))
         snapshot.move(list(moves), list(moves.values()))
+        evictions |= {pods[m].key: pods[pod].key for m in moves if not terms.is_resized(pods[m])}
         if not snapshot.schedule([pod]):
             stuck.add(snapshot.equivalence_class(pod))
-
-
-def _pinned_nodes(
-    snapshot: ClusterSnapshot, eviction: EvictionRules, candidates: Collection[int] | None
-) -> dict[int, str]:
-    pods, pinned = snapshot.pods, {}
-    for index, node in enumerate(snapshot.nodes):
-        running = (pods[pod] for pod in snapshot.residents(index) if pods[pod].node == node.name)
-        obstacles = (eviction.obstacle(pod) for pod in running)
-        if reason := node_obstacle(node) or next(filter(None, obstacles), None):
-            pinned[index] = reason
-        elif candidates is not None and index not in candidates:
-            pinned[index] = "it is not a candidate for removal"
-    return pinned
+    if terms.pools:
+        provision(snapshot, snapshot.in_queue_order(snapshot.pending()), terms.pools)
+    return evictions
 
 
 def _nodes_for_pending(snapshot: ClusterSnapshot) -> dict[int, int]:
     """For each pod that lacks room, the emptiest node that could hold it."""
-    emptiest_first = np.argsort(snapshot.fullness(), kind="stable").tolist()
+    emptiest_first = sorted(snapshot.up_nodes(), key=snapshot.fullness().__getitem__)
     candidates: dict[tuple[int, int], Iterator[int]] = {}
     wanted: dict[int, int] = {}
     for pod in snapshot.pending():
@@ -112,17 +169,25 @@ def _nodes_for_pending(snapshot: ClusterSnapshot) -> dict[int, int]:
 class _Search:
     """The nodes that go, in order, and the reason why each other one stays."""
 
-    def __init__(self, snapshot: ClusterSnapshot, pinned: dict[int, str]) -> None:
-        self._snapshot, self._pinned = snapshot, pinned
-        self._reasons = dict(pinned)
-        self._held = set(pinned)
+    def __init__(self, snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> None:
+        self._snapshot, self._terms = snapshot, terms
+        self._todays = [index for index, node in enumerate(snapshot.nodes) if not node.made_from]
+        self._added = {node for node in snapshot.up_nodes() if snapshot.nodes[node].made_from}
+        names = {node: snapshot.nodes[node].name for node in self._todays}
+        self._reasons = {n: terms.pinned[name] for n, name in names.items() if name in terms.pinned}
+        self._pinned, self._held = set(self._reasons), set(self._reasons)
         self._zones: dict[str | None, list[int]] = defaultdict(list)
-        for index, node in enumerate(snapshot.nodes):
-            self._zones[node.zone].append(index)
+        for node in snapshot.up_nodes():
+            self._zones[snapshot.nodes[node].zone].append(node)
         self._going: dict[int, None] = {}
         self._margins: Counter[object] = Counter()
         self._pods = snapshot.ordinary_pods()
         self._homes = snapshot.node_of[self._pods]
+        self._availability = Availability(snapshot, terms.spanning, terms.at_peak_only)
+
+    def remove(self, nodes: Iterable[int]) -> None:
+        chosen = set(nodes)
+        self._going = {node: None for node in self._undecided() if node in chosen}
 
     def hold(self, node: int, reason: str) -> None:
         """Keep the node for good."""
@@ -137,8 +202,10 @@ class _Search:
             capacity = state.allocatable[:, nodes]
             left = np.cumsum(capacity[:, ::-1], axis=1)[:, ::-1] * _FIRST_STEP_FULLNESS
             enough = (left >= state.requested[:, nodes].sum(axis=1, keepdims=True)).all(axis=0)
-            spare += [n for n in nodes[: max(enough.sum() - 1, 0)] if n not in self._reasons]
-        spare.sort(key=snapshot.fullness().__getitem__)
+            surplus = len(nodes) if snapshot.nodes[nodes[0]].closed else max(enough.sum() - 1, 0)
+            spare += [node for node in nodes[:surplus] if node not in self._reasons]
+        fullness = snapshot.fullness()
+        spare.sort(key=lambda node: (not snapshot.nodes[node].closed, fullness[node]))
         snapshot.remove_nodes(spare)
         self._going.update((node, None) for node in spare if self._drain(node) is None)
 
@@ -157,53 +224,95 @@ class _Search:
     def keep_margin(self, needed: Collection[int]) -> None:
         """Keep more nodes like the needed ones. One at a time would take too many simulations."""
         going, staying = self._by_kind(self._going), self._by_kind(self._snapshot.up_nodes())
-        for kind in self._by_kind(needed):
+        for kind in self._by_kind(node for node in needed if not self._snapshot.nodes[node].closed):
             count = int(len(staying[kind]) * _MARGIN_SHARE * 1.5 ** self._margins[kind])
             self._margins[kind] += 1
             for node in going[kind][::-1][:count]:
                 self._keep(node, "its room is a margin for drains, losses and rolling updates")
 
-    def keep_what_is_needed(self, survive: Survive, large: bool) -> list[Exposure]:
-        while True:
+    def keep_what_is_needed(self, large: bool) -> list[Exposure]:
+        snapshot, terms = self._snapshot, self._terms
+        for attempt in itertools.count():
             needed = self._simulate_drains()
+            if needed and terms.replacing and attempt < _MAX_REPLACEMENTS and self._add_for(needed):
+                continue
             if not needed:
                 launched, uncovered = provision_failover(
-                    self._snapshot, survive, until_launch=large
+                    snapshot, terms.survive, terms.pools, self._is_usable, until_launch=large
                 )
                 needed = {node: f"its room is needed for {each}" for node, each in launched.items()}
             if not needed:
-                return uncovered
+                break
             for node, reason in needed.items():
                 self._keep(node, reason)
             if large:
                 self.keep_margin(needed)
+        return uncovered
 
-    def try_again(self, survive: Survive, known: list[Exposure]) -> list[Exposure]:
+    def try_again(self, known: list[Exposure]) -> list[Exposure]:
+        snapshot, survive = self._snapshot, self._terms.survive
+        pending = len(snapshot.pending())
         for node in self._undecided():
             if reason := self._last_in_zone(node):
                 self.hold(node, reason)
                 continue
-            self._going[node] = None
+            if node in self._added:
+                self._added.remove(node)
+            else:
+                self._going[node] = None
             failed = self._simulate_drains()
             reason = failed.get(node) or next(iter(failed.values()), None)
-            if reason := reason or self._new_exposure(survive, known):
+            if not reason and len(snapshot.pending()) > pending:
+                reason = f"{snapshot.pods[snapshot.pending()[0]].key} needs its room"
+            if not reason and (disruption := worse(exposures(snapshot, survive), known)):
+                reason = f"its room is needed for {disruption}"
+            if reason:
                 self._keep(node, reason)
                 self._simulate_drains()
-        return list(exposures(self._snapshot, survive))
+        return list(exposures(snapshot, survive))
+
+    def shrink_spares(self, known: list[Exposure]) -> list[Exposure]:
+        snapshot, terms = self._snapshot, self._terms
+        before = set(self._added), dict(self._going)
+        price = snapshot.prices[snapshot.up_nodes()].sum()
+        if not shrink_spares(snapshot, terms.survive, terms.pools, known):
+            return known
+        self._added = {node for node in snapshot.up_nodes() if snapshot.nodes[node].made_from}
+        # With other nodes there, the drains go otherwise.
+        uncovered = self.keep_what_is_needed(large=False)
+        if snapshot.prices[snapshot.up_nodes()].sum() < price and not worse(uncovered, known):
+            return uncovered
+        self._added, self._going = before
+        self._simulate_drains()
+        return known
 
     def layout(self, uncovered: list[Exposure]) -> Layout:
         layout, nodes = layout_of(self._snapshot), self._snapshot.nodes
         layout.removals, layout.exposures = self._removals(), uncovered
         layout.kept = [
-            Kept(nodes[node].name, self._reasons[node], node in self._pinned)
-            for node in self._snapshot.up_nodes()
+            Kept(nodes[node].name, self._reasons.get(node, _OF_THE_MIX), node in self._pinned)
+            for node in self._todays
+            if node not in self._going
         ]
         return layout
 
     def _keep(self, node: int, reason: str) -> None:
         self._going.pop(node, None)
-        if node not in self._held:
+        if self._snapshot.nodes[node].made_from:
+            self._added.add(node)
+        elif node not in self._held:
             self._reasons[node] = reason
+
+    def _is_usable(self, node: Node) -> bool:
+        return not node.closed and (node.made_from is not None or not self._terms.replacing)
+
+    def _add_for(self, undrained: Iterable[int]) -> bool:
+        """Launch new nodes for the pods that these could not be rid of."""
+        snapshot = self._snapshot
+        left = snapshot.drain(list(undrained))
+        launched, _ = provision(snapshot, left, self._terms.pools, usable=self._is_usable)
+        self._added.update(launched)
+        return bool(launched)
 
     def _undecided(self) -> list[int]:
         """The nodes that stay and might not have to, the idlest first."""
@@ -213,54 +322,70 @@ class _Search:
     def _idlest_first(self) -> list[int]:
         snapshot = self._snapshot
         idle_cost = np.maximum(snapshot.prices, 1e-9) * (1 - snapshot.fullness())
-        return np.lexsort((-idle_cost, ~snapshot.node_index.cordoned)).tolist()  # type: ignore[no-any-return]
+        healthy = np.array([node.ailment is None for node in snapshot.nodes])
+        order = np.lexsort((-idle_cost, ~snapshot.node_index.closed, healthy)).tolist()
+        return [node for node in order if node < len(self._todays) or node in self._added]
 
     def _last_in_zone(self, node: int) -> str | None:
         """Without it, a spread over zones would hold and mean less."""
         snapshot, zone = self._snapshot, self._snapshot.nodes[node].zone
         others = (each for each in reversed(self._zones[zone]) if each != node)
-        if not zone or any(each not in self._going for each in others):
+        if not zone or any(self._stays(each) for each in others) or snapshot.nodes[node].closed:
             return None
         specs = (snapshot.pods[pod].spec for pod in snapshot.residents(node))
         spread = any(each.topology_key == ZONE for spec in specs for each in spec.spread)
         return f"it is the last node in {zone}, and pods are spread by zone" if spread else None
 
-    def _drain(self, node: int) -> str | None:
+    def _stays(self, node: int) -> bool:
+        is_there = node in self._added or node < len(self._todays)
+        return is_there and node not in self._going and not self._snapshot.nodes[node].closed
+
+    def _drain(self, node: int, *, cordoned: Collection[int] = ()) -> str | None:
         """Remove the node and place its pods, or leave it up as it was and say why not."""
-        snapshot = self._snapshot
+        snapshot, pods = self._snapshot, self._snapshot.residents(node)
+        reason: str | None
         with snapshot.fork() as fork:
-            if not (left := snapshot.drain([node])):
+            if left := drain_and_remove(snapshot, node):
+                reason = self._why_stuck(left[0], cordoned)
+            elif not (reason := self._availability.harm(pods, node)):
                 fork.commit()
                 return None
-            reason = snapshot.commonest_reason(left[0])
         snapshot.restore_nodes([node])
-        return f"{snapshot.pods[left[0]].key} fits on no other node: {reason}"
+        return reason
+
+    def _why_stuck(self, pod: int, cordoned: Collection[int]) -> str:
+        snapshot = self._snapshot
+        snapshot.remove_nodes(
+            set(cordoned).difference(snapshot.up_nodes(), snapshot.standby_nodes())
+        )
+        key = snapshot.pods[pod].key
+        if (snapshot.filter_reasons(pod) == reasons.FEASIBLE).any():
+            return f"{key} could not start while the nodes that go still count for its spread"
+        return f"{key} fits on no other node: {snapshot.commonest_reason(pod)}"
 
     def _simulate_drains(self) -> dict[int, str]:
         """From the start: cordon all that go, so that no pod moves twice, and drain them in order.
 
         Returns the nodes that could not be drained, with the reasons.
         """
-        snapshot = self._snapshot
-        snapshot.restore_nodes(range(len(snapshot.nodes)))
-        snapshot.move(self._pods, self._homes)
-        snapshot.remove_nodes(self._going)
-        failed = {node: reason for node in self._going if (reason := self._drain(node))}
+        snapshot, present = self._snapshot, [*self._todays, *sorted(self._added)]
+        snapshot.remove_nodes(set(range(len(self._todays), len(snapshot.nodes))) - self._added)
+        snapshot.restore_nodes(present)
+        snapshot.move(self._pods, np.where(np.isin(self._homes, present), self._homes, NO_NODE))
+        snapshot.mark_down(self._going)
+        failed = {
+            node: reason
+            for node in self._going
+            if (reason := self._drain(node, cordoned=self._going))
+        }
         snapshot.schedule_with_retries(snapshot.pending())
         return failed
-
-    def _new_exposure(self, survive: Survive, known: Collection[Exposure]) -> str | None:
-        stranded = {(each.kind, each.name): len(each.pods) for each in known}
-        for each in exposures(self._snapshot, survive):
-            if len(each.pods) > stranded.get((each.kind, each.name), 0):
-                return f"its room is needed for {Disruption(each.kind, each.name)}"
-        return None
 
     def _by_kind(self, nodes: Iterable[int], *, by_zone: bool = False) -> dict[object, list[int]]:
         kinds: dict[object, list[int]] = defaultdict(list)
         for index in nodes:
             node = self._snapshot.nodes[index]
-            kinds[node.type_name, node.taints, by_zone and node.zone].append(index)
+            kinds[node.type_name, node.taints, node.closed, by_zone and node.zone].append(index)
         return kinds
 
     def _removals(self) -> list[Removal]:

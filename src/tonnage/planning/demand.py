@@ -4,12 +4,15 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from msgspec.structs import replace
+
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
 from tonnage.model.policies import Volume
 from tonnage.model.selectors import ZONE
 from tonnage.planning.options import PlanOptions
+from tonnage.scheduling.eviction import EvictionRules
 from tonnage.scheduling.pods import PodOptions, PodSet, pods_of
 from tonnage.scheduling.snapshot import ClusterSnapshot, Platform
 
@@ -40,7 +43,9 @@ class Demand:
         return snapshot
 
 
-def demand_of(cluster: Cluster, options: PlanOptions, peaks: Mapping[str, int]) -> Demand:
+def demand_of(
+    cluster: Cluster, options: PlanOptions, peaks: Mapping[str, int], eviction: EvictionRules
+) -> Demand:
     """`peaks` has the most replicas that the history calls for, where that is known."""
     chosen = PodOptions(
         terminating=False,
@@ -50,6 +55,14 @@ def demand_of(cluster: Cluster, options: PlanOptions, peaks: Mapping[str, int]) 
         surge=options.surge,
     )
     found = pods_of(cluster, cluster.nodes, chosen)
+    if ailing := {node.name for node in cluster.nodes if node.ailment}:
+        # Their controllers will replace the pods of a node that has failed, whatever a plan says.
+        found.pods = [
+            replace(pod, node=None)
+            if pod.node in ailing and not (pod.per_node or eviction.tie(pod))
+            else pod
+            for pod in found.pods
+        ]
     position = {workload.key: index for index, workload in enumerate(cluster.workloads)}
     # Replicas side by side share their cached scores.
     found.pods.sort(key=lambda pod: position[pod.workload])

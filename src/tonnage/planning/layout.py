@@ -67,6 +67,8 @@ class Layout:
     #: In the order in which to drain them.
     removals: list[Removal] = field(default_factory=list)
     kept: list[Kept] = field(default_factory=list)
+    #: The pods to evict for a pending one, each with that pod.
+    evictions: dict[str, str] = field(default_factory=dict)
 
     @property
     def hourly_cost(self) -> float:
@@ -109,11 +111,13 @@ def _why_unplaced(snapshot: ClusterSnapshot, pod: int) -> str:
     return never_fits(state, snapshot.size_of(pod), state.allocatable, snapshot.words)
 
 
-def renumbered(layout: Layout, kept: Collection[str], prefix: str) -> Layout:
+def renumbered(layout: Layout, taken: Collection[str]) -> Layout:
     """New nodes named in sequence, and not by their place among the candidates."""
-    free_names = (f"{prefix}-{n}" for n in itertools.count(1))
-    unused = (name for name in free_names if name not in kept)
-    names = {node.name: next(unused) for node in layout.nodes if node.name not in kept}
+    free_names = (f"{'new' if taken else 'node'}-{n}" for n in itertools.count(1))
+    unused = (name for name in free_names if name not in taken)
+    names = {node.name: next(unused) for node in layout.nodes if node.made_from}
+    if not names:
+        return layout
     nodes = [
         replace(node, name=names[node.name], labels={**node.labels, HOSTNAME: names[node.name]})
         if node.name in names
@@ -127,4 +131,12 @@ def renumbered(layout: Layout, kept: Collection[str], prefix: str) -> Layout:
             pod = replace(pod, name=own, node=name, pinned_to=pod.pinned_to and name)
         pods.append(pod)
     exposures = [dataclasses.replace(e, name=names.get(e.name, e.name)) for e in layout.exposures]
-    return dataclasses.replace(layout, nodes=nodes, pods=pods, exposures=exposures)
+    removals = [
+        dataclasses.replace(
+            each, moves=[Landing(m.pod, names.get(m.node, m.node)) for m in each.moves]
+        )
+        for each in layout.removals
+    ]
+    return dataclasses.replace(
+        layout, nodes=nodes, pods=pods, exposures=exposures, removals=removals
+    )

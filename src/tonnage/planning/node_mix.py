@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -13,16 +13,17 @@ from tonnage.engine.ledger import NO_NODE
 from tonnage.model.node import Node, NodePool
 from tonnage.model.selectors import ZONE
 from tonnage.planning.cost_lp import CostLp, cheapest_mix, fluid_mix, lower_bound, shortlist
-from tonnage.planning.cost_model import CostModel, supply_of_nodes, supply_of_pools
+from tonnage.planning.cost_lp_builder import CostLpBuilder, supply_of_nodes, supply_of_pools
 from tonnage.planning.demand import Demand
 from tonnage.planning.layout import Layout, layout_of
-from tonnage.planning.provisioning import cover_failover, new_nodes, provision
+from tonnage.planning.node_pools import spare_pools
+from tonnage.planning.provisioning import cover_failover, new_nodes, provision, shrink_spares
 from tonnage.scheduling.failover import Survive, exposures
 from tonnage.scheduling.snapshot import ClusterSnapshot, NodeScorer
 
 # These bound the search, and trade its time for a few percent of cost. None affects safety.
 #: Above this many pods the first mix is close enough, and further ones would take too long.
-_MAX_PODS_FOR_SEARCH = 3000
+MAX_PODS_FOR_SEARCH = 3000
 _MAX_NODES_FOR_SHEDDING = 60
 _PACKING_ATTEMPTS = 40
 _SCHEDULER_RESTARTS = 3
@@ -41,20 +42,29 @@ _SINGLE_TYPES = 3
 
 
 class NodeMix:
-    """The search for new nodes. `fixed` nodes stay, with the pods that the demand has on them."""
+    """The search for new nodes. `fixed` nodes stay, with the pods that the demand has on them.
+
+    The `spanning` workloads get nodes in several zones.
+    """
 
     def __init__(
-        self, demand: Demand, pools: Sequence[NodePool], fixed: Sequence[Node], survive: Survive
+        self,
+        demand: Demand,
+        pools: Sequence[NodePool],
+        fixed: Sequence[Node],
+        survive: Survive,
+        spanning: Collection[str] = (),
     ) -> None:
         self.demand, self._fixed, self._survive = demand, fixed, survive
+        self._spanning, self._spare_pools = spanning, spare_pools(pools)
         #: The first types of the linear program, in its order.
         self._offers = [(pool, each) for pool in pools for each in pool.node_types]
-        self.costs = CostModel(
+        self.costs = CostLpBuilder(
             demand, supply_of_pools(pools) + supply_of_nodes(fixed, paid_for=True)
         )
         self._lp = self.costs.program()
         self._fluid_cost = lower_bound(self._lp, whole_nodes=False)
-        self._searches = len(demand.pods) <= _MAX_PODS_FOR_SEARCH
+        self._searches = len(demand.pods) <= MAX_PODS_FOR_SEARCH
 
     def best(self, *, by_scheduler: bool) -> Layout:
         """The cheapest layout found, packed by tonnage or placed by the cluster's scheduler."""
@@ -103,7 +113,10 @@ class NodeMix:
             pools.append(replace(pool, node_types=(node_type,)))
         snapshot = self.demand.snapshot(self._fixed, [*planned, *standby])
         first = len(self._fixed)
-        filler = _Filler(snapshot, pools, range(first, first + len(planned)), self._survive)
+        planned_nodes = range(first, first + len(planned))
+        filler = _Filler(
+            snapshot, pools, self._spare_pools, planned_nodes, self._survive, self._spanning
+        )
         if by_scheduler:
             return filler.by_scheduler()
         scorers: list[NodeScorer] = ["first-fit", "platform"] if self._searches else ["first-fit"]
@@ -111,36 +124,37 @@ class NodeMix:
         return min((filler.packed(each, attempts) for each in scorers), key=lambda each: each.rank)
 
 
+@dataclasses.dataclass
 class _Filler:
     """Fills the planned nodes from empty. The nodes before them in the snapshot are fixed."""
 
-    def __init__(
-        self, snapshot: ClusterSnapshot, pools: Sequence[NodePool], planned: range, survive: Survive
-    ) -> None:
-        self._snapshot, self._pools, self._planned, self._survive = (
-            snapshot,
-            pools,
-            planned,
-            survive,
-        )
-        self._movable = snapshot.pending()
+    snapshot: ClusterSnapshot
+    #: The types to add for pods, and those to try as spare nodes.
+    pools: Sequence[NodePool]
+    spare_pools: Sequence[NodePool]
+    planned: range
+    survive: Survive
+    spanning: Collection[str]
+
+    def __post_init__(self) -> None:
+        self._movable = self.snapshot.pending()
 
     def by_scheduler(self) -> Layout:
         """Add nodes for what stays pending, and start again, until one pass needs no more."""
-        snapshot, needed = self._snapshot, self._start()
+        snapshot, needed = self.snapshot, self._start()
         queue = snapshot.in_queue_order(self._movable)
         for _ in range(_SCHEDULER_RESTARTS):
             snapshot.move(queue, NO_NODE)
-            if not provision(snapshot, queue, self._pools).launched:
+            if not provision(snapshot, queue, self.pools).launched:
                 break
         return self._finish(needed, "platform", self._movable)
 
     def packed(self, scorer: NodeScorer, attempts: int) -> Layout:
         """Pack the hardest pods first. Each further attempt moves up those that were left over."""
-        snapshot, needed, every = self._snapshot, self._start(), np.array(self._movable, np.int64)
+        snapshot, needed, every = self.snapshot, self._start(), np.array(self._movable, np.int64)
         # Pods that must be near each other go first and are spread, to leave room beside them.
         bound = snapshot.in_affinity(every)
-        provision(snapshot, self._hardest_first(every[bound]), self._pools)
+        provision(snapshot, self._hardest_first(every[bound]), self.pools)
         chosen = every[~bound]
         bulk = self._bulk(chosen)
         urgency = bulk.copy()
@@ -154,30 +168,32 @@ class _Filler:
             if not left.any():
                 break
             urgency[left] *= _PROMOTION
-        provision(snapshot, best_order, self._pools, scorer)
+        provision(snapshot, best_order, self.pools, scorer)
         self._shed(needed, "first-fit", lambda: True)
         return self._finish(needed, scorer, ())
 
     def _start(self) -> set[int]:
         """Bring up the planned nodes, empty. Returns the nodes that must not be shed."""
-        snapshot = self._snapshot
+        snapshot = self.snapshot
         snapshot.move(self._movable, NO_NODE)
-        snapshot.remove_nodes(range(self._planned.start, len(snapshot.nodes)))
-        snapshot.restore_nodes(self._planned)
-        return self._spread_zones().union(range(self._planned.start))
+        snapshot.remove_nodes(range(self.planned.start, len(snapshot.nodes)))
+        snapshot.restore_nodes(self.planned)
+        return self._spread_zones().union(range(self.planned.start))
 
     def _finish(self, needed: set[int], scorer: NodeScorer, queue: Sequence[int]) -> Layout:
-        snapshot = self._snapshot
-        uncovered = cover_failover(snapshot, self._survive, self._pools)
+        snapshot = self.snapshot
+        uncovered = cover_failover(snapshot, self.survive, self.pools)
         small = len(snapshot.up_nodes()) <= _MAX_NODES_FOR_SHEDDING
-        if small and not uncovered and self._survive != "none":
+        if small and not uncovered and self.survive != "none":
             self._shed(needed, scorer, functools.partial(self._holds, queue))
+        if small and shrink_spares(snapshot, self.survive, self.spare_pools, uncovered):
+            uncovered = list(exposures(snapshot, self.survive))
         return dataclasses.replace(layout_of(snapshot), exposures=uncovered)
 
     def _holds(self, queue: Sequence[int]) -> bool:
         """Whether the failover headroom holds, and the scheduler could place the queue anew."""
-        snapshot = self._snapshot
-        if any(exposures(snapshot, self._survive)):
+        snapshot = self.snapshot
+        if any(exposures(snapshot, self.survive)):
             return False
         unplaced = len(snapshot.pending())
         with snapshot.fork():
@@ -186,7 +202,7 @@ class _Filler:
 
     def _shed(self, needed: set[int], scorer: NodeScorer, acceptable: Callable[[], bool]) -> None:
         """Give up the idlest nodes, or swap them for cheaper ones, while that is acceptable."""
-        snapshot, failures = self._snapshot, 0
+        snapshot, failures = self.snapshot, 0
         idle_cost = np.maximum(snapshot.prices, 1e-9) * (1 - snapshot.fullness())
         candidates = [node for node in snapshot.up_nodes() if node not in needed]
         for node in sorted(candidates, key=lambda node: -idle_cost[node]):
@@ -197,7 +213,7 @@ class _Filler:
             with snapshot.fork() as fork:
                 snapshot.move(pods, NO_NODE)
                 snapshot.remove_nodes([node])
-                added, left = provision(snapshot, pods, self._pools, scorer, cheaper)
+                added, left = provision(snapshot, pods, self.pools, scorer, cheaper)
                 if (
                     not left
                     and (not added or snapshot.prices[added].sum() < price)
@@ -213,11 +229,12 @@ class _Filler:
 
         With nodes in one zone only, a spread constraint would hold and mean nothing.
         """
-        snapshot, every = self._snapshot, self._snapshot.pods
+        snapshot, every = self.snapshot, self.snapshot.pods
         spread = [
             pod
             for pod in self._movable
-            if any(each.hard and each.topology_key == ZONE for each in every[pod].spec.spread)
+            if every[pod].workload in self.spanning
+            or any(each.hard and each.topology_key == ZONE for each in every[pod].spec.spread)
         ]
         replicas = Counter(every[pod].workload for pod in spread)
         # One workload stands for all that are allowed on the same nodes.
@@ -235,14 +252,14 @@ class _Filler:
 
     def _bulk(self, pods: Longs) -> Floats:
         """Each pod's share of the nodes that are up, with scarce resources counting for more."""
-        snapshot = self._snapshot
+        snapshot = self.snapshot
         capacity = snapshot.state.allocatable[:, snapshot.up_nodes()].sum(axis=1)
         share = snapshot.request_of(pods) / np.maximum(capacity, 1)
         return np.asarray(share @ share.sum(axis=0))
 
     def _hardest_first(self, pods: Longs, urgency: Floats | None = None) -> list[int]:
         """Pods with few nodes to choose from, then the most urgent: by default, the largest."""
-        snapshot = self._snapshot
+        snapshot = self.snapshot
         choices = snapshot.state.allowed(slice(None)).sum(axis=1)[snapshot.node_class_of(pods)]
         order = np.lexsort((-(self._bulk(pods) if urgency is None else urgency), choices))
         return pods[order].tolist()  # type: ignore[no-any-return]

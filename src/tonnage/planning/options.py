@@ -1,6 +1,6 @@
 """What a user can say about a plan."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,6 +13,8 @@ from tonnage.scheduling.snapshot import KUBERNETES, Platform
 #: How many replicas of an autoscaled workload get room: today's, the most that the history
 #: calls for, or the autoscaler's maximum.
 Replicas = Literal["current", "peak", "max"]
+#: The safeguards that a user can lift.
+Allowance = Literal["empty-dir-loss", "partial-dump"]
 
 
 @dataclass(frozen=True)
@@ -33,4 +35,5 @@ class PlanOptions:
     #: The accepted share of node-days over memory, when memory is pooled.
     pool_risk: float = 0.005
     seed: int = 0
+    allowed: Collection[Allowance] = ()
     platform: Platform = KUBERNETES

@@ -1,7 +1,9 @@
 """`tonnage plan`: from usage to requests to nodes, and back to the usage to test the result."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import functools
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,31 +12,65 @@ from msgspec.structs import replace
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node, NodePool, NodeType
-from tonnage.model.recommendation import Recommendation
+from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.model.resources import MEMORY, UNLIMITED, Amounts, gpu_count
 from tonnage.parallel import map_ordered
-from tonnage.planning import assumptions, summary
-from tonnage.planning.consolidation import consolidate
+from tonnage.planning import assumptions, result_rows
+from tonnage.planning.availability import spanning_zones
+from tonnage.planning.consolidation import ConsolidationTerms, consolidate
 from tonnage.planning.cost_lp import lower_bound
-from tonnage.planning.cost_model import CostModel, supply_of_nodes, supply_of_pools
+from tonnage.planning.cost_lp_builder import CostLpBuilder, supply_of_nodes, supply_of_pools
 from tonnage.planning.demand import Demand, demand_of
+from tonnage.planning.doubts import doubts_of
 from tonnage.planning.history import History
 from tonnage.planning.layout import Layout, Unplaced, renumbered
 from tonnage.planning.memory_overcommit import Overcommit, exemptions, overcommit_memory
-from tonnage.planning.node_mix import NodeMix
-from tonnage.planning.node_pools import node_pools, priced
+from tonnage.planning.node_mix import MAX_PODS_FOR_SEARCH, NodeMix
+from tonnage.planning.node_pools import node_pools, priced, spare_pools
 from tonnage.planning.options import PlanOptions
 from tonnage.planning.replay import Replay, overruns
-from tonnage.planning.resizing import Resizer
-from tonnage.planning.result import After, PlanResult, Pooling
+from tonnage.planning.resizing import Resizer, changes_something, withheld
+from tonnage.planning.result import After, PlanResult, Pooling, UnchangedWorkload
+from tonnage.planning.safeguards import (
+    Safeguards,
+    safeguards_of,
+    with_closed_nodes,
+    with_platforms_kept,
+)
 from tonnage.planning.savings import fluid_costs, only_unusable_cpu, split
+from tonnage.planning.serverless import Serverless
+from tonnage.planning.steps import Sequencing, sequence, steps_of
 from tonnage.scheduling.caveats import cluster_profile, unmodelled
+from tonnage.scheduling.snapshot import KUBERNETES
+
+#: Says which recommendations no patch can carry out.
+Unpatchable = Callable[[Sequence[Recommendation]], Iterable[Refusal]]
 
 #: Overcommit is calibrated for the small end of the nodes: all but this share of the memory is on
 #: nodes at least as large.
 _SMALL_NODE_SHARE = 0.1
 #: Finding failover headroom is the slow part, and changes a large replay little.
 _MAX_PODS_FOR_FULL_REPLAY = 20_000
+#: How often to plan again without the resizes and drains that found no room.
+_MAX_REVISIONS = 5
+
+
+@dataclass(frozen=True)
+class _Setting:
+    """What every draft of a plan starts from."""
+
+    #: Its machines, with their prices. `whole` has the virtual nodes too.
+    cluster: Cluster
+    whole: Cluster
+    history: History | None
+    options: PlanOptions
+    pools: Sequence[NodePool]
+    safeguards: Safeguards
+    unpatchable: Unpatchable
+
+    def demand(self, advice: Sequence[Recommendation], peaks: Mapping[str, int]) -> Demand:
+        resized = Resizer(advice).cluster(self.cluster)
+        return demand_of(resized, self.options, peaks, self.safeguards.eviction)
 
 
 @dataclass(frozen=True)
@@ -43,22 +79,22 @@ class _NodePlan:
 
     layout: Layout
     #: What bounds the layout's cost, and the cost of the nodes that stay anyway.
-    costs: CostModel
+    costs: CostLpBuilder
     fixed_cost: float = 0.0
     #: With today's nodes in the input, the best that removing some of them reaches.
     consolidated: Layout | None = None
+    #: What the layout saves by its choice of types.
+    type_saving: float = 0.0
+    #: Without nodes in the input, the search that found it.
     mix: NodeMix | None = None
+
+    @property
+    def adds_nodes(self) -> bool:
+        return self.consolidated is None or any(node.made_from for node in self.layout.nodes)
 
     def lower_bound_cost(self) -> float:
         program = self.costs.program(without={each.pod for each in self.layout.unplaced})
         return min(self.fixed_cost + lower_bound(program), self.layout.hourly_cost)
-
-    def named_layout(self) -> Layout:
-        """With the new nodes numbered in sequence."""
-        if self.mix is None:
-            return self.layout
-        today = [] if self.consolidated is None else self.mix.demand.cluster.nodes
-        return renumbered(self.layout, {node.name for node in today}, "new" if today else "node")
 
 
 @dataclass(frozen=True)
@@ -68,9 +104,13 @@ class _Draft:
     #: Before memory overcommit, and as applied.
     sized: list[Recommendation]
     advice: list[Recommendation]
+    refusals: list[Refusal]
     overcommit: Overcommit | None
     demand: Demand
     nodes: _NodePlan
+    #: The layout, with its new nodes named.
+    layout: Layout
+    sequencing: Sequencing
 
 
 def plan_nodes(
@@ -78,16 +118,24 @@ def plan_nodes(
     history: History | None,
     options: PlanOptions,
     ceilings: Mapping[tuple[str, str], float],
+    unpatchable: Unpatchable = lambda _: (),
 ) -> PlanResult[Any]:
     """`ceilings` has the CPUs that each container's threads can use, where that is known."""
-    # 1. Price today's nodes, and find the pools that new ones could join.
-    nodes, estimated = priced(cluster.nodes, options)
-    estimated |= {each.name for each in options.node_types if each.hourly_price is None}
+    # 1. Find the machines, their prices and pools, and what must stay as it is.
     workloads = cluster.workloads if history is None else history.matching.workloads
-    cluster = dataclasses.replace(cluster, nodes=nodes, workloads=workloads)
+    whole = dataclasses.replace(cluster, workloads=workloads)
+    serverless = Serverless(whole, options.rates)
+    nodes, estimated = priced(with_closed_nodes(serverless.machines.nodes), options)
+    estimated |= {each.name for each in options.node_types if each.hourly_price is None}
+    cluster = dataclasses.replace(serverless.machines, nodes=nodes)
     pools = node_pools(cluster, options)
-    if not (nodes or pools):
+    if not (whole.nodes or pools):
         raise InputError("no type in the catalogue is allowed; see --arch and --burstable")
+    cluster = with_platforms_kept(cluster, pools, options.architectures)
+    safeguards = safeguards_of(cluster, options)
+    safeguards = dataclasses.replace(safeguards, tied={**serverless.tied, **safeguards.tied})
+    pools = [] if safeguards.partial else pools
+    setting = _Setting(cluster, whole, history, options, pools, safeguards, unpatchable)
 
     # 2. Size the containers and find their nodes: once from all the usage, and once without the
     # newest days, which then test the result.
@@ -95,40 +143,52 @@ def plan_nodes(
     days = [0, history.held_out_days] if history and history.held_out_days else [0]
     # Threads pay only where most of the time is spent in compiled placement.
     run = map_ordered if large and not pools and len(days) > 1 else map
-    draft, *blind = run(lambda day: _draft(cluster, history, pools, options, day), days)
-    layout, consolidated = draft.nodes.named_layout(), draft.nodes.consolidated
+    draft, *blind = run(lambda day: _workable_draft(setting, day), days)
 
     # 3. Compare with today, and split the saving by its causes.
-    today = demand_of(cluster, options, _peaks(draft.advice, current=True))
-    baseline = _baseline(today, draft, pools, options)
-    before = baseline.named_layout() if baseline else None
+    today = setting.demand([], _peaks(draft.advice, current=True))
+    baseline = _baseline(today, draft, setting)
+    layout = serverless.added_to(draft.layout)
+    consolidated = draft.nodes.consolidated and serverless.added_to(draft.nodes.consolidated)
+    before = serverless.added_to(baseline.layout) if baseline else None
     costs, overcommit_saving = _fluid_costs(draft, baseline, ceilings, options)
-    new_types = consolidated.hourly_cost - layout.hourly_cost if consolidated else 0
-    savings = split(before.hourly_cost - layout.hourly_cost, new_types, costs) if before else None
+    savings = None
+    if before is not None:
+        savings = split(before.hourly_cost - layout.hourly_cost, draft.nodes.type_saving, costs)
 
     # 4. Replay the newest days against the plan that did not see them.
     replay = None
     if history and blind:
-        new = overruns(blind[0].nodes.named_layout(), history, blind[0].demand.pod_set.at_peak_only)
-        past = overruns(before, history, today.pod_set.at_peak_only) if before else None
+        new = overruns(blind[0].layout, history, blind[0].demand.pod_set.at_peak_only)
+        past = overruns(baseline.layout, history, today.pod_set.at_peak_only) if baseline else None
         replay = Replay(history.held_out_days, past, new, not large)
 
     # 5. Report.
-    after, new_nodes = summary.describe(layout, estimated)
-    old, old_nodes = summary.describe(before, estimated) if before else (None, [])
+    estimated |= serverless.types
+    after, new_nodes = result_rows.describe(layout, estimated)
+    old, old_nodes = result_rows.describe(before, estimated) if before else (None, [])
     used_types = {each.node_type for each in (*new_nodes, *old_nodes)}
+    bound = draft.nodes.lower_bound_cost() + layout.hourly_cost - draft.layout.hourly_cost
+    caveats = unmodelled(cluster, cluster_profile(cluster), draft.demand.pods)
     return PlanResult(
         before=old,
-        after=After(**vars(after), lower_bound_cost=round(draft.nodes.lower_bound_cost(), 6)),
-        method="node-mix" if draft.nodes.mix else "consolidation",
+        after=After(**vars(after), lower_bound_cost=round(bound, 6)),
+        method="node-mix" if draft.nodes.adds_nodes else "consolidation",
         survive=options.survive,
-        by_scheduler=summary.totals(_by_scheduler(draft.nodes)),
-        by_consolidation=summary.totals(consolidated) if consolidated else None,
+        by_scheduler=result_rows.totals(
+            draft.nodes.mix.by_scheduler_from(draft.nodes.layout) if draft.nodes.mix else layout
+        ),
+        by_consolidation=result_rows.totals(consolidated) if consolidated else None,
         savings=savings,
+        doubts=list(doubts_of(draft.demand, draft.layout, safeguards, draft.sequencing, caveats)),
+        steps=steps_of(today, draft.layout, draft.sequencing),
+        left_alone=[UnchangedWorkload(each.workload, each.reason) for each in draft.refusals],
         recommendations=draft.advice,
-        changes=summary.workload_changes(cluster, draft.demand.cluster, layout.pods, options.rates),
+        changes=result_rows.workload_changes(
+            cluster, draft.demand.cluster, layout.pods, options.rates
+        ),
         findings=[],
-        assignments=summary.assignments(layout, draft.demand.pod_set.at_peak_only),
+        assignments=result_rows.assignments(layout, draft.demand.pod_set.at_peak_only),
         nodes=new_nodes,
         nodes_before=old_nodes,
         removals=consolidated.removals if consolidated else [],
@@ -137,74 +197,203 @@ def plan_nodes(
         exposures=layout.exposures,
         replay=replay,
         pooling=_overcommit_report(cluster, draft, overcommit_saving, options),
-        unmodelled=unmodelled(cluster, cluster_profile(cluster), draft.demand.pods),
+        unmodelled=caveats,
         assumptions=[
             *assumptions.about_sizing(draft.demand.pods, history, draft.advice),
             *assumptions.about_costs(estimated & used_types, options),
             *assumptions.about_room(draft.demand, layout, options),
         ],
-        skipped=cluster.skipped + (history.matching.skipped if history else []),
-        daily_usage=summary.daily_usage(history) if history else {},
+        skipped=[
+            *cluster.skipped,
+            *serverless.skipped,
+            *(history.matching.skipped if history else []),
+        ],
+        daily_usage=result_rows.daily_usage(history) if history else {},
     )
+
+
+def _workable_draft(setting: _Setting, newest_day: int) -> _Draft:
+    """A draft that counts only what can be carried out."""
+    history, safeguards = setting.history, setting.safeguards
+    is_kubernetes = setting.options.platform is KUBERNETES and bool(setting.whole.nodes)
+    large = len(setting.cluster.pods) > _MAX_PODS_FOR_FULL_REPLAY
+    if newest_day and large:
+        options = dataclasses.replace(setting.options, survive="none", surge=False)
+        setting = dataclasses.replace(setting, options=options)
+    advice = history.advice(setting.whole, newest_day) if history else []
+    changing = {each.workload for each in advice if changes_something(each)}
+    refusals = []
+    if is_kubernetes and changing:
+        tied = {key: why for key, why in safeguards.tied.items() if key in changing}
+        refusals = [
+            Refusal(key, f"a rollout replaces its pods, and {why}") for key, why in tied.items()
+        ]
+        if not (newest_day and large):
+            refusals += setting.unpatchable([each for each in advice if each.workload not in tied])
+    draft = _draft(setting, advice, refusals, newest_day)
+    for _ in range(_MAX_REVISIONS if is_kubernetes else 0):
+        if stuck := draft.sequencing.stuck_workloads:
+            refusals = [*refusals, *(Refusal(*each) for each in stuck.items())]
+        elif stuck := draft.sequencing.stuck_nodes:
+            safeguards = dataclasses.replace(safeguards, pinned={**safeguards.pinned, **stuck})
+            setting = dataclasses.replace(setting, safeguards=safeguards)
+        else:
+            break
+        draft = _draft(setting, advice, refusals, newest_day)
+    return draft
 
 
 def _draft(
-    cluster: Cluster,
-    history: History | None,
-    pools: Sequence[NodePool],
-    options: PlanOptions,
-    newest_day: int,
+    setting: _Setting, advised: list[Recommendation], refusals: list[Refusal], newest_day: int
 ) -> _Draft:
-    if newest_day and len(cluster.pods) > _MAX_PODS_FOR_FULL_REPLAY:
-        options = dataclasses.replace(options, survive="none", surge=False)
-
-    def demand_at(advice: Sequence[Recommendation]) -> Demand:
-        return demand_of(Resizer(advice).cluster(cluster), options, _peaks(advice))
-
-    sized = history.advice(cluster, newest_day) if history else []
-    demand = demand_at(sized)
-    nodes = _find_nodes(demand, pools, options)
-    small = _small_node(nodes.layout)
+    history, options, pools = setting.history, setting.options, setting.pools
+    by_workload = defaultdict(list)
+    for refusal in refusals:
+        by_workload[refusal.workload].append(refusal)
+    sized = [
+        functools.reduce(withheld, by_workload.get(each.workload, ()), each) for each in advised
+    ]
+    advice, demand = sized, setting.demand(sized, _peaks(sized))
+    nodes = _find_nodes(demand, pools, setting, sized)
+    small, overcommit = _small_node(nodes.layout), None
     # The plain plan says what overcommit would save, but its replay has no need of that.
-    if history is None or small is None or (newest_day and not options.pool_memory):
-        return _Draft(sized, sized, None, demand, nodes)
-    overcommit = overcommit_memory(
-        cluster, history, sized, small, options.pool_risk, options.seed, newest_day
-    )
-    if not options.pool_memory or overcommit.safety_factor is None:
-        return _Draft(sized, sized, overcommit, demand, nodes)
-
-    def is_large_enough(each: NodeType) -> bool:
-        memory = each.allocatable.get(MEMORY, 0)
-        return bool(memory >= small[MEMORY] or gpu_count(each.allocatable) or each.count)
-
-    pools = [replace(p, node_types=tuple(filter(is_large_enough, p.node_types))) for p in pools]
-    demand = demand_at(overcommit.advice)
-    nodes = _find_nodes(demand, [pool for pool in pools if pool.node_types], options)
-    return _Draft(sized, overcommit.advice, overcommit, demand, nodes)
+    if history and small and (options.pool_memory or not newest_day):
+        overcommit = overcommit_memory(
+            setting.cluster, history, sized, small, options.pool_risk, options.seed, newest_day
+        )
+    if options.pool_memory and overcommit and small and overcommit.safety_factor is not None:
+        advice, demand = overcommit.advice, setting.demand(overcommit.advice, _peaks(sized))
+        nodes = _find_nodes(demand, _at_least(small, pools), setting, advice)
+    layout = renumbered(nodes.layout, {node.name for node in setting.whole.nodes})
+    sequencing = Sequencing()
+    if not newest_day:
+        today, blocking = setting.demand([], {}), setting.safeguards.blocking
+        sequencing = sequence(today, layout, advice, blocking, surge=options.surge)
+    return _Draft(sized, advice, refusals, overcommit, demand, nodes, layout, sequencing)
 
 
-def _find_nodes(demand: Demand, pools: Sequence[NodePool], options: PlanOptions) -> _NodePlan:
-    if not demand.cluster.nodes:
+def _find_nodes(
+    demand: Demand, pools: Sequence[NodePool], setting: _Setting, advice: Sequence[Recommendation]
+) -> _NodePlan:
+    options, todays = setting.options, demand.cluster.nodes
+    if not todays and not pools:
+        return _NodePlan(empty := _as_dumped(demand), _todays_costs(demand), consolidated=empty)
+    if not todays:
         mix = NodeMix(demand, pools, [], options.survive)
         return _NodePlan(mix.best(by_scheduler=False), mix.costs, mix=mix)
 
-    consolidated = consolidate(demand.snapshot(demand.cluster.nodes), options.survive)
-    on_todays_nodes = _NodePlan(consolidated, _todays_costs(demand), consolidated=consolidated)
+    # 1. Remove what can go of today's nodes.
+    resized = {each.workload for each in advice if changes_something(each)}
+    terms = ConsolidationTerms(
+        survive=options.survive,
+        pinned=setting.safeguards.pinned,
+        is_resized=lambda pod: pod.workload in resized,
+        may_move=setting.safeguards.eviction.may_move,
+        spanning=set() if options.survive == "none" else spanning_zones(demand.cluster),
+        at_peak_only=demand.pod_set.at_peak_only,
+    )
+    consolidated = consolidate(demand.snapshot(todays), terms)
     if not pools:
-        return on_todays_nodes
+        return _NodePlan(consolidated, _todays_costs(demand), consolidated=consolidated)
+
+    # 2. Add nodes where today's leave pods or failures uncovered. Types that the user states
+    # replace today's whatever they cost.
+    type_names = {node.type_name for node in todays}
+    terms = dataclasses.replace(terms, pools=spare_pools(pools, type_names))
+    kept = consolidated
+    if not options.node_types and (consolidated.unplaced or consolidated.exposures):
+        removing = [each.node for each in consolidated.removals]
+        more = consolidate(demand.snapshot(todays), dataclasses.replace(terms, removing=removing))
+        kept = min(consolidated, more, key=lambda each: each.rank)
+
+    # 3. Try other types, and today's alone: a search over more types is not always better.
     fixed = _irreplaceable(demand, consolidated, pools)
-    mix = NodeMix(_moving_off(demand, consolidated, fixed), pools, fixed, options.survive)
+    moving = _moving_off(demand, consolidated, fixed)
+    choices = [pools]
+    familiar = _narrowed(pools, lambda each: each.name in type_names)
+    if not options.node_types and len(demand.pods) <= MAX_PODS_FOR_SEARCH:
+        choices += [familiar] if familiar and familiar != list(pools) else []
+    mixes = [NodeMix(moving, each, fixed, options.survive, terms.spanning) for each in choices]
     # A running cluster is filled by its own scheduler, so a tighter packing would not be reached.
-    layout = mix.best(by_scheduler=True)
-    if options.catalog and not options.node_types and consolidated.rank <= layout.rank:
-        return on_todays_nodes
+    targets = [each.best(by_scheduler=True) for each in mixes]
+    if not options.node_types:
+        targets = [each for each in targets if _beats(each, kept)]
+    reached = [_migrate(demand, each, terms) for each in targets]
+    if not options.node_types:
+        reached = [kept, *(each for each in reached if _beats(each, kept))]
+    layout = min(reached, key=lambda each: (each.rank[0], each.rank[2:]))
+    if not any(node.made_from for node in layout.nodes):
+        return _NodePlan(layout, _todays_costs(demand), consolidated=layout)
     fixed_cost = sum(node.hourly_price or 0 for node in fixed)
-    return _NodePlan(layout, mix.costs, fixed_cost, consolidated, mix)
+    return _NodePlan(
+        layout, mixes[0].costs, fixed_cost, consolidated, kept.hourly_cost - layout.hourly_cost
+    )
 
 
-def _todays_costs(demand: Demand) -> CostModel:
-    return CostModel(demand, supply_of_nodes(demand.cluster.nodes))
+def _beats(layout: Layout, other: Layout) -> bool:
+    """Only a place for more pods is worth a higher cost than today's types and their headroom."""
+    if len(layout.unplaced) != len(other.unplaced):
+        return len(layout.unplaced) < len(other.unplaced)
+    return layout.rank[1] <= other.rank[1] and layout.rank[2] < other.rank[2]
+
+
+def _migrate(demand: Demand, target: Layout, terms: ConsolidationTerms) -> Layout:
+    """Add the target's nodes and drain today's. One that is like a wanted node stays for it."""
+    todays = demand.cluster.nodes
+    staying = {node.name for node in target.nodes if not node.made_from}
+    pods = Counter(pod.node for pod in demand.pods)
+    free = [node for node in todays if node.name not in staying and not node.closed]
+    free.sort(key=lambda node: -pods[node.name])
+    by_type = defaultdict(list)
+    for node in free:
+        by_type[node.type_name, node.zone].append(node)
+    added: list[Node] = []
+    for wanted in target.nodes:
+        if node_type := wanted.made_from:
+            alike = by_type[wanted.type_name, wanted.zone]
+            if match := next((node for node in alike if _is_of(node, node_type)), None):
+                alike.remove(match)
+                staying.add(match.name)
+            else:
+                added.append(
+                    node_type.node(f"{node_type.pool}/{len(todays) + len(added)}", wanted.zone)
+                )
+    snapshot = demand.snapshot(todays, added)
+    snapshot.restore_nodes(range(len(todays), len(snapshot.nodes)))
+    removing = [node.name for node in todays if node.name not in staying]
+    return consolidate(snapshot, dataclasses.replace(terms, removing=removing, replacing=True))
+
+
+def _is_of(node: Node, node_type: NodeType) -> bool:
+    return (
+        all(node.labels.get(key, value) == value for key, value in node_type.labels.items())
+        and set(node.taints) == set(node_type.taints)
+        and node_type.count is None
+        and all(
+            node.allocatable.get(k, v) >= v
+            for k, v in node_type.allocatable.items()
+            if v < UNLIMITED
+        )
+    )
+
+
+def _narrowed(pools: Iterable[NodePool], keep: Callable[[NodeType], bool]) -> list[NodePool]:
+    narrowed = (replace(each, node_types=tuple(filter(keep, each.node_types))) for each in pools)
+    return [pool for pool in narrowed if pool.node_types]
+
+
+def _at_least(node: Amounts, pools: Iterable[NodePool]) -> list[NodePool]:
+    """Without the types that are smaller than the node for which overcommit was calibrated."""
+
+    def is_large_enough(each: NodeType) -> bool:
+        memory = each.allocatable.get(MEMORY, 0)
+        return bool(memory >= node[MEMORY] or gpu_count(each.allocatable) or each.count)
+
+    return _narrowed(pools, is_large_enough)
+
+
+def _todays_costs(demand: Demand) -> CostLpBuilder:
+    return CostLpBuilder(demand, supply_of_nodes(demand.cluster.nodes))
 
 
 def _as_dumped(demand: Demand) -> Layout:
@@ -217,7 +406,7 @@ def _as_dumped(demand: Demand) -> Layout:
 
 def _irreplaceable(demand: Demand, layout: Layout, pools: Sequence[NodePool]) -> list[Node]:
     """The nodes that are pinned, or that run a pod which no offered type could hold."""
-    homeless = CostModel(demand, supply_of_pools(pools)).homeless()
+    homeless = CostLpBuilder(demand, supply_of_pools(pools)).homeless()
     names = {each.node for each in layout.kept if each.pinned}
     names |= {pod.node or "" for pod in layout.pods if pod.key in homeless}
     return [node for node in layout.nodes if node.name in names]
@@ -234,15 +423,14 @@ def _moving_off(demand: Demand, layout: Layout, fixed: Sequence[Node]) -> Demand
     return dataclasses.replace(demand, pod_set=dataclasses.replace(demand.pod_set, pods=pods))
 
 
-def _baseline(
-    today: Demand, draft: _Draft, pools: Sequence[NodePool], options: PlanOptions
-) -> _NodePlan | None:
+def _baseline(today: Demand, draft: _Draft, setting: _Setting) -> _NodePlan | None:
     """The cluster as dumped or, without nodes, today's requests packed as the plan's are."""
-    if today.cluster.nodes:
+    if setting.whole.nodes:
         return _NodePlan(_as_dumped(today), _todays_costs(today))
     if not any(pod.spec.requests() for pod in today.pods):
         return None
-    return _find_nodes(today, pools, options) if draft.advice else draft.nodes
+    packed = _find_nodes(today, setting.pools, setting, []) if draft.advice else draft.nodes
+    return dataclasses.replace(packed, layout=renumbered(packed.layout, ()))
 
 
 def _fluid_costs(
@@ -258,7 +446,7 @@ def _fluid_costs(
     if options.pool_memory:
         return costs, costs[2] - costs[3]
     sized, pooled = costs[2:]
-    if draft.nodes.mix and draft.demand.cluster.nodes:
+    if draft.nodes.adds_nodes and draft.demand.cluster.nodes:
         sized, pooled = fluid_costs(draft.nodes.costs, stages[2:])
     return [*costs[:3], costs[2]], sized - pooled
 
@@ -284,12 +472,6 @@ def _overcommit_report(
 def _peaks(advice: Sequence[Recommendation], *, current: bool = False) -> dict[str, int]:
     peaks = ((e.workload, e.current_peak_replicas if current else e.peak_replicas) for e in advice)
     return {workload: peak for workload, peak in peaks if peak is not None}
-
-
-def _by_scheduler(nodes: _NodePlan) -> Layout:
-    if nodes.mix is None or nodes.consolidated is not None:
-        return nodes.layout
-    return nodes.mix.by_scheduler_from(nodes.layout)
 
 
 def _small_node(layout: Layout) -> Amounts | None:

@@ -1,9 +1,10 @@
 """Brings nodes up for pods that have no room, and for the failover headroom."""
 
+import functools
 import itertools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,8 @@ from tonnage.scheduling.snapshot import ClusterSnapshot, NodeScorer
 
 #: A node that is launched could fail too, so checking goes on until a round launches none.
 _MAX_ROUNDS = 4
+#: Each try goes through every disruption.
+_MAX_SPARES_TRIED = 24
 
 
 class Provisioning(NamedTuple):
@@ -57,6 +60,7 @@ def provision_failover(
     snapshot: ClusterSnapshot,
     survive: Survive,
     pools: Sequence[NodePool] = (),
+    usable: Callable[[Node], bool] = lambda _: True,
     *,
     until_launch: bool = False,
 ) -> FailoverHeadroom:
@@ -69,7 +73,9 @@ def provision_failover(
         launched: list[int] = []
         with snapshot.fork():
             if left := disruption.strike(snapshot):
-                launched, left = provision(snapshot, left, pools, usable=_spared_by(disruption))
+                launched, left = provision(
+                    snapshot, left, pools, usable=_spared_by(disruption, usable)
+                )
         if launched:
             snapshot.restore_nodes(launched)
             found.launched.update(dict.fromkeys(sorted(launched), disruption))
@@ -92,6 +98,43 @@ def cover_failover(
     return exposures
 
 
+def shrink_spares(
+    snapshot: ClusterSnapshot, survive: Survive, pools: Sequence[NodePool], known: list[Exposure]
+) -> bool:
+    """Replace each new node that is empty by the cheapest that cover as much, or by none.
+
+    Returns whether any was replaced.
+    """
+    spares = [n for n in snapshot.up_nodes() if snapshot.nodes[n].made_from]
+    spares = sorted(
+        (n for n in spares if not snapshot.residents(n)), key=snapshot.prices.__getitem__
+    )
+    replaced = False
+    for _ in range(_MAX_SPARES_TRIED):
+        if not spares:
+            break
+        node = spares.pop()
+        price = snapshot.prices[node]
+        with snapshot.fork() as fork:
+            snapshot.remove_nodes([node])
+            cheaper = functools.partial(_is_new_and_cheaper, price)
+            launched, uncovered = provision_failover(snapshot, survive, pools, cheaper)
+            if snapshot.prices[list(launched)].sum() < price and not worse(uncovered, known):
+                fork.commit()
+                spares += launched
+                replaced = True
+    return replaced
+
+
+def worse(found: Iterable[Exposure], known: Iterable[Exposure]) -> Disruption | None:
+    """The first disruption that strands more pods than it was known to."""
+    stranded = {(each.kind, each.name): len(each.pods) for each in known}
+    for each in found:
+        if len(each.pods) > stranded.get((each.kind, each.name), 0):
+            return Disruption(each.kind, each.name)
+    return None
+
+
 def new_nodes(
     pool: NodePool, node_type: NodeType, count: int, *, first_number: int, first_zone: int = 0
 ) -> list[Node]:
@@ -103,10 +146,16 @@ def new_nodes(
     return [node_type.node(f"{pool.name}/{number}", next(zones)) for number in numbers]
 
 
-def _spared_by(disruption: Disruption) -> Callable[[Node], bool]:
+def _spared_by(disruption: Disruption, usable: Callable[[Node], bool]) -> Callable[[Node], bool]:
     if disruption.kind == "zone":
-        return lambda node: node.zone != disruption.name
-    return lambda node: disruption.kind == "rollout" or node.name != disruption.name
+        return lambda node: node.zone != disruption.name and usable(node)
+    return lambda node: (
+        (disruption.kind == "rollout" or node.name != disruption.name) and usable(node)
+    )
+
+
+def _is_new_and_cheaper(price: float, node: Node) -> bool:
+    return node.made_from is not None and (node.hourly_price or 0) < price
 
 
 def _replenish(
@@ -137,7 +186,7 @@ def _launch_for(
     kinds: dict[tuple[object, ...], list[int]] = defaultdict(list)
     for index in snapshot.could_hold(pods[0], snapshot.standby_nodes()):
         if usable(node := every[index]):
-            kinds[node.type_name, node.zone, node.taints].append(index)
+            kinds[node.type_name, node.zone, node.taints, id(node.made_from)].append(index)
     if not kinds:
         return []
     in_zone = Counter(every[node].zone for node in snapshot.up_nodes())

@@ -2,16 +2,35 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from msgspec.structs import replace
 
 from tonnage.model.cluster import Cluster
 from tonnage.model.container import Container
-from tonnage.model.pod import Pod, PodSpec
-from tonnage.model.recommendation import Recommendation
+from tonnage.model.pod import PodSpec
+from tonnage.model.quantity import format_amount
+from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.planning.ecs.reservations import CPU_UNITS, resized_task
+
+_FIGURES = {
+    CPU: (
+        "cpu_request_cores",
+        "cpu_limit_cores",
+        "cpu_target_utilisation",
+        "cpu_overrun_risk",
+        "pod_cpu_cores",
+    ),
+    MEMORY: (
+        "memory_request_bytes",
+        "memory_limit_bytes",
+        "memory_target_utilisation",
+        "memory_overrun_risk",
+        "pod_memory_bytes",
+    ),
+}
 
 
 def millicores(cores: float) -> int:
@@ -35,22 +54,61 @@ class Resizer:
             self._specs[workload, id(spec)] = spec, _resized(spec, self._advice[workload])
         return self._specs[workload, id(spec)][1]
 
-    def pod(self, pod: Pod) -> Pod:
-        return replace(pod, spec=self.spec(pod.workload, pod.spec))
-
     def cluster(self, cluster: Cluster) -> Cluster:
-        if not self._advice:
-            return cluster
-        pods = {id(pod): self.pod(pod) for pod in cluster.pods}
-        workloads = [
-            replace(
-                workload,
-                template=self.spec(workload.key, workload.template),
-                pods=tuple(pods[id(pod)] for pod in workload.pods),
-            )
-            for workload in cluster.workloads
-        ]
-        return dataclasses.replace(cluster, pods=list(pods.values()), workloads=workloads)
+        return with_specs(cluster, self.spec) if self._advice else cluster
+
+
+def with_specs(cluster: Cluster, change: Callable[[str, PodSpec], PodSpec]) -> Cluster:
+    """`change` gets each distinct spec once, with its workload's key."""
+    specs: dict[tuple[str, int], PodSpec] = {}
+
+    def changed(workload: str, spec: PodSpec) -> PodSpec:
+        if (workload, id(spec)) not in specs:
+            specs[workload, id(spec)] = change(workload, spec)
+        return specs[workload, id(spec)]
+
+    pods = {id(pod): replace(pod, spec=changed(pod.workload, pod.spec)) for pod in cluster.pods}
+    workloads = [
+        replace(
+            workload,
+            template=changed(workload.key, workload.template),
+            pods=tuple(pods[id(pod)] for pod in workload.pods),
+        )
+        for workload in cluster.workloads
+    ]
+    return dataclasses.replace(cluster, pods=list(pods.values()), workloads=workloads)
+
+
+def changes_something(advice: Recommendation) -> bool:
+    return any(new not in (None, old) for old, new in old_and_new(advice))
+
+
+def old_and_new(advice: Recommendation) -> list[tuple[float | None, float | None]]:
+    """The CPU request and limit, then those of memory."""
+    return [
+        (advice.current_cpu_request_cores, advice.cpu_request_cores),
+        (advice.current_cpu_limit_cores, advice.cpu_limit_cores),
+        (advice.current_memory_request_bytes, advice.memory_request_bytes),
+        (advice.current_memory_limit_bytes, advice.memory_limit_bytes),
+    ]
+
+
+def withheld(advice: Recommendation, refusal: Refusal) -> Recommendation:
+    """The recommendation without the figures that will not be carried out."""
+    nulls: dict[str, Any] = {}
+    for resource, names in _FIGURES.items():
+        if refusal.settings is None or (advice.container, resource) in refusal.settings:
+            nulls |= dict.fromkeys(names)
+    cores, memory = advice.cpu_request_cores, advice.memory_request_bytes
+    wanted = [f"{cores:g} CPU"] if cores is not None and "cpu_request_cores" in nulls else []
+    if memory is not None and "memory_request_bytes" in nulls:
+        wanted.append(f"{format_amount(MEMORY, memory)} of memory")
+    if not wanted:
+        return advice
+    if "cpu_request_cores" in nulls:
+        nulls["peak_replicas"] = advice.current_peak_replicas
+    reason = f"left alone, though usage calls for {' and '.join(wanted)}: {refusal.reason}"
+    return dataclasses.replace(advice, **nulls, reason=reason)
 
 
 def _resized(spec: PodSpec, advice: Mapping[str, Recommendation]) -> PodSpec:

@@ -9,9 +9,11 @@ from tonnage.model.finding import Finding
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import Allocated
 from tonnage.model.result import VIEW_ONLY, Result, Skipped
+from tonnage.planning.doubts import Doubt
 from tonnage.planning.layout import Kept, Removal, Unplaced
 from tonnage.planning.replay import Replay
 from tonnage.planning.savings import Savings
+from tonnage.planning.steps import Step
 from tonnage.scheduling.caveats import Unmodelled
 from tonnage.scheduling.failover import Exposure
 
@@ -70,6 +72,8 @@ class PlannedNode:
     hourly_cost: float
     pods: int
     allocated: Allocated
+    #: Null where no label names it.
+    pool: str | None = None
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,14 @@ class WorkloadChange:
     new_memory_bytes: int
     #: The requests given up, at the unit rates.
     hourly_value: float
+
+
+@dataclass(frozen=True)
+class UnchangedWorkload:
+    """A workload whose recommendations the plan neither counts nor carries out."""
+
+    workload: str
+    reason: str
 
 
 @dataclass(frozen=True)
@@ -148,6 +160,9 @@ class PlanResult(Result, Generic[P]):
     #: With today's nodes only, where the plan goes further.
     by_consolidation: Totals | None
     savings: Savings | None
+    doubts: list[Doubt] = field(default_factory=list)
+    steps: list[Step] = field(default_factory=list)
+    left_alone: list[UnchangedWorkload] = field(default_factory=list)
     recommendations: list[Recommendation]
     changes: list[WorkloadChange]
     findings: list[Finding]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tonnage.model.recommendation import Recommendation
 from tonnage.planning.cost_lp import lower_bound
-from tonnage.planning.cost_model import CostModel
+from tonnage.planning.cost_lp_builder import CostLpBuilder
 from tonnage.planning.resizing import Resizer
 
 
@@ -43,7 +43,7 @@ def only_unusable_cpu(
     return steps
 
 
-def fluid_costs(model: CostModel, stages: Sequence[Sequence[Recommendation]]) -> list[float]:
+def fluid_costs(model: CostLpBuilder, stages: Sequence[Sequence[Recommendation]]) -> list[float]:
     """What each stage's requests would cost if pods and nodes were divisible.
 
     Whole nodes would give all of a saving to whichever cause happens to free the last of one.
@@ -61,7 +61,7 @@ def fluid_costs(model: CostModel, stages: Sequence[Sequence[Recommendation]]) ->
 
 
 def split(saving: float, node_types: float, costs: Sequence[float]) -> Savings:
-    """`costs` are the fluid costs now, without unusable CPU, right-sized, and pooled."""
+    """`costs` are the fluid costs now, without unusable CPU, right-sized, and overcommitted."""
     now, usable, sized, pooled = costs
     parts = now - usable, usable - sized, sized - pooled
     packing = saving - sum(parts) - node_types

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from tonnage.model.job import SECOND_US, WHOLE_GPU, Categories, JobLog, is_constant
+from tonnage.model.job import SECOND_US, Categories, JobLog, is_constant
 from tonnage.model.node import Node
 from tonnage.model.occupancy import (
     GPU,
@@ -17,7 +17,7 @@ from tonnage.model.occupancy import (
     Timeline,
     even_edges,
 )
-from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.resources import CPU, MEMORY, WHOLE_GPU
 from tonnage.model.tier import DEFAULT_TIER
 from tonnage.profiling.capacity import steady, total_capacity
 from tonnage.simulation.borg_like import BorgLikeWork

@@ -210,6 +210,16 @@ class ClusterSnapshot:
         """Whether each pod must be near another, or another must be near it."""
         return np.isin(self._bindings.shape[pods], self._shapes_in_affinity)
 
+    def required_partners(self) -> list[tuple[Longs, Longs, str]]:
+        """For each required affinity term: the pods that have it, those it wants, and its key."""
+        shapes, found = self._bindings.shape, []
+        for number, shape in enumerate(self._shapes.shapes):
+            for term in shape.spec.affinity.pod_affinity.required:
+                wanted = np.isin(shapes, list(self._shape_index.targeted(term, shape)))
+                own = np.flatnonzero(shapes == number)
+                found.append((own, np.flatnonzero(wanted), term.topology_key))
+        return found
+
     def in_queue_order(self, pods: Iterable[int]) -> list[int]:
         """Higher priority first, then the older. Pods that are not created yet come last."""
         every = self.pods

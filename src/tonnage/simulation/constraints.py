@@ -10,10 +10,10 @@ import numpy as np
 from tonnage.engine.kernel import Flags, Ints
 from tonnage.model.cluster import Cluster
 from tonnage.model.gpus import device_memory, gpu_request
-from tonnage.model.job import WHOLE_GPU, JobLog, JobPods
+from tonnage.model.job import JobLog, JobPods
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
-from tonnage.model.resources import CPU, MEMORY, PODS, gpu_count, is_gpu
+from tonnage.model.resources import CPU, MEMORY, PODS, WHOLE_GPU, gpu_count, is_gpu
 from tonnage.model.selectors import GPU_MODEL, Selector
 from tonnage.model.wording import some
 from tonnage.scheduling.interning import RowTable, int32s

@@ -11,15 +11,8 @@ import polars as pl
 from numpy.typing import DTypeLike, NDArray
 
 from tonnage.engine.kernel import Ints, Longs
-from tonnage.model.job import (
-    NO_ESTIMATE,
-    SECOND_US,
-    WHOLE_GPU,
-    Categories,
-    JobLog,
-    constant,
-    is_constant,
-)
+from tonnage.model.job import NO_ESTIMATE, SECOND_US, Categories, JobLog, constant, is_constant
+from tonnage.model.resources import WHOLE_GPU
 from tonnage.model.tier import TIER_NAMES
 
 _MAX_TABLE = 2**22

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from tonnage.engine.events.state import CPU_AMOUNT, GPU_AMOUNT, MEMORY_AMOUNT
 from tonnage.engine.kernel import Floats
 from tonnage.errors import InputError
-from tonnage.model.job import MAX_SECONDS, NO_ESTIMATE, SECOND_US, WHOLE_GPU, JobLog, constant
+from tonnage.model.job import MAX_SECONDS, NO_ESTIMATE, SECOND_US, JobLog, constant
 from tonnage.model.node import Node
-from tonnage.model.resources import CPU, GIB, MEMORY, PODS, UNLIMITED, gpu_count
+from tonnage.model.resources import CPU, GIB, MEMORY, PODS, UNLIMITED, WHOLE_GPU, gpu_count
 from tonnage.simulation.jobs import amount_columns, teams_of
 from tonnage.simulation.settings import Settings
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from tonnage.engine.events.state import AMOUNTS, GPU_AMOUNT, NONE, SHAPE, Records
 from tonnage.engine.kernel import Flags, Floats, Longs
-from tonnage.model.job import WHOLE_GPU, JobLog
+from tonnage.model.job import JobLog
 from tonnage.model.node import Node
+from tonnage.model.resources import WHOLE_GPU
 from tonnage.scheduling.demands import Demands
 from tonnage.scheduling.state import ClusterState
 from tonnage.simulation.constraints import EXCLUDED, node_refusals

@@ -7,8 +7,7 @@ import numpy as np
 
 from tonnage.engine.events.state import GPU_AMOUNT
 from tonnage.engine.kernel import Floats
-from tonnage.model.job import WHOLE_GPU
-from tonnage.model.resources import PODS, UNLIMITED
+from tonnage.model.resources import PODS, UNLIMITED, WHOLE_GPU
 from tonnage.model.scenario import JobClass, Scenario
 from tonnage.simulation.nodes import Contention, NodeLayout, node_amounts, overcommitted, servers_on
 from tonnage.simulation.results import Erlang

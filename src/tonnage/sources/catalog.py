@@ -17,6 +17,7 @@ MAX_TYPES = 20_000
 
 _PRICE = "usd_per_hour"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
+_ALLOCATABLE = {CPU: "allocatable_cpu", MEMORY: "allocatable_memory", PODS: "max_pods"}
 _COUNTS = ("gpus", "network_interfaces", "max_pods")
 _COLUMNS = [
     TableColumn("name", "text", required=True),
@@ -114,4 +115,5 @@ def instance_type(row: dict[str, Any], hourly_price: float) -> InstanceType:
         _ARCHITECTURES.get(arch, arch),
         row.get("gpu_name") or "",
         int(row.get("network_interfaces") or 0) or None,
+        unstated=tuple(name for name, column in _ALLOCATABLE.items() if column not in stated),
     )

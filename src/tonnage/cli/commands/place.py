@@ -19,6 +19,7 @@ def run(
     nodes: Annotated[Nodes, Parameter(group="What if")] = None,
     remove_node: WhatIf = None,
     drain: WhatIf = None,
+    allow: WhatIf = None,
     order: Literal["queue", "input"] = "queue",
     explain: bool = False,
     headroom: bool = False,
@@ -41,6 +42,8 @@ def run(
         Delete nodes, by name or label selector, and place their pods again. Repeatable.
     drain
         As --remove-node, but the nodes stay in the cluster, cordoned. Repeatable.
+    allow
+        With empty-dir-loss, a drain evicts pods that have an emptyDir.
     order
         The scheduler's queue order, or that of the input.
     explain
@@ -52,7 +55,8 @@ def run(
     compare
         Also run least-allocated, most-allocated or a KubeSchedulerConfiguration file.
     fail_on
-        Exit with 1 if a pod stays pending, also after a loss; or if one is pending or evicted.
+        Exit with 1 if a pod stays pending, also after a loss, or blocks a drain. With eviction,
+        also if one is evicted.
     """
     from tonnage.api.place import place
     from tonnage.report.views.place import view
@@ -64,6 +68,7 @@ def run(
         nodes=nodes or (),
         remove_node=remove_node or (),
         drain=drain or (),
+        allow=allow or (),
         order=order,
         explain=explain,
         headroom=headroom,
@@ -71,7 +76,9 @@ def run(
         compare=compare or (),
     )
     show(result, view, output, html)
-    pending = bool(result.pending) or not all(each.survives for each in result.survival)
+    pending = bool(result.pending or result.blocked) or not all(
+        each.survives for each in result.survival
+    )
     evicted = fail_on == "eviction" and result.outcome.evicted > 0
     return int(fail_on is not None and (pending or evicted))
 

@@ -39,6 +39,8 @@ def run(
     survive: Room[Literal["none", "node", "zone"] | None] = None,
     replicas: Room[Literal["current", "peak", "max"]] = "peak",
     surge: Annotated[Room[bool | None], Parameter(negative="--no-surge")] = None,
+    allow: list[str] | None = None,
+    fail_on: Literal["doubt"] | None = None,
     pool_memory: bool = False,
     pool_risk: str = "0.5%",
     config: Path | None = None,
@@ -50,7 +52,7 @@ def run(
     dask: Dask = None,
     output: Format = "table",
     html: Html = None,
-) -> None:
+) -> int:
     """Say what to change, how many nodes that frees, and at what risk.
 
     Parameters
@@ -72,6 +74,11 @@ def run(
         How many replicas of an autoscaled workload get room.
     surge
         Keep room for any one rolling update. By default for a real cluster or with --survive.
+    allow
+        Lift a safeguard: empty-dir-loss moves pods that have an emptyDir, and partial-dump takes
+        the dump as whole.
+    fail_on
+        Exit with 1 if anything could make the headline false.
     pool_memory
         Overcommit memory: set requests below limits, since neighbours seldom peak together.
     pool_risk
@@ -98,6 +105,7 @@ def run(
             survive=survive,
             replicas=replicas,
             surge=surge,
+            allow=allow or (),
             strategy=sizing.strategy,
             horizon=sizing.horizon,
             risk=sizing.risk,
@@ -113,3 +121,4 @@ def run(
     patch.show(result, result.patches, view, output, html)
     if source is None and (choices := servers_to_choose(cluster)):
         progress.notice(f"This plan has no usage: {choices}")
+    return int(fail_on is not None and bool(result.doubts))

@@ -16,7 +16,7 @@ from tonnage.model.replicas import new_replicas
 from tonnage.model.resources import CPU, MEMORY, MIB, Allocated, gpu_count
 from tonnage.model.wording import some
 from tonnage.model.workload import Workload
-from tonnage.planning import assumptions, summary
+from tonnage.planning import assumptions, result_rows
 from tonnage.planning.ecs.reservations import CPU_UNITS, reserving
 from tonnage.planning.ecs.tasks import task_of
 from tonnage.planning.history import History
@@ -96,7 +96,7 @@ def plan_fargate(
             *_assumptions(workloads, mean_tasks, history, rates),
         ],
         skipped=[],
-        daily_usage=summary.daily_usage(history) if history and history.matching.series else {},
+        daily_usage=result_rows.daily_usage(history) if history and history.matching.series else {},
     )
 
 

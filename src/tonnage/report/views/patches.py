@@ -10,6 +10,7 @@ _STAGE_NAMES = {
     "increases": "1 increases",
     "cpu-decreases": "2 less CPU",
     "memory-decreases": "3 less memory",
+    "deferred": "4 deferred",
 }
 _COLUMNS = [
     Column("Stage"),

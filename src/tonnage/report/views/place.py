@@ -27,6 +27,7 @@ _PENDING_SHOWN = 10
 def view(result: PlaceResult) -> Report:
     placements = _placements(result)
     blocks: list[Block] = [
+        Notes("The drain is blocked", [f"{e.node}: {e.reason}" for e in result.blocked], "bad", 8),
         *map(_pending, result.pending[:_PENDING_SHOWN]),
         _other_pending(result.pending[_PENDING_SHOWN:]),
         *map(_survival, result.survival),
@@ -50,7 +51,11 @@ def view(result: PlaceResult) -> Report:
 
 def _headline(result: PlaceResult) -> Iterator[str]:
     outcome, nodes = result.outcome, counted(result.nodes, "node")
-    if not result.placements:
+    if result.blocked:
+        stuck = some(sorted({each.node for each in result.blocked}))
+        yield f"The drain of {stuck} is blocked by {counted(len(result.blocked), 'pod')}."
+        yield f"Of the other pods, {outcome.placed:,} are placed and {outcome.pending:,} pending."
+    elif not result.placements:
         yield f"No pod is waiting for a place on the {nodes}."
     elif outcome.pending:
         stay = "stays" if outcome.pending == 1 else "stay"

@@ -11,6 +11,7 @@ from typing import Any
 
 from tonnage import progress
 from tonnage.errors import InputError
+from tonnage.model.allocatable import allocatable_mib, allocatable_millicores
 from tonnage.model.catalog import InstanceType
 from tonnage.model.result import Skipped
 from tonnage.model.spreadsheet import marked_as_text
@@ -35,12 +36,6 @@ _ON_DEMAND_LINUX = {
     "marketoption": "OnDemand",
 }
 _ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
-
-#: EKS reserves this many millicores of each CPU, up to the given count of CPUs.
-_RESERVED_MILLICORES = ((1, 60), (2, 10), (4, 5), (math.inf, 2.5))
-_RESERVED_MIB, _RESERVED_MIB_PER_POD, _EVICTION_MIB = 255, 11, 100
-#: What the kubelet never sees. AWS publishes no figure, so these are Karpenter's estimates.
-_HIDDEN_SHARE, _HIDDEN_ON_ARM_MIB = 0.075, 64
 
 
 @dataclass(frozen=True)
@@ -116,20 +111,6 @@ def type_row(described: dict[str, Any]) -> dict[str, Any]:
         "allocatable_cpu": allocatable_millicores(vcpus) / 1000,
         "allocatable_memory": allocatable_mib(memory_mib, max_pods, arch) * 2**20,
     }
-
-
-def allocatable_millicores(vcpus: int) -> int:
-    reserved, below = 0.0, 0.0
-    for up_to, millicores in _RESERVED_MILLICORES:
-        reserved += max(min(vcpus, up_to) - below, 0) * millicores
-        below = min(vcpus, up_to)
-    return vcpus * 1000 - int(reserved)
-
-
-def allocatable_mib(memory_mib: int, max_pods: int, arch: str | None) -> int:
-    installed = memory_mib - (_HIDDEN_ON_ARM_MIB if arch == "arm64" else 0)
-    capacity = installed - math.ceil(installed * _HIDDEN_SHARE)
-    return max(capacity - _RESERVED_MIB - _RESERVED_MIB_PER_POD * max_pods - _EVICTION_MIB, 0)
 
 
 def _arch(described: dict[str, Any]) -> str | None:

@@ -12,17 +12,16 @@ from numpy.typing import DTypeLike, NDArray
 from tonnage.errors import InputError
 from tonnage.model.job import (
     MAX_CORES,
-    MAX_GPUS,
     MAX_JOBS,
     MAX_MEMORY_BYTES,
     MAX_SECONDS,
     NO_ESTIMATE,
     SECOND_US,
-    WHOLE_GPU,
     Categories,
     JobLog,
     constant,
 )
+from tonnage.model.resources import MAX_GPUS, WHOLE_GPU
 from tonnage.model.result import Skipped
 from tonnage.model.tier import DEFAULT_TIER
 from tonnage.model.tier_mapping import DEFAULT_MAPPING, TierMapping, unknown_tier

@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from tonnage.errors import InputError
-from tonnage.model.job import MAX_CORES, MAX_GPUS, MAX_MEMORY_BYTES, MAX_SECONDS, WHOLE_GPU
+from tonnage.model.job import MAX_CORES, MAX_MEMORY_BYTES, MAX_SECONDS
 from tonnage.model.origin import Origin
 from tonnage.model.quantity import QuantityError, Written, parse_amount
-from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.resources import CPU, MAX_GPUS, MEMORY, WHOLE_GPU
 from tonnage.model.scenario import (
     MAX_REPLICATIONS,
     MAX_SCENARIO_JOBS,

@@ -8,9 +8,9 @@ import polars as pl
 from numpy.typing import NDArray
 
 from tonnage.errors import InputError
-from tonnage.model.job import MAX_CORES, MAX_GPUS, MAX_MEMORY_BYTES
+from tonnage.model.job import MAX_CORES, MAX_MEMORY_BYTES
 from tonnage.model.quantity import QuantityError, parse_quantity
-from tonnage.model.resources import GIB, MIB
+from tonnage.model.resources import GIB, MAX_GPUS, MIB
 from tonnage.sources.node_spec import spec_fields
 from tonnage.sources.pods.lists import MAX_PODS, PodList, pod_frame
 

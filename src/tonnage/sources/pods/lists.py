@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from tonnage.errors import InputError
-from tonnage.model.job import MAX_CORES, MAX_GPUS, MAX_MEMORY_BYTES, WHOLE_GPU
-from tonnage.model.resources import MIB
+from tonnage.model.job import MAX_CORES, MAX_MEMORY_BYTES
+from tonnage.model.resources import MAX_GPUS, MIB, WHOLE_GPU
 from tonnage.model.result import Skipped
 from tonnage.model.wording import counted
 from tonnage.sources import openb

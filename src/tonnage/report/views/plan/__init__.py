@@ -4,7 +4,7 @@ from tonnage.patch.result import Patches
 from tonnage.planning.result import PlanResult
 from tonnage.report.layout import Block, Notes, Report, left_out
 from tonnage.report.views.patches import patch_blocks
-from tonnage.report.views.plan import costs, fargate, nodes, risks, workloads
+from tonnage.report.views.plan import costs, fargate, nodes, risks, steps, workloads
 
 _SAMPLE = "Sample: a generated cluster with invented usage and prices. Nothing here is yours."
 
@@ -13,6 +13,7 @@ def view(result: PlanResult[Patches]) -> Report:
     recommendations = workloads.recommendations(result)
     on_fargate = result.method == "fargate"
     blocks: list[Block] = [
+        Notes("In doubt", [each.reason for each in result.doubts], "warning", 6),
         fargate.totals(result) if on_fargate else costs.totals(result),
         risks.unplaced(result),
         risks.uncovered_failures(result),
@@ -21,7 +22,9 @@ def view(result: PlanResult[Patches]) -> Report:
         workloads.largest(result),
         fargate.services(result),
         nodes.types(result),
+        *steps.blocks(result),
         *nodes.consolidation(result),
+        workloads.left_alone(result),
         *risks.replay(result),
         *risks.memory_overcommit(result),
         workloads.gallery(result),
@@ -35,5 +38,6 @@ def view(result: PlanResult[Patches]) -> Report:
     ]
     banner = _SAMPLE if result.sample else ""
     headline = (fargate if on_fargate else costs).headline(result) + costs.replay_warning(result)
+    headline += costs.caveats(result)
     figures = [each for each in costs.figures(result) if not (on_fargate and each.label == "Nodes")]
     return Report("tonnage plan", headline, blocks, recommendations, figures, banner)

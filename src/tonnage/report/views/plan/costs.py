@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tonnage.model.prices import HOURS_PER_MONTH
-from tonnage.model.wording import counted
+from tonnage.model.wording import counted, some
 from tonnage.planning.result import PlanResult, Side
 from tonnage.report.formatting import NO_VALUE, cores, memory, money, money_text, number, share
 from tonnage.report.layout import (
@@ -24,7 +24,7 @@ _CAUSES = {
     "rightsizing": ("Right-sizing", "requests brought in line with usage"),
     "pooling": ("Memory overcommit", "memory requests below limits"),
     "packing": ("Packing", "how full the nodes are, after failover and rollout headroom"),
-    "node_types": ("Node types", "types that suit the pods better"),
+    "node_types": ("Node types", "the offered types, against keeping today's"),
 }
 
 
@@ -51,6 +51,7 @@ def headline(result: PlanResult[Any]) -> str:
     else:
         today = f"{counted(before.nodes, 'node')} at {monthly(before.hourly_cost)}"
         text = f"From {today} to {text}{_difference(before.hourly_cost, after.hourly_cost)}."
+        text += _why_it_costs_more(result) if after.hourly_cost > before.hourly_cost else ""
     if after.unplaced:
         verb = "fits" if after.unplaced == 1 else "fit"
         return f"{text} But {counted(after.unplaced, 'pod')} {verb} on no node."
@@ -58,6 +59,26 @@ def headline(result: PlanResult[Any]) -> str:
         return f"{text} Every pod fits, but not after every loss or during every update."
     spare = "" if result.survive == "none" else f", also after the loss of any one {result.survive}"
     return f"{text} Every pod fits{spare}."
+
+
+def _why_it_costs_more(result: PlanResult[Any]) -> str:
+    parts = vars(result.savings) if result.savings else {}
+    cause = min(parts, key=parts.__getitem__, default="")
+    if cause == "packing":
+        return " It costs more for safety: it keeps spare room that today's nodes lack."
+    if cause == "node_types":
+        return " It costs more because the offered types do."
+    return " It costs more because containers use more than they request." if cause else ""
+
+
+def caveats(result: PlanResult[Any]) -> str:
+    """What the headline leaves out, and what could make it false."""
+    text = ""
+    if left := {each.workload for each in result.left_alone}:
+        text = f" Changes to {counted(len(left), 'workload')} are left alone, and not counted."
+    if about := list(dict.fromkeys(each.about for each in result.doubts)):
+        text += f" In doubt: {some(about)}."
+    return text
 
 
 def _difference(before: float, after: float) -> str:

@@ -36,7 +36,7 @@ def _tiles(nodes: Sequence[PlannedNode]) -> list[Tile]:
             each.node,
             each.node_type,
             (each.allocated.cpu, each.allocated.memory, each.allocated.gpu),
-            counted(each.pods, "pod") + (f", {each.zone}" if each.zone else ""),
+            ", ".join(filter(None, [counted(each.pods, "pod"), each.zone, each.pool])),
         )
         for each in nodes
     ]

@@ -6,7 +6,7 @@ from typing import Any
 from tonnage.model.recommendation import Recommendation
 from tonnage.planning.result import DailyUsage, PlanResult
 from tonnage.report.formatting import bytes_text, cores, cores_text, memory, number, severity, share
-from tonnage.report.layout import Cell, Column, Gallery, Table, Track, numeric_columns
+from tonnage.report.layout import Cell, Column, Gallery, Notes, Table, Track, numeric_columns
 from tonnage.report.views.plan.costs import by_month
 from tonnage.report.views.recommendations import (
     Daily,
@@ -35,6 +35,11 @@ def largest(result: PlanResult[Any]) -> Table:
     ]
     caption = "Worth is the freed requests at unit rates. It is saved only as nodes go."
     return Table("The changes that matter most", columns, rows, brief_rows=8, caption=caption)
+
+
+def left_alone(result: PlanResult[Any]) -> Notes:
+    items = dict.fromkeys(f"{each.workload}: {each.reason}" for each in result.left_alone)
+    return Notes("Left alone, and not counted", list(items), "warning", 6)
 
 
 def _new_targets(advice: Sequence[Recommendation]) -> dict[str, str]:

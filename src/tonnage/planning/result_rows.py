@@ -8,6 +8,7 @@ import numpy as np
 from tonnage.engine.kernel import Floats
 from tonnage.model.cluster import Cluster
 from tonnage.model.gpus import annotated_gpus, device_memory
+from tonnage.model.node_labels import pool_name
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.prices import UnitRates
 from tonnage.model.resources import CPU, MEMORY, Allocated, Amounts, gpu_count, total
@@ -57,6 +58,7 @@ def describe(layout: Layout, estimated_types: Collection[str]) -> tuple[Side, li
             node.hourly_price or 0,
             len(on_node[node.name]),
             _allocated(amounts, shared[node.name], node.allocatable),
+            node.made_from.pool if node.made_from else pool_name(node.labels),
         )
         for node, amounts in zip(layout.nodes, held, strict=True)
     ]

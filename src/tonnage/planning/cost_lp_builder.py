@@ -58,7 +58,7 @@ def supply_of_nodes(nodes: Iterable[Node], *, paid_for: bool = False) -> list[Su
     ]
 
 
-class CostModel:
+class CostLpBuilder:
     """Which pods may use which types, worked out once for programs that differ in requests.
 
     Daemons are a cost of their node.

@@ -1,0 +1,72 @@
+"""What holds between pods today, and what the scheduler would not keep when they move.
+
+It checks affinity only as a pod starts, and spreads over zones only by preference.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+
+import numpy as np
+
+from tonnage.engine.kernel import Longs
+from tonnage.engine.ledger import NO_NODE
+from tonnage.model.cluster import Cluster
+from tonnage.model.selectors import ZONE
+from tonnage.scheduling.snapshot import ClusterSnapshot
+
+
+def spanning_zones(cluster: Cluster) -> set[str]:
+    """The workloads that run in several zones, and so would outlive the loss of one."""
+    zones = {node.name: node.zone for node in cluster.nodes if node.zone and not node.ailment}
+    return {
+        each.key
+        for each in cluster.workloads
+        if not (each.per_node or each.kind in ("Job", "CronJob"))
+        and len({zones[pod.node] for pod in each.live_pods if pod.node in zones}) > 1
+    }
+
+
+class Availability:
+    """Judges moves against the snapshot as it is when this is made."""
+
+    def __init__(
+        self, snapshot: ClusterSnapshot, spanning: set[str], at_peak_only: set[str]
+    ) -> None:
+        self._snapshot = snapshot
+        members: dict[str, list[int]] = defaultdict(list)
+        for index in snapshot.ordinary_pods().tolist() if spanning else ():
+            pod = snapshot.pods[index]
+            if pod.workload in spanning and pod.key not in at_peak_only:
+                members[pod.workload].append(index)
+        self._members: Mapping[str, Longs] = {key: np.array(pods) for key, pods in members.items()}
+        self._terms = snapshot.required_partners()
+        self._terms_of: dict[int, list[int]] = defaultdict(list)
+        for number, (own, wanted, _) in enumerate(self._terms):
+            for pod in {*own.tolist(), *wanted.tolist()}:
+                self._terms_of[pod].append(number)
+        self._alone = [set(self._without_partner(number)) for number in range(len(self._terms))]
+
+    def harm(self, moved: Iterable[int], node: int) -> str | None:
+        """What no longer holds, now that these pods have moved off the node."""
+        snapshot, pods = self._snapshot, list(moved)
+        for number in dict.fromkeys(n for pod in pods for n in self._terms_of.get(pod, ())):
+            if alone := set(self._without_partner(number)) - self._alone[number]:
+                return f"{snapshot.pods[min(alone)].key} would lose the pod that it must be near"
+        _, zones = snapshot.node_index.label_values(ZONE)
+        elsewhere = np.array(pods, np.int64)[zones[snapshot.node_of[pods]] != zones[node]]
+        for workload in dict.fromkeys(snapshot.pods[pod].workload for pod in elsewhere.tolist()):
+            if workload in self._members:
+                nodes = snapshot.node_of[self._members[workload]]
+                if len(set(zones[nodes[nodes != NO_NODE]].tolist()) - {0}) < 2:
+                    return f"{workload} would no longer span zones"
+        return None
+
+    def _without_partner(self, term: int) -> list[int]:
+        (own, wanted, key), homes = self._terms[term], self._snapshot.node_of
+        values, domains = self._snapshot.node_index.label_values(key)
+        own, wanted = own[homes[own] != NO_NODE], wanted[homes[wanted] != NO_NODE]
+        near = np.bincount(domains[homes[wanted]], minlength=len(values))[domains[homes[own]]]
+        is_wanted = np.isin(own, wanted)
+        # The first pod of a group that wants itself may start anywhere.
+        alone = (near - is_wanted == 0) & ~(is_wanted & (len(wanted) == 1))
+        return own[alone].tolist()  # type: ignore[no-any-return]

@@ -1,0 +1,71 @@
+"""What the input cannot settle, and could make a plan's headline false."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tonnage.model.node_labels import KARPENTER_POOL
+from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.wording import counted, some
+from tonnage.planning.demand import Demand
+from tonnage.planning.layout import Layout
+from tonnage.planning.safeguards import Safeguards
+from tonnage.planning.steps import Sequencing
+from tonnage.scheduling.caveats import Unmodelled
+
+
+@dataclass(frozen=True)
+class Doubt:
+    """One thing that could make the headline false."""
+
+    about: str
+    reason: str
+
+
+def doubts_of(
+    demand: Demand,
+    layout: Layout,
+    safeguards: Safeguards,
+    sequencing: Sequencing,
+    unmodelled: Sequence[Unmodelled],
+) -> Iterator[Doubt]:
+    cluster = demand.cluster
+    if safeguards.partial:
+        yield Doubt(
+            "a partial dump",
+            f"The dump looks partial: {safeguards.partial}. No node is removed on its evidence. "
+            "Dump every namespace with -A, or pass --allow partial-dump if this is all there is.",
+        )
+    if cluster.nodes and (elsewhere := demand.pod_set.on_unknown_nodes):
+        yield Doubt(
+            "missing nodes",
+            f"The nodes of {some(elsewhere)} are not in the input. Those pods get room on the "
+            "others, and their nodes are in neither cost.",
+        )
+    for each in unmodelled:
+        yield Doubt("what is not modelled", f"Whether pods fit can depend on {each}.")
+    for name, reason in (sequencing.stuck_workloads | sequencing.stuck_nodes).items():
+        yield Doubt("the order of steps", f"No order was found that works for {name}: {reason}.")
+    changes = layout.removals or any(node.made_from for node in layout.nodes)
+    if not (cluster.nodes and changes):
+        return
+    if owned := [node.name for node in cluster.nodes if KARPENTER_POOL in node.labels]:
+        yield Doubt(
+            "Karpenter's nodes",
+            f"Karpenter chooses {counted(len(owned), 'node')} of these, and may replace what is "
+            "removed. The costs are those of one moment, and not of a month of scaling.",
+        )
+    moved = {move.pod for each in layout.removals for move in each.moves}
+    specs = {id(pod.spec): pod for pod in layout.pods if pod.key in moved}.values()
+    unsized = {pod.workload for pod in specs if not {CPU, MEMORY} <= pod.spec.requests().keys()}
+    if unsized:
+        yield Doubt(
+            "pods without requests",
+            f"{some(sorted(unsized))} will move, but what has no request gets no room.",
+        )
+    from_a_kubelet = any(node.images for node in cluster.nodes)
+    if from_a_kubelet and not (cluster.budgets or any(w.declared for w in cluster.workloads)):
+        yield Doubt(
+            "missing kinds",
+            "The dump has pods, but no controllers or disruption budgets, so it cannot show "
+            "autoscalers or what would stop a drain. The README has the full command.",
+        )
