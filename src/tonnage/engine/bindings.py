@@ -38,7 +38,7 @@ def hold(
     """Count the pod on its node, and on the GPUs that `held` names."""
     size, node = at(bindings.size, pod), at(bindings.node, pod)
     bindings.held[pod] = force(ledger, sizes, devices, size, node, bindings.held[pod])
-    count_pods(topology, at(bindings.shape, pod), node, 1)
+    count_pods(topology, ledger, at(bindings.shape, pod), node, 1)
 
 
 @helper
@@ -48,7 +48,7 @@ def lift(
     """Stop counting the pod. It still knows its node and GPUs, so `hold` undoes this."""
     size, node = at(bindings.size, pod), at(bindings.node, pod)
     undo_force(ledger, sizes, devices, size, node, bindings.held[pod])
-    count_pods(topology, at(bindings.shape, pod), node, -1)
+    count_pods(topology, ledger, at(bindings.shape, pod), node, -1)
 
 
 @helper

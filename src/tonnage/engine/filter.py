@@ -23,6 +23,10 @@ from tonnage.engine.reasons import (
     SPREAD_LABEL,
     TAINTED,
     UNSCHEDULABLE,
+    UNUSABLE_CLAIM,
+    VOLUME_BINDING,
+    VOLUME_LIMIT,
+    VOLUME_ZONE,
 )
 from tonnage.engine.scratch import Scratch
 from tonnage.engine.topology import NO_DOMAIN, Topology, count_at, counts_by_node, distinct_domains
@@ -35,7 +39,7 @@ _NO_CEILING = 2**31 - 1
 
 
 class PodRules(NamedTuple):
-    """Host ports, hard topology spread and required pod affinity, by shape."""
+    """Host ports, shared volumes, hard topology spread and required pod affinity, by shape."""
 
     #: A shape has the rules from `start[shape]` to `start[shape + 1]`, in filter order.
     start: Ints
@@ -46,6 +50,8 @@ class PodRules(NamedTuple):
     matches_self: Ints
     max_skew: Ints
     min_domains: Ints
+    #: For a shared volume: how many of the same driver the pod has to itself.
+    own_volumes: Ints
 
 
 class Constraints(NamedTuple):
@@ -141,13 +147,31 @@ def _floor(rules: PodRules, topology: Topology, shape: int, rule: int) -> int:
 
 
 @helper
+def _can_attach(
+    rules: PodRules, topology: Topology, ledger: Ledger, shape: int, rule: int, node: int
+) -> bool:
+    """Whether the node has room for those of the pod's volumes of this driver that it lacks."""
+    row, new = topology.shared_row[rules.counter[rule]], np.float64(rules.own_volumes[rule])
+    for other in range(rules.start[shape], rules.start[shape + 1]):
+        counter = rules.counter[other]
+        if rules.kind[other] == VOLUME_LIMIT and topology.shared_row[counter] == row:
+            new += count_at(topology, counter, node) == 0
+    return has_room(new, ledger.allocatable[row, node], ledger.requested[row, node])
+
+
+@helper
 def apply_rules(
-    rules: PodRules, topology: Topology, state: Flags, scratch: Scratch, shape: int
+    rules: PodRules, topology: Topology, ledger: Ledger, scratch: Scratch, shape: int
 ) -> None:
     """Strike from `scratch.totals` the nodes that break a rule, and set `scratch.ceilings`."""
-    totals, counts = scratch.totals, scratch.counts
+    totals, counts, state = scratch.totals, scratch.counts, ledger.state
     for rule in range(rules.start[shape], rules.start[shape + 1]):
         kind, counter = rules.kind[rule], rules.counter[rule]
+        if kind == VOLUME_LIMIT:
+            for node in range(len(totals)):
+                if not _can_attach(rules, topology, ledger, shape, rule, node):
+                    totals[node] = INFEASIBLE
+            continue
         needs_key = kind in (SPREAD, POD_AFFINITY)
         scratch.ceilings[rule] = _NO_CEILING if kind == POD_AFFINITY else 0
         if not needs_key and topology.total[counter] == 0:
@@ -164,9 +188,15 @@ def apply_rules(
 
 
 @helper
-def _broken_rule(rules: PodRules, topology: Topology, ceilings: Ints, shape: int, node: int) -> int:
+def _broken_rule(
+    rules: PodRules, topology: Topology, ledger: Ledger, ceilings: Ints, shape: int, node: int
+) -> int:
     for rule in range(rules.start[shape], rules.start[shape + 1]):
         kind, counter = rules.kind[rule], rules.counter[rule]
+        if kind == VOLUME_LIMIT:
+            if not _can_attach(rules, topology, ledger, shape, rule, node):
+                return VOLUME_LIMIT
+            continue
         if topology.domains[topology.key[counter], node] == NO_DOMAIN:
             if kind == SPREAD:
                 return SPREAD_LABEL
@@ -176,6 +206,16 @@ def _broken_rule(rules: PodRules, topology: Topology, ceilings: Ints, shape: int
         if count < _floor(rules, topology, shape, rule) or count > ceilings[rule]:
             return int(kind)
     return FEASIBLE
+
+
+@inline
+def _earlier(reason: int, other: int) -> int:
+    """The reason of the filter that runs first."""
+    if reason == FEASIBLE or other == FEASIBLE:
+        return reason | other
+    if min(reason, other) > VOLUME_BINDING and max(reason, other) < VOLUME_ZONE:
+        return reason | other
+    return min(reason, other)
 
 
 @helper
@@ -197,6 +237,8 @@ def refusal(
     if ledger.state[node] == ABSENT:
         return NOT_IN_CLUSTER
     fixed = int(sizes.refusals[sizes.node_class[size], node])
+    if fixed == UNUSABLE_CLAIM:
+        return UNUSABLE_CLAIM
     if fixed == NOT_NAMED or pin not in (NOT_PINNED, node):
         return NOT_NAMED
     if ledger.state[node] == DOWN and fixed != UNSCHEDULABLE:
@@ -204,21 +246,24 @@ def refusal(
     if FEASIBLE < fixed < PORTS:
         return fixed
     rules, topology, scratch = constraints
-    broken = _broken_rule(rules, topology, scratch.ceilings, shape, node)
+    broken = _broken_rule(rules, topology, ledger, scratch.ceilings, shape, node)
     if broken == PORTS:
         return PORTS
     short = 0
     for row in range(sizes.request.shape[1]):
         request = sizes.request[size, row]
         if not has_room(request, ledger.allocatable[row, node], ledger.requested[row, node]):
-            short |= 1 << row
+            if sizes.shortage[row] == RESOURCES:
+                short |= 1 << row
+            else:
+                broken = _earlier(broken, np.int64(sizes.shortage[row]))  # type: ignore[arg-type]
     if short >> GPU_ROW + 1:
         short &= ~(1 << GPU_ROW)  # a vendor's own resource says it better
     elif not devices_fit(devices, size, node):
         short |= 1 << GPU_ROW
     if short:
         return RESOURCES | short << RESOURCE_SHIFT
-    return fixed if fixed else broken
+    return _earlier(np.int64(fixed), broken)  # type: ignore[arg-type]
 
 
 @kernel
@@ -233,6 +278,6 @@ def diagnose(
     reasons: Longs,
 ) -> None:
     """Fill in each node's reason, and leave the pod's ceilings for a preemption that follows."""
-    apply_rules(constraints.rules, constraints.topology, ledger.state, constraints.scratch, shape)
+    apply_rules(constraints.rules, constraints.topology, ledger, constraints.scratch, shape)
     for node in range(len(reasons)):
         reasons[node] = refusal(ledger, sizes, devices, constraints, size, shape, pin, node)

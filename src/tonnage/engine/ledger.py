@@ -46,6 +46,8 @@ class Sizes(NamedTuple):
     node_class: Ints
     #: [class, node]: 0, or why selectors, taints or the like rule the node out whatever it holds.
     refusals: Flags
+    #: [resource]: the reason that a node gives when it is short of it. Volumes have their own.
+    shortage: Flags
 
 
 def new_ledger(allocatable: Floats) -> Ledger:

@@ -9,6 +9,7 @@ from tonnage.engine.kernel import Flags, Ints, Longs, at, helper, inline, kernel
 from tonnage.engine.ledger import NO_NODE, Ledger, Sizes
 from tonnage.engine.reasons import (
     ANTI_AFFINITY,
+    CLAIM_IN_USE,
     EXISTING_ANTI_AFFINITY,
     FEASIBLE,
     NO_VICTIMS,
@@ -19,6 +20,7 @@ from tonnage.engine.reasons import (
     RESOURCE_SHIFT,
     RESOURCES,
     SPREAD,
+    VOLUME_LIMIT,
 )
 
 
@@ -44,14 +46,18 @@ class Candidates(NamedTuple):
 
 
 @inline
-def _eviction_can_help(ledger: Ledger, sizes: Sizes, size: int, node: int, reason: int) -> bool:
-    if reason & REASON_MASK != RESOURCES:
-        return reason in (PORTS, SPREAD, ANTI_AFFINITY, EXISTING_ANTI_AFFINITY)
+def _eviction_can_help(reason: int) -> bool:
+    by_rule = reason in (PORTS, SPREAD, ANTI_AFFINITY, EXISTING_ANTI_AFFINITY)
+    return by_rule or reason & REASON_MASK in (RESOURCES, CLAIM_IN_USE, VOLUME_LIMIT)
+
+
+@inline
+def _is_too_small(ledger: Ledger, sizes: Sizes, size: int, node: int, reason: int) -> bool:
     for row in range(sizes.request.shape[1]):
         short = reason >> (RESOURCE_SHIFT + row) & 1
         if short and sizes.request[size, row] > ledger.allocatable[row, node]:
-            return False
-    return True
+            return True
+    return False
 
 
 @inline
@@ -112,6 +118,7 @@ def preempt(
     budgets: Budgets,
     work: Candidates,
     lowest_priority: int,
+    skips_small_nodes: bool,
     pod: int,
     reasons: Longs,
 ) -> tuple[int, int]:
@@ -126,7 +133,8 @@ def preempt(
     for node in range(len(reasons)):
         if reasons[node] == NOT_IN_CLUSTER:
             continue
-        if not _eviction_can_help(ledger, sizes, size, node, reasons[node]):
+        too_small = skips_small_nodes and _is_too_small(ledger, sizes, size, node, reasons[node])
+        if too_small or not _eviction_can_help(reasons[node]):
             reasons[node] = NOT_HELPFUL
             continue
         count = (

@@ -1,4 +1,4 @@
-"""NodeResourcesFit and NodeResourcesBalancedAllocation, as in kube-scheduler 1.34."""
+"""NodeResourcesFit and NodeResourcesBalancedAllocation, as kube-scheduler computes them."""
 
 import math
 from typing import NamedTuple
@@ -27,6 +27,10 @@ class ResourceScoring(NamedTuple):
     balanced: Ints
     #: RequestedToCapacityRatio's score at each utilisation from 0 to 100.
     ratio_scores: Floats
+    #: Whether balance is scored for a pod that requests none of those resources.
+    balances_every_pod: bool
+    #: Whether the score is the change in balance that the pod makes, and not the balance after it.
+    scores_change: bool
 
 
 @inline
@@ -48,10 +52,24 @@ def _balance(deviation: float) -> float:
 
 
 @inline
+def _change(after: float, before: float) -> float:
+    return float(50 + np.floor((50 + after - before) / 2))
+
+
+@inline
+def _standard_balance(ledger: Ledger, node: int, more_cpu: float, more_memory: float) -> float:
+    cpu, memory = ledger.allocatable[CPU_ROW, node], ledger.allocatable[MEMORY_ROW, node]
+    cpu_share = min((ledger.requested[CPU_ROW, node] + more_cpu) / cpu, 1.0)
+    memory_share = min((ledger.requested[MEMORY_ROW, node] + more_memory) / memory, 1.0)
+    deviation = abs((cpu_share - memory_share) / 2)
+    return _balance(deviation if _is_scored(cpu) & _is_scored(memory) else 0.0)
+
+
+@inline
 def standard_score(
-    scoring: ResourceScoring, ledger: Ledger, sizes: Sizes, size: int, node: int
+    scoring: ResourceScoring, ledger: Ledger, sizes: Sizes, size: int, node: int, change: bool
 ) -> float:
-    """Both plugins' weighted sum, without loops or branches."""
+    """Both plugins' weighted sum, without loops or branches. `change` must be a constant."""
     cpu, memory = ledger.allocatable[CPU_ROW, node], ledger.allocatable[MEMORY_ROW, node]
     has_cpu, has_memory = _is_scored(cpu), _is_scored(memory)
     cpu_weight, memory_weight = scoring.weights[CPU_ROW], scoring.weights[MEMORY_ROW]
@@ -63,11 +81,11 @@ def standard_score(
     fit = np.floor(weighted / max(cpu_weight * has_cpu + memory_weight * has_memory, 1.0))
 
     cpu_request, memory_request = sizes.request[size, CPU_ROW], sizes.request[size, MEMORY_ROW]
-    cpu_share = min((ledger.requested[CPU_ROW, node] + cpu_request) / cpu, 1.0)
-    memory_share = min((ledger.requested[MEMORY_ROW, node] + memory_request) / memory, 1.0)
-    deviation = abs((cpu_share - memory_share) / 2)
-    balance = _balance(deviation if has_cpu & has_memory else 0.0)
-    balance_weight = scoring.balance_weight * (cpu_request + memory_request > 0)
+    balance = _standard_balance(ledger, node, cpu_request, memory_request)
+    if change:
+        balance = _change(balance, _standard_balance(ledger, node, 0.0, 0.0))
+    is_balanced = (cpu_request + memory_request > 0) | scoring.balances_every_pod
+    balance_weight = scoring.balance_weight * is_balanced
     return float(scoring.fit_weight * fit + balance_weight * balance)
 
 
@@ -103,33 +121,46 @@ def _fit_score(
 
 
 @inline
-def _share(ledger: Ledger, sizes: Sizes, size: int, node: int, row: int) -> float:
-    requested = ledger.requested[row, node] + sizes.request[size, row]
+def _share(ledger: Ledger, sizes: Sizes, size: int, node: int, row: int, pods: float) -> float:
+    requested = ledger.requested[row, node] + pods * sizes.request[size, row]
     return float(min(requested / ledger.allocatable[row, node], 1.0))
+
+
+@inline
+def _balance_with(
+    scoring: ResourceScoring, ledger: Ledger, sizes: Sizes, size: int, node: int, pods: float
+) -> float:
+    """The node's balance with so many more pods of the size."""
+    counted, summed, first, last = 0, 0.0, 0.0, 0.0
+    for row in scoring.balanced:
+        if _counts(scoring, ledger, sizes, size, node, row):
+            last = _share(ledger, sizes, size, node, row, pods)
+            first = first if counted else last
+            summed += last
+            counted += 1
+    if counted <= 2:
+        return _balance(abs((first - last) / 2))
+    squares = 0.0
+    for row in scoring.balanced:
+        if _counts(scoring, ledger, sizes, size, node, row):
+            difference = _share(ledger, sizes, size, node, row, pods) - summed / counted
+            squares += difference * difference
+    return _balance(math.sqrt(squares / counted))
 
 
 @inline
 def _balance_score(
     scoring: ResourceScoring, ledger: Ledger, sizes: Sizes, size: int, node: int
 ) -> float:
-    requested, counted, summed, first, last = 0.0, 0, 0.0, 0.0, 0.0
+    requested = 0.0
     for row in scoring.balanced:
         requested += sizes.request[size, row]
-        if _counts(scoring, ledger, sizes, size, node, row):
-            last = _share(ledger, sizes, size, node, row)
-            first = first if counted else last
-            summed += last
-            counted += 1
-    if requested == 0:
+    if requested == 0 and not scoring.balances_every_pod:
         return 0.0
-    if counted <= 2:
-        return _balance(abs((first - last) / 2))
-    squares = 0.0
-    for row in scoring.balanced:
-        if _counts(scoring, ledger, sizes, size, node, row):
-            difference = _share(ledger, sizes, size, node, row) - summed / counted
-            squares += difference * difference
-    return _balance(math.sqrt(squares / counted))
+    balance = _balance_with(scoring, ledger, sizes, size, node, 1.0)
+    if scoring.scores_change:
+        return _change(balance, _balance_with(scoring, ledger, sizes, size, node, 0.0))
+    return balance
 
 
 @helper

@@ -75,8 +75,12 @@ def _gather(ledger: Ledger, since: int, work: Floats) -> Ledger:
 def _standard_scores(
     scoring: ResourceScoring, ledger: Ledger, sizes: Sizes, size: int, scores: Ints
 ) -> None:
-    for node in range(len(scores)):
-        scores[node] = np.int32(standard_score(scoring, ledger, sizes, size, node))
+    if scoring.scores_change:
+        for node in range(len(scores)):
+            scores[node] = np.int32(standard_score(scoring, ledger, sizes, size, node, True))
+    else:
+        for node in range(len(scores)):
+            scores[node] = np.int32(standard_score(scoring, ledger, sizes, size, node, False))
 
 
 @helper

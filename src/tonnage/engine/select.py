@@ -127,7 +127,7 @@ def select_node(
             if pin != NOT_PINNED:
                 for node in range(len(totals)):
                     totals[node] = totals[node] if node == pin else INFEASIBLE
-            apply_rules(rules, topology, ledger.state, scratch, shape)
+            apply_rules(rules, topology, ledger, scratch, shape)
         # 3. Add the scores that compare the feasible nodes with each other.
         if plugins is not None:  # noqa: SIM102 (Numba prunes only a plain test for None)
             if scored:
@@ -211,7 +211,7 @@ def pack_stream(
         )
         if node != NO_NODE:
             held[pod] = take(ledger, sizes, devices, size, node, select_gpu(site, size, node))
-            count_pods(constraints.topology, shape, node, 1)
+            count_pods(constraints.topology, ledger, shape, node, 1)
 
 
 @kernel
@@ -229,7 +229,7 @@ def force_stream(
     for pod in range(len(stream)):
         size, node = at(stream, pod), at(nodes, pod)
         held[pod] = force(ledger, sizes, devices, size, node, TIGHTEST)
-        count_pods(constraints.topology, at(shapes, size), node, 1)
+        count_pods(constraints.topology, ledger, at(shapes, size), node, 1)
 
 
 @kernel

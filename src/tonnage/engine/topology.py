@@ -6,9 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tonnage.engine.kernel import Flags, Ints, Longs, helper, inline
+from tonnage.engine.ledger import Ledger
 
 #: The domain of a node that lacks the topology key. Its count stays 0.
 NO_DOMAIN = 0
+NO_ROW = -1
 
 
 class Topology(NamedTuple):
@@ -27,6 +29,9 @@ class Topology(NamedTuple):
     scope: Ints
     offset: Longs
     total: Longs
+    #: `NO_ROW`, unless it counts by node the pods that share a volume. Then it is the resource of
+    #: which they take one between them.
+    shared_row: Ints
     #: [offset + domain]
     counts: Ints
     #: A shape is in the counters `member_of[member_start[shape] : member_start[shape + 1]]`.
@@ -35,14 +40,21 @@ class Topology(NamedTuple):
 
 
 @helper
-def count_pods(topology: Topology, shape: int, node: int, pods: int) -> None:
-    """Count `pods` more of the shape on the node, or fewer if negative."""
+def count_pods(topology: Topology, ledger: Ledger, shape: int, node: int, pods: int) -> None:
+    """Count `pods` more of the shape on the node, or fewer if negative.
+
+    It goes with a `charge`, which marks the node as changed.
+    """
     for entry in range(topology.member_start[shape], topology.member_start[shape + 1]):
         counter = topology.member_of[entry]
         domain = topology.domains[topology.key[counter], node]
         if domain != NO_DOMAIN and topology.scopes[topology.scope[counter], node]:
+            before = topology.counts[topology.offset[counter] + domain]
             topology.counts[topology.offset[counter] + domain] += pods
             topology.total[counter] += pods
+            if topology.shared_row[counter] != NO_ROW:
+                attached = min(before + pods, 1) - min(before, 1)
+                ledger.requested[topology.shared_row[counter], node] += attached
 
 
 @inline

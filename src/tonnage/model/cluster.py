@@ -19,6 +19,7 @@ from tonnage.model.resources import Amounts
 from tonnage.model.result import Skipped
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.selectors import Labels, Selector
+from tonnage.model.versions import DEFAULT_VERSION, KubernetesVersion
 from tonnage.model.workload import Autoscaler, Workload
 
 
@@ -49,6 +50,8 @@ class Cluster:
     #: The volume that each claim (namespace, name) is bound to, or None.
     claims: dict[tuple[str, str], str | None] = field(default_factory=dict)
     volumes: dict[str, Volume] = field(default_factory=dict)
+    #: That of the newest kubelet, which the control plane is never older than.
+    version: KubernetesVersion = DEFAULT_VERSION
     profiles: list[SchedulerProfile] = field(default_factory=list)
     #: Read only for heap and cache sizes. They may hold secrets, so nothing may show or save them.
     config_maps: dict[tuple[str, str], dict[str, str | Unresolved]] = field(

@@ -9,7 +9,7 @@ import numpy as np
 from tonnage.engine import reasons
 from tonnage.engine.filter import Constraints, PodRules
 from tonnage.engine.scratch import new_scratch
-from tonnage.engine.topology import Topology
+from tonnage.engine.topology import NO_ROW, Topology
 from tonnage.model.cluster import Cluster
 from tonnage.model.constraints import NO_AFFINITY, PodAffinityTerm, SpreadConstraint
 from tonnage.model.container import HostPort
@@ -42,6 +42,7 @@ class Rule(NamedTuple):
     matches_self: int = 0
     max_skew: int = 0
     min_domains: int = 0
+    own_volumes: int = 0
 
 
 class Term(NamedTuple):
@@ -98,6 +99,7 @@ class _Counters:
             int32s([scope for _, _, scope in self._counters]),
             offsets,
             np.zeros(len(keys), np.int64),
+            np.full(len(keys), NO_ROW, np.int32),
             np.zeros(offsets[-1], np.int32),
             starts(memberships),
             joined(memberships),

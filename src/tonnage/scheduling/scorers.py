@@ -14,6 +14,7 @@ from tonnage.engine.score_cache import new_gathered
 from tonnage.model.node import Node
 from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS
 from tonnage.model.scheduler_profile import SchedulerProfile
+from tonnage.model.versions import KubernetesVersion
 from tonnage.scheduling.constraints import RuleBuilder, Term
 from tonnage.scheduling.demands import ShapeDemands
 from tonnage.scheduling.interning import Numbering, columns, int32s, joined, starts
@@ -28,6 +29,7 @@ _STRATEGIES = {
 
 def score_plugins(
     profile: SchedulerProfile,
+    version: KubernetesVersion,
     resources: Sequence[str],
     rules: RuleBuilder,
     demands: ShapeDemands,
@@ -42,7 +44,7 @@ def score_plugins(
         return Terms(weight(plugin), starts(lists), *columns(lists, len(Term._fields)))
 
     return Plugins(
-        resource_scoring(profile, resources),
+        resource_scoring(profile, version, resources),
         new_gathered(preferences.shape[1]),
         Preferences(
             weight("TaintToleration"),
@@ -63,7 +65,7 @@ def scored_resources(profile: SchedulerProfile) -> set[str]:
 
 
 def resource_scoring(
-    profile: SchedulerProfile, rows: Sequence[str]
+    profile: SchedulerProfile, version: KubernetesVersion, rows: Sequence[str]
 ) -> resource_scores.ResourceScoring:
     weights = {name: weight for name, weight in profile.resource_weights if name != PODS}
     balanced = [name for name in profile.balanced_resources if name in rows and name != PODS]
@@ -77,6 +79,8 @@ def resource_scoring(
         np.array([name not in (CPU, MEMORY, EPHEMERAL_STORAGE) for name in rows], np.uint8),
         int32s([rows.index(name) for name in balanced]),
         np.array([_ratio_score(profile.ratio_shape, used) for used in range(101)], np.float64),
+        version.balances_every_pod,
+        version.scores_change_in_balance,
     )
 
 

@@ -392,8 +392,9 @@ class ClusterSnapshot:
     def preempt(self, pod: int) -> Preemption:
         """What the scheduler would evict for a pod that fits nowhere. Nothing is moved."""
         by_node, (budgets, work, lowest) = self.filter_reasons(pod), self._preemption_arrays
+        skips = self.cluster.version.preemption_skips_small_nodes
         node, count = preemption.preempt(
-            *self.state.arrays, self._bindings, budgets, work, lowest, int(pod), by_node
+            *self.state.arrays, self._bindings, budgets, work, lowest, skips, int(pod), by_node
         )
         return Preemption(node, work.victims[:count].tolist(), by_node)
 
@@ -416,7 +417,7 @@ class ClusterSnapshot:
         self._scoring = [
             (
                 new_score_cache(len(state.request), len(self.nodes)),
-                score_plugins(each, state.resources, rules, asked, images),
+                score_plugins(each, cluster.version, state.resources, rules, asked, images),
             )
             for each in self._profiles
         ]

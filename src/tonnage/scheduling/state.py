@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine import idle_gpus, select
+from tonnage.engine import idle_gpus, reasons, select
 from tonnage.engine.devices import CLOSED, MAX_MASKED_SLOTS, WHOLE, Devices
 from tonnage.engine.filter import NOT_PINNED, Constraints, diagnose
 from tonnage.engine.kernel import Floats, Ints, Longs
@@ -30,6 +30,7 @@ from tonnage.model.gpus import device_memory
 from tonnage.model.node import Node
 from tonnage.model.resources import CPU, MEMORY, UNLIMITED, Amounts, gpu_count
 from tonnage.model.scheduler_profile import SchedulerProfile
+from tonnage.model.versions import DEFAULT_VERSION, KubernetesVersion
 from tonnage.scheduling.constraints import no_constraints
 from tonnage.scheduling.demands import Demands, default_floors, resource_rows
 from tonnage.scheduling.interning import int32s
@@ -76,8 +77,10 @@ class ClusterState:
         demands: Demands,
         constraints: Constraints | None = None,
         more_resources: Iterable[str] = (),
+        version: KubernetesVersion = DEFAULT_VERSION,
     ) -> None:
         """The nodes start empty. `constraints` has the rules of the shapes in `demands.shape`."""
+        self._version = version
         #: The name of each row of the ledger.
         self.resources = resource_rows([*demands.extended, *more_resources])
         #: [pod of `demands`]: its size.
@@ -162,7 +165,7 @@ class ClusterState:
         profile = SchedulerProfile() if isinstance(policy, str) else policy
         arrays = self._ledger, self._sizes, self._devices
         pods = np.bincount(mix, minlength=len(self.request)).astype(np.float64)
-        setup = Setup(*arrays, pods, resource_scoring(profile, self.resources))
+        setup = Setup(*arrays, pods, resource_scoring(profile, self._version, self.resources))
         chosen, tables = new_policy(SCORERS[str(policy)] if named else BY_PROFILE, setup, seed)
         cache = new_score_cache(len(pods), len(self._ledger.state))
         return select.Site(
@@ -209,10 +212,10 @@ class ClusterState:
 
     def filter_reasons(self, size: int, shape: int | None = None, pin: int = NOT_PINNED) -> Longs:
         """Why each node refuses the size, from `engine.reasons`."""
-        reasons = np.zeros(len(self._ledger.state), np.int64)
+        by_node = np.zeros(len(self._ledger.state), np.int64)
         own_shape = self._shape_of_size[size] if shape is None else shape
-        diagnose(*self.arrays, int(size), int(own_shape), int(pin), reasons)
-        return reasons
+        diagnose(*self.arrays, int(size), int(own_shape), int(pin), by_node)
+        return by_node
 
     def fitting_sizes(self) -> Mask:
         """[size]: whether any node has room for it."""
@@ -279,6 +282,7 @@ def _sizes(distinct: Demands, rows: Sequence[str], devices: Devices) -> Sizes:
         np.ascontiguousarray(floored[:, 2:]),
         int32s(_or_zeros(distinct.node_class, count)),
         np.zeros((1, nodes), np.uint8) if distinct.refusals is None else distinct.refusals,
+        np.full(len(rows), reasons.RESOURCES, np.uint8),
     )
 
 

@@ -1,0 +1,46 @@
+"""Kubernetes releases, and the rules that differ between them."""
+
+import re
+from typing import NamedTuple
+
+
+class KubernetesVersion(NamedTuple):
+    """A release of Kubernetes."""
+
+    major: int
+    minor: int
+    patch: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.major}.{self.minor}.{self.patch}"
+
+    @property
+    def has_pod_level_resources(self) -> bool:
+        """Older API servers discard them, unless a feature gate is on."""
+        return self >= (1, 34)
+
+    @property
+    def balances_every_pod(self) -> bool:
+        """Whether BalancedAllocation scores a pod that requests nothing."""
+        return self < (1, 33)
+
+    @property
+    def scores_change_in_balance(self) -> bool:
+        return self >= (1, 36)
+
+    @property
+    def preemption_skips_small_nodes(self) -> bool:
+        """Whether a node that could not hold the pod even when empty is called not helpful."""
+        return self >= (1, 33)
+
+
+#: What is assumed where no node states its version.
+DEFAULT_VERSION = KubernetesVersion(1, 34, 3)
+
+_VERSION = re.compile(r"v?(\d{1,4})\.(\d{1,4})(?:\.(\d{1,4}))?")
+
+
+def parse_version(text: str) -> KubernetesVersion | None:
+    """From text such as `v1.33.4-eks-99d6cc0`."""
+    found = _VERSION.match(text)
+    return KubernetesVersion(*map(int, found.groups("0"))) if found else None
