@@ -1,6 +1,8 @@
 """Records scenarios against the real kube-scheduler, and replays each decision in the engine.
 
 Pass a number to start from other seeds. A recording that disagrees is kept, and named.
+To check another release, put its kube-apiserver and kube-scheduler in a folder, and name that in
+TONNAGE_TEST_PROGRAMS.
 """
 
 import gzip
@@ -24,6 +26,7 @@ class Case(NamedTuple):
     profile: str
     nodes: int | None = None
     complicated: bool = False
+    stateful: bool = False
 
 
 CASES = (
@@ -33,18 +36,21 @@ CASES = (
         Case(profile, nodes=16, complicated=True)
         for profile in ("default", "gpu-ratio", "reweighted", "no-preemption", "no-post-filter")
     ),
+    *(Case(profile, nodes=14, stateful=True) for profile in ("default", "most-allocated") * 2),
 )
 
 
 def replay(seed: int, case: Case) -> tuple[int, int]:
     """Print one row. Returns the number of decisions, and of those that differ."""
-    scenario = generate(seed, case.profile, case.nodes, complicated=case.complicated)
+    scenario = generate(
+        seed, case.profile, case.nodes, complicated=case.complicated, stateful=case.stateful
+    )
     recording = record(scenario)
     with tempfile.TemporaryDirectory() as folder:
         differing = {each[0] for each in disagreements(recording, Path(folder))}
     outcomes = Counter(step["outcome"] for step in recording["steps"])
     nodes = sum(item["kind"] == "Node" for item in scenario["items"])
-    name = case.profile + (", complicated" if case.complicated else "")
+    name = case.profile + ", complicated" * case.complicated + ", stateful" * case.stateful
     counts = [outcomes[each] for each in ("bound", "preempted", "unschedulable")]
     figures = "".join(f"{figure:>11}" for figure in (nodes, *counts, len(differing)))
     print(f"{seed:<6}{name:<30}{figures}  {recording['kubernetes']}", flush=True)

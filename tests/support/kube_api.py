@@ -11,12 +11,18 @@ from typing import Any
 Json = dict[str, Any]
 
 HOST = "127.0.0.1"
+_STORAGE = "/apis/storage.k8s.io/v1"
 #: Supported kinds in creation order: API prefix, plural, namespaced.
 KINDS: dict[str, tuple[str, str, bool]] = {
     "Namespace": ("/api/v1", "namespaces", False),
     "PriorityClass": ("/apis/scheduling.k8s.io/v1", "priorityclasses", False),
     "RuntimeClass": ("/apis/node.k8s.io/v1", "runtimeclasses", False),
     "Node": ("/api/v1", "nodes", False),
+    "CSINode": (_STORAGE, "csinodes", False),
+    "CSIDriver": (_STORAGE, "csidrivers", False),
+    "StorageClass": (_STORAGE, "storageclasses", False),
+    "CSIStorageCapacity": (_STORAGE, "csistoragecapacities", True),
+    "VolumeAttachment": (_STORAGE, "volumeattachments", False),
     "PersistentVolume": ("/api/v1", "persistentvolumes", False),
     "PersistentVolumeClaim": ("/api/v1", "persistentvolumeclaims", True),
     "LimitRange": ("/api/v1", "limitranges", True),
@@ -55,6 +61,10 @@ def collection_path(obj: Json) -> str:
     if namespaced:
         prefix += f"/namespaces/{obj['metadata'].get('namespace', 'default')}"
     return f"{prefix}/{plural}"
+
+
+def object_path(obj: Json) -> str:
+    return f"{collection_path(obj)}/{obj['metadata']['name']}"
 
 
 def pod_key(pod: Json) -> str:

@@ -10,7 +10,8 @@ TOOLS = Path(__file__).parents[2] / ".tools" / "bin"
 
 
 def find_program(name):
-    return shutil.which(name, path=TOOLS) or shutil.which(name)
+    folders = os.pathsep.join(filter(None, [os.environ.get("TONNAGE_TEST_PROGRAMS"), str(TOOLS)]))
+    return shutil.which(name, path=folders) or shutil.which(name)
 
 
 def program(name):

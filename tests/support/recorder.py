@@ -11,27 +11,31 @@ Every step of the recording has ``pod`` (namespace/name), ``outcome`` and, unles
                    of ``feasible``. A plugin that skipped the pod is absent.
 ``preempted``      ``message``, ``nominatedNode``, ``victims``, then ``node`` and ``startTime``.
                    Victims are removed for good.
-``unschedulable``  ``message``. The pod is then deleted, so it is never retried.
+``unschedulable``  ``message``. The pod is then deleted, so it is never retried. A nominated pod
+                   that waits for its victims stays, and keeps its node reserved.
 ``gated``          The pod has scheduling gates. It is deleted.
 ``rejected``       ``message`` from the API server.
 
-Written against Kubernetes 1.34. Scores come from log lines, which are not a stable interface;
+Runs against Kubernetes 1.31 to 1.34. Scores come from log lines, which are not a stable interface;
 each step is cross-checked, so a format change raises an error rather than recording nonsense.
 """
 
 import re
+import time
 from collections.abc import Sequence
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tests.support.control_plane import CONFIG_KIND, ControlPlane, ControlPlaneError, control_plane
-from tests.support.kube_api import KINDS, ApiError, Json, collection_path, pod_key, pod_path
+from tests.support.kube_api import KINDS, ApiError, Json, object_path, pod_key, pod_path
+from tests.support.volume_controllers import bind_claims, create_ephemeral_claims
 
 #: Pods start one second apart from here. Preemption breaks ties on start time and substitutes
 #: the wall clock when there is none, so without this its choices would not be reproducible.
 EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
 #: Level 10 for one source file gives the scores without dumping every HTTP body.
 TRACE_FLAGS = ("-v=2", "--vmodule=schedule_one=10,eventhandlers=4")
+_STATUS_SET_LATER = ("PodDisruptionBudget", "PersistentVolume", "PersistentVolumeClaim")
 
 
 class SchedulerLog:
@@ -68,7 +72,9 @@ class Recorder:
         self._plane = plane
         self._api = plane.api
         self._log = SchedulerLog(plane.log_path("kube-scheduler"))
-        self._running: dict[str, str] = {}  # pod key -> node name
+        self._running: dict[
+            str, str
+        ] = {}  # pod key -> node name, for those that can become victims
         self._started = 0
 
     def load(self, items: Sequence[Json]) -> list[Json]:
@@ -90,17 +96,21 @@ class Recorder:
                 if "deletionTimestamp" in item["metadata"]:
                     # With no kubelet to end it, it stays terminating.
                     self._api.call("DELETE", pod_path(key))
-            elif item["kind"] == "PodDisruptionBudget" and "status" in item:
-                path = f"{collection_path(item)}/{item['metadata']['name']}/status"
-                self._api.call("PATCH", path, {"status": item["status"]})
+            elif item["kind"] in _STATUS_SET_LATER and "status" in item:
+                self._api.call("PATCH", f"{object_path(item)}/status", {"status": item["status"]})
+                if "deletionTimestamp" in item["metadata"]:
+                    self._api.call("DELETE", object_path(item))  # Its finalizer keeps it.
         return running
 
     def _start(self, key: str, node: str, status: Json) -> str:
         self._started += 1
         stamp = (EPOCH + timedelta(seconds=self._started)).strftime("%Y-%m-%dT%H:%M:%SZ")
         status = {"phase": "Running", "startTime": stamp, **status}
-        self._api.call("PATCH", pod_path(key) + "/status", {"status": status})
-        if status["phase"] not in ("Succeeded", "Failed"):
+        stored = self._api.call("PATCH", pod_path(key) + "/status", {"status": status})["status"]
+        # A release without in-place resizes discards their fields, so no dump of it has them.
+        for field in {"containerStatuses", "initContainerStatuses"} & status.keys():
+            status[field][:] = stored[field]
+        if status["phase"] not in ("Succeeded", "Failed") and not _is_victim({"status": status}):
             self._running[key] = node
         return str(status["startTime"])
 
@@ -116,13 +126,33 @@ class Recorder:
 
     def _decided(self, key: str) -> Json | None:
         pod = self._api.call("GET", pod_path(key))
-        return pod if pod["spec"].get("nodeName") or pod["status"].get("conditions") else None
+        bind_claims(self._api, pod)
+        reasons = {each.get("reason") for each in pod["status"].get("conditions", ())}
+        return pod if pod["spec"].get("nodeName") or reasons - {"SchedulingGated"} else None
+
+    def _bound(self, key: str) -> str | None:
+        return (self._decided(key) or {}).get("spec", {}).get("nodeName")
+
+    def _create(self, pod: Json) -> Json:
+        """A gate holds the pod back until it has its nomination and its ephemeral claims."""
+        spec, nominated = pod["spec"], pod.get("status", {}).get("nominatedNodeName")
+        ephemeral = any("ephemeral" in each for each in spec.get("volumes", ()))
+        if spec.get("schedulingGates") or not (nominated or ephemeral):
+            return self._api.create(pod)
+        gated = self._api.create({**pod, "spec": {**spec, "schedulingGates": [{"name": "hold"}]}})
+        create_ephemeral_claims(self._api, gated)
+        if nominated:
+            status = {"status": {"nominatedNodeName": nominated}}
+            self._api.call("PATCH", f"{object_path(pod)}/status", status)
+        # The scheduler logs nothing when it learns of a claim, so there is nothing to wait on.
+        time.sleep(0.3)
+        return self._api.call("PATCH", object_path(pod), {"spec": {"schedulingGates": None}})
 
     def submit(self, pod: Json) -> Json:
         """Submit one pod, wait until the scheduler has absorbed the result, and describe it."""
         key = pod_key(pod)
         try:
-            step: Json = {"pod": key, "spec": self._api.create(pod)["spec"]}
+            step: Json = {"pod": key, "spec": self._create(pod)["spec"]}
         except ApiError as error:
             if error.status >= 500:
                 raise
@@ -137,6 +167,8 @@ class Recorder:
         if failures:
             # The pod's condition may already describe a retry; the log has the first attempt.
             step["message"] = failures[0]["err"]
+            if "terminating pod on the nominated node" in step["message"]:
+                return {**step, "outcome": "unschedulable"}
             nominated = decided["status"].get("nominatedNodeName") or node
             if not nominated:
                 self._delete(key)
@@ -144,6 +176,7 @@ class Recorder:
                 return {**step, "outcome": "unschedulable"}
             step.update(outcome="preempted", nominatedNode=nominated)
             step["victims"] = self._reap(nominated)
+            self._plane.wait(f"the binding of {key}", lambda: self._bound(key))
         elif node:
             step["outcome"] = "bound"
         else:
@@ -212,11 +245,12 @@ def record(scenario: Json) -> Json:
         recorder = Recorder(plane)
         running = recorder.load(items)
         # Synchronous preemption picks the same victims, and marks them all before it reports.
-        gates = "--feature-gates=SchedulerAsyncPreemption=false"
-        plane.start_scheduler(config, [*TRACE_FLAGS, gates])
+        version = plane.api.call("GET", "/version")["gitVersion"]
+        gates = ["--feature-gates=SchedulerAsyncPreemption=false"] * (version >= "v1.32")
+        plane.start_scheduler(config, [*TRACE_FLAGS, *gates])
         return {
             "format": 1,
-            "kubernetes": plane.api.call("GET", "/version")["gitVersion"],
+            "kubernetes": version,
             "config": config,
             "scenario": scenario,
             "running": running,

@@ -14,6 +14,8 @@ def disagreements(recording, folder):
     """Each (pod, what, ours, recorded) that differs. The recorded result is always applied."""
     items = [i for i in recording["scenario"]["items"] if i["kind"] != "KubeSchedulerConfiguration"]
     config = {"kind": "KubeSchedulerConfiguration", **recording["config"]}
+    info = {"nodeInfo": {"kubeletVersion": recording["kubernetes"]}}
+    items = [i | {"status": i["status"] | info} if i["kind"] == "Node" else i for i in items]
     path = folder / "scenario.json"
     path.write_text(json.dumps({"kind": "List", "items": [config, *items]}))
     cluster = read_cluster([path])
@@ -27,9 +29,15 @@ def disagreements(recording, folder):
         pod = number[step["pod"]]
         comparisons = _compare(snapshot, pod, step)
         found += [(step["pod"], *each) for each in comparisons if each[1] != each[2]]
-        snapshot.move([number[victim] for victim in step.get("victims", [])], NO_NODE)
         if "node" in step:
-            snapshot.start(pod, snapshot.node_index.position[step["node"]])
+            victims = [number[victim] for victim in step.get("victims", [])]
+            node = snapshot.node_index.position[step["node"]]
+            if victims:
+                snapshot.evict_for(pod, node, victims)
+            else:
+                snapshot.start(pod, node)
+        else:
+            snapshot.move([pod], NO_NODE)
     return found
 
 
@@ -39,9 +47,9 @@ def _compare(snapshot, pod, step):
     yield "feasible", sorted(scores), step.get("feasible", [])
     if "totals" in step:
         yield "totals", scores, dict(zip(step["feasible"], step["totals"], strict=True))
-    if scores and snapshot.schedule([pod]):
+    if snapshot.schedule([pod]):
         chosen = snapshot.nodes[snapshot.node_of[pod]].name
-        yield "chosen score", scores.get(chosen), max(scores.values())
+        yield "chosen score", scores.get(chosen), max(scores.values(), default=-1)
     elif "message" in step:
         decision = decide_failure(snapshot, pod)
         node = None if decision.node == NO_NODE else snapshot.nodes[decision.node].name

@@ -46,7 +46,7 @@ class Candidates(NamedTuple):
 
 
 @inline
-def _eviction_can_help(reason: int) -> bool:
+def eviction_can_help(reason: int) -> bool:
     by_rule = reason in (PORTS, SPREAD, ANTI_AFFINITY, EXISTING_ANTI_AFFINITY)
     return by_rule or reason & REASON_MASK in (RESOURCES, CLAIM_IN_USE, VOLUME_LIMIT)
 
@@ -134,7 +134,7 @@ def preempt(
         if reasons[node] == NOT_IN_CLUSTER:
             continue
         too_small = skips_small_nodes and _is_too_small(ledger, sizes, size, node, reasons[node])
-        if too_small or not _eviction_can_help(reasons[node]):
+        if too_small or not eviction_can_help(reasons[node]):
             reasons[node] = NOT_HELPFUL
             continue
         count = (

@@ -24,6 +24,8 @@ def admit(spec: PodSpec, namespace: str, cluster: Cluster) -> PodSpec:
     """The spec as it would be stored. One that came from the API is returned as it is."""
     if spec.priority is not None:
         return spec
+    if (spec.pod_requests or spec.pod_limits) and not cluster.keeps_pod_level_resources:
+        spec = replace(spec, pod_requests={}, pod_limits={})
     spec = _with_pod_level_requests(spec)
     for limit_range in cluster.limit_ranges:
         if limit_range.namespace == namespace and limit_range.applies_to == "Container":

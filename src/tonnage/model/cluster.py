@@ -13,12 +13,12 @@ from tonnage.model.policies import (
     PriorityClass,
     ResourceQuota,
     RuntimeClass,
-    Volume,
 )
 from tonnage.model.resources import Amounts
 from tonnage.model.result import Skipped
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.selectors import Labels, Selector
+from tonnage.model.storage import Claim, ClaimKey, Storage, Volume
 from tonnage.model.versions import DEFAULT_VERSION, KubernetesVersion
 from tonnage.model.workload import Autoscaler, Workload
 
@@ -47,11 +47,13 @@ class Cluster:
     services: list[tuple[str, Labels]] = field(default_factory=list)
     #: By namespace and controller. With the Services, they decide default topology spread.
     owner_selectors: dict[tuple[str, Owner], Selector] = field(default_factory=dict)
-    #: The volume that each claim (namespace, name) is bound to, or None.
-    claims: dict[tuple[str, str], str | None] = field(default_factory=dict)
+    claims: dict[ClaimKey, Claim] = field(default_factory=dict)
     volumes: dict[str, Volume] = field(default_factory=dict)
+    storage: Storage = field(default_factory=Storage)
     #: That of the newest kubelet, which the control plane is never older than.
     version: KubernetesVersion = DEFAULT_VERSION
+    #: False where the API server discards the `resources` of a pod as a whole.
+    keeps_pod_level_resources: bool = True
     profiles: list[SchedulerProfile] = field(default_factory=list)
     #: Read only for heap and cache sizes. They may hold secrets, so nothing may show or save them.
     config_maps: dict[tuple[str, str], dict[str, str | Unresolved]] = field(
@@ -63,3 +65,8 @@ class Cluster:
     skipped: list[Skipped] = field(default_factory=list)
     #: Documents that could not be read. Only a tolerant read goes on after one.
     errors: list[InputError] = field(default_factory=list)
+
+    def bound_volume(self, namespace: str, claim: str) -> Volume | None:
+        """None if the claim is unbound, or if it or its volume is not in the input."""
+        found = self.claims.get((namespace, claim))
+        return self.volumes.get(found.volume or "") if found else None

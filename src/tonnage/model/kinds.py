@@ -10,6 +10,7 @@ _GROUPS = {
     **dict.fromkeys(("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"), _APPS),
     **dict.fromkeys(("Job", "CronJob"), ("batch",)),
     **dict.fromkeys(("StorageClass", "CSINode", "CSIDriver"), ("storage.k8s.io",)),
+    **dict.fromkeys(("CSIStorageCapacity", "VolumeAttachment"), ("storage.k8s.io",)),
     "HorizontalPodAutoscaler": ("autoscaling",),
     "PodDisruptionBudget": ("policy",),
     "PriorityClass": ("scheduling.k8s.io",),

@@ -1,14 +1,15 @@
 """Nodes, and the types and pools that more of them can be made from."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Literal
 
 import msgspec
 
-from tonnage.model.constraints import CORDON_TAINT, Taint
+from tonnage.model.constraints import CORDON_TAINT, Taint, Toleration
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.resources import Amounts
 from tonnage.model.selectors import HOSTNAME, ZONE, Labels
+from tonnage.model.versions import KubernetesVersion
 
 MAX_NODES = 100_000
 
@@ -35,6 +36,7 @@ class Node(msgspec.Struct, frozen=True, gc=False):
     type_name: str = ""
     hourly_price: float | None = None
     annotations: Mapping[str, str] = {}
+    kubelet_version: KubernetesVersion | None = None
     origin: Origin = GENERATED
     #: The type that a new node was made from. None for a node that was read.
     made_from: "NodeType | None" = None
@@ -73,6 +75,15 @@ class Node(msgspec.Struct, frozen=True, gc=False):
         return (
             "virtual-kubelet" if tainted or self.labels.get("type") == "virtual-kubelet" else None
         )
+
+    def untolerated(self, tolerations: Sequence[Toleration]) -> list[Taint]:
+        """The taints that keep such a pod off."""
+        return [
+            taint
+            for taint in self.taints
+            if taint.effect != "PreferNoSchedule"
+            and not any(each.tolerates(taint) for each in tolerations)
+        ]
 
 
 class NodeType(msgspec.Struct, frozen=True):

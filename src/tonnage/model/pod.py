@@ -10,6 +10,7 @@ from tonnage.model.container import NOTHING_WRITTEN, Container, WrittenResources
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.resources import CPU, MEMORY, Amounts, largest, total
 from tonnage.model.selectors import Labels, Selector
+from tonnage.model.storage import Claim
 
 QosClass = Literal["Guaranteed", "Burstable", "BestEffort"]
 
@@ -49,7 +50,10 @@ class PodSpec(msgspec.Struct, frozen=True, gc=False):
     #: Operating systems and architectures that a plan keeps it off. The scheduler does not know.
     foreign_platforms: Selector = ()
     has_resource_claims: bool = False
-    has_ephemeral_claims: bool = False
+    #: The template of each generic ephemeral volume, under the volume's name.
+    ephemeral_claims: tuple[Claim, ...] = ()
+    #: Whether it names a cloud or network disk itself, with no claim.
+    has_inline_disk: bool = False
     written: WrittenResources = NOTHING_WRITTEN
     origin: Origin = GENERATED
 
@@ -93,6 +97,15 @@ class Owner(NamedTuple):
     name: str
 
 
+class Resize(NamedTuple):
+    """An in-place resize that has not finished."""
+
+    #: By container, the most of what it runs with, has been granted and may still be granted.
+    held: Mapping[str, Amounts]
+    #: Whether the node has refused it for good.
+    infeasible: bool
+
+
 class Pod(msgspec.Struct, frozen=True, gc=False):
     name: str
     namespace: str
@@ -110,8 +123,11 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     annotations: Mapping[str, str] = {}
     phase: str = ""
     terminating: bool = False
-    #: Whether it is waiting for a node on which it has preempted others.
-    nominated: bool = False
+    #: Whether it is terminating because the scheduler has preempted it.
+    preempted: bool = False
+    #: The node that it is waiting for, having preempted others there.
+    nominated: str | None = None
+    resize: Resize | None = None
     #: RFC 3339 times in UTC, which sort as text. Empty where unknown.
     created: str = ""
     started: str = ""
@@ -132,3 +148,6 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     def per_node(self) -> bool:
         """Whether it comes and goes with its node, as DaemonSet and static pods do."""
         return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")
+
+    def ephemeral_claim_name(self, template: Claim) -> str:
+        return f"{self.name}-{template.name}"

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from tonnage.model.constraints import NodeSelector, Toleration
+from tonnage.model.constraints import Toleration
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.resources import Amounts
 from tonnage.model.selectors import Labels, Selector
@@ -61,14 +61,6 @@ class DisruptionBudget(msgspec.Struct, frozen=True):
     min_available: int | str | None = None
     max_unavailable: int | str | None = None
     origin: Origin = GENERATED
-
-
-class Volume(msgspec.Struct, frozen=True):
-    """Where a PersistentVolume can be attached."""
-
-    node_affinity: NodeSelector | None = None
-    #: The older way to say it: zone and region labels on the volume.
-    zone_labels: Labels = {}
 
 
 def scaled(value: int | str, whole: int) -> int:

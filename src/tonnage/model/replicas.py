@@ -62,7 +62,7 @@ def _free_names(workload: Workload) -> Iterator[str]:
 
 
 def _claims(workload: Workload, pod_name: str) -> tuple[str, ...]:
-    return workload.claims + tuple(f"{claim}-{pod_name}" for claim in workload.claim_templates)
+    return workload.claims + tuple(f"{each.name}-{pod_name}" for each in workload.claim_templates)
 
 
 def _model_replica(workload: Workload) -> Pod:

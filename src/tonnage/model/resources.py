@@ -12,6 +12,10 @@ MEMORY = "memory"
 PODS = "pods"
 EPHEMERAL_STORAGE = "ephemeral-storage"
 NVIDIA_GPU = "nvidia.com/gpu"
+#: Followed by a CSI driver: how many of its volumes a node can attach.
+ATTACHED_VOLUMES = "attachable-volumes-csi-"
+#: Followed by a StorageClass: the volumes made by hand that a node has left.
+FREE_VOLUMES = "free-volumes-"
 
 #: GPUs are counted in thousandths: 500 is half of one, and 2000 is two.
 WHOLE_GPU = 1000
@@ -47,6 +51,10 @@ def to_millicores(cores: float) -> int:
 def is_gpu(resource: str) -> bool:
     """Whether the resource counts whole GPUs, of any vendor."""
     return resource.endswith("/gpu") or resource in _INTEL_GPUS
+
+
+def counts_volumes(resource: str) -> bool:
+    return resource.startswith((ATTACHED_VOLUMES, FREE_VOLUMES))
 
 
 def is_extended(resource: str) -> bool:

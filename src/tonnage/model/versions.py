@@ -20,9 +20,34 @@ class KubernetesVersion(NamedTuple):
         return self >= (1, 34)
 
     @property
+    def counts_volume_attachments(self) -> bool:
+        """Whether a volume that is still attached counts, though no pod on the node uses it."""
+        return self >= (1, 32)
+
+    @property
+    def names_taints(self) -> bool:
+        """Whether the message of a pending pod says which taint is not tolerated."""
+        return self < (1, 34, 2)
+
+    @property
+    def names_volume_affinity_conflict(self) -> bool:
+        """Whether it uses the older words for a volume's node affinity."""
+        return self < (1, 33)
+
+    @property
+    def deallocates_claims(self) -> bool:
+        """Whether DynamicResources is on by default, which adds a clause to that message."""
+        return self >= (1, 34)
+
+    @property
     def balances_every_pod(self) -> bool:
         """Whether BalancedAllocation scores a pod that requests nothing."""
         return self < (1, 33)
+
+    @property
+    def scores_sidecars(self) -> bool:
+        """Whether NodeResourcesFit adds up a new pod's sidecars, as its filter always has."""
+        return self >= (1, 32)
 
     @property
     def scores_change_in_balance(self) -> bool:
@@ -31,7 +56,7 @@ class KubernetesVersion(NamedTuple):
     @property
     def preemption_skips_small_nodes(self) -> bool:
         """Whether a node that could not hold the pod even when empty is called not helpful."""
-        return self >= (1, 33)
+        return self >= (1, 34)
 
 
 #: What is assumed where no node states its version.

@@ -4,7 +4,17 @@ import unicodedata
 from collections.abc import Mapping, Sequence
 
 from tonnage.model.quantity import format_amount
-from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, GIB, MEMORY, MIB, PODS, is_gpu
+from tonnage.model.resources import (
+    ATTACHED_VOLUMES,
+    CPU,
+    EPHEMERAL_STORAGE,
+    FREE_VOLUMES,
+    GIB,
+    MEMORY,
+    MIB,
+    PODS,
+    is_gpu,
+)
 
 
 def counted(count: int, noun: str, plural: str | None = None) -> str:
@@ -27,6 +37,11 @@ def resource_noun(resource: str, amount: float = 2) -> str:
         return "GPU" if amount == 1 else "GPUs"
     if resource == PODS:
         return "pod slot" if amount == 1 else "pod slots"
+    plural = "" if amount == 1 else "s"
+    if resource.startswith(ATTACHED_VOLUMES):
+        return f"attachment{plural} for {resource.removeprefix(ATTACHED_VOLUMES)} volumes"
+    if resource.startswith(FREE_VOLUMES):
+        return f"free volume{plural} of the class {resource.removeprefix(FREE_VOLUMES)}"
     return "CPU" if resource == CPU else resource
 
 

@@ -12,6 +12,7 @@ from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.pod import Owner, Pod, PodSpec
 from tonnage.model.policies import scaled
 from tonnage.model.selectors import Labels
+from tonnage.model.storage import Claim
 
 #: `table` is a workload known only from a usage table.
 Platform = Literal["kubernetes", "ecs", "compose", "table"]
@@ -92,8 +93,8 @@ class Workload(msgspec.Struct, frozen=True):
     pod_owner: Owner | None = None
     #: The PersistentVolumeClaims that every replica mounts.
     claims: tuple[str, ...] = ()
-    #: The names of a StatefulSet's volumeClaimTemplates.
-    claim_templates: tuple[str, ...] = ()
+    #: A StatefulSet's volumeClaimTemplates.
+    claim_templates: tuple[Claim, ...] = ()
     autoscaler: Autoscaler | None = None
     #: How many extra pods a rolling update starts.
     surge: int = 0

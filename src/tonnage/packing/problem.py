@@ -11,7 +11,6 @@ import polars as pl
 from msgspec.structs import replace
 
 from tonnage.engine.devices import OVERFLOWED
-from tonnage.engine.filter import Constraints
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.engine.ledger import GPU_ROW, PODS_ROW
 from tonnage.errors import InputError
@@ -19,6 +18,7 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.gpus import is_time_sliced
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
+from tonnage.model.resources import counts_volumes
 from tonnage.model.result import Skipped
 from tonnage.model.wording import counted, some
 from tonnage.packing.result import NeverFits
@@ -29,8 +29,9 @@ from tonnage.scheduling.explain import never_fits
 from tonnage.scheduling.interning import RowTable, int32s
 from tonnage.scheduling.node_classes import Mask, NodeIndex
 from tonnage.scheduling.pods import PodOptions, pods_of
-from tonnage.scheduling.shapes import ShapeIndex, ShapeTable, bound_volumes
+from tonnage.scheduling.shapes import ShapeIndex, ShapeTable
 from tonnage.scheduling.state import ClusterState
+from tonnage.scheduling.volumes import VolumeIndex
 
 _AMOUNTS = ("cpu", "memory", "gpus", "gpu_share", "gpu_memory")
 
@@ -108,12 +109,10 @@ def build_problem(
         raise InputError("there are no pods to pack; name a file of them, or use --generate")
 
     index, resident = NodeIndex(nodes), [*chosen.daemons, *chosen.running]
-    demands, constraints, free_shape = _demands_of_pods(
-        [*resident, *chosen.waiting], cluster, index
-    )
+    demands, rules, free_shape = _demands_of_pods([*resident, *chosen.waiting], cluster, index)
     if lists:
         demands = _with_rows(demands, pl.concat(lists, how="diagonal_relaxed"), index, free_shape)
-    bare = ClusterState(nodes, demands, constraints)
+    bare = ClusterState(nodes, demands, rules, version=cluster.version)
     homes = int32s([index.position[pod.node or pod.pinned_to or ""] for pod in resident])
     first_running, first_waiting = len(chosen.daemons), len(resident)
     daemons = _bind(bare, bare.size_of[:first_running], homes[:first_running])
@@ -138,9 +137,12 @@ def build_problem(
 def _select(cluster: Cluster, nodes: Sequence[Node], *, repack: bool) -> _Selection:
     found = pods_of(cluster, nodes, PodOptions(terminating=not repack))
     chosen = _Selection(skipped=found.skipped)
+    names = {node.name for node in nodes}
     for pod in found.pods:
         if pod.per_node:
             chosen.daemons.append(pod)
+        elif pod.nominated in names and not repack:
+            chosen.running.append(replace(pod, node=pod.nominated))
         else:
             (chosen.running if pod.node and not repack else chosen.waiting).append(pod)
     if homeless := found.on_unknown_nodes:
@@ -152,16 +154,16 @@ def _select(cluster: Cluster, nodes: Sequence[Node], *, repack: bool) -> _Select
 
 def _demands_of_pods(
     pods: Sequence[Pod], cluster: Cluster, index: NodeIndex
-) -> tuple[Demands, Constraints, int]:
+) -> tuple[Demands, RuleBuilder, int]:
     """With the rules between the pods, and the shape of a pod that no rule concerns."""
     table = ShapeTable(pods, cluster)
-    shapes, asked = table.shapes, demands_of(table.shapes, index, pooled_gpus=True)
+    shapes, asked = table.shapes, demands_of(table, index, pooled_gpus=True)
     # A policy does the scoring, so the profile only supplies default constraints.
     profiles = [replace(cluster_profile(cluster), score_weights={})] * len(shapes)
     rules = RuleBuilder(cluster, profiles, index, ShapeIndex(shapes, cluster), asked.classes)
     shape = np.where(rules.entangled(), np.arange(len(shapes)), len(shapes))
     demands = dataclasses.replace(asked.demands, shape=shape).take(int32s(table.of_pod))
-    return demands, rules.constraints(), len(shapes)
+    return demands, rules, len(shapes)
 
 
 def _with_rows(pods: Demands, rows: pl.DataFrame, index: NodeIndex, shape: int) -> Demands:
@@ -183,7 +185,7 @@ def _with_rows(pods: Demands, rows: pl.DataFrame, index: NodeIndex, shape: int) 
         name: np.concatenate([getattr(pods, name), column]) for name, column in added.items()
     }
     extended = {name: np.pad(column, (0, len(rows))) for name, column in pods.extended.items()}
-    return Demands(**columns, extended=extended, refusals=refusals.array())
+    return Demands(**columns, extended=extended, offered=pods.offered, refusals=refusals.array())
 
 
 def _bind(state: ClusterState, sizes: Ints, nodes: Ints) -> Residents:
@@ -197,6 +199,7 @@ def _lead_row(state: ClusterState, sizes: Ints) -> int:
     demand = np.bincount(sizes, minlength=len(request)) @ request
     capacity = state.allocatable.sum(axis=1)
     pressure = np.divide(demand, capacity, out=np.zeros(len(demand)), where=capacity > 0)
+    pressure[[counts_volumes(name) for name in state.resources]] = 0
     if pressure[GPU_ROW]:
         return GPU_ROW
     return int(pressure.argmax()) if pressure.any() else PODS_ROW
@@ -223,13 +226,14 @@ def _notes(
 def _unhonoured(waiting: Sequence[Pod], cluster: Cluster) -> list[Unmodelled]:
     """What a real scheduler would take into account and a packing policy does not."""
     carriers: dict[str, list[str]] = defaultdict(list)
+    volumes = VolumeIndex(cluster, waiting)
     for pod in waiting:
-        for what in _unhonoured_in(pod, cluster):
+        for what in (*_unhonoured_in(pod), *sorted(volumes.caveats(pod))):
             carriers[what].append(pod.key)
     return [Unmodelled(what, keys) for what, keys in carriers.items()]
 
 
-def _unhonoured_in(pod: Pod, cluster: Cluster) -> Iterator[str]:
+def _unhonoured_in(pod: Pod) -> Iterator[str]:
     spec, affinity = pod.spec, pod.spec.affinity
     preferences = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
     present = {
@@ -238,6 +242,5 @@ def _unhonoured_in(pod: Pod, cluster: Cluster) -> Iterator[str]:
         "priority and preemption": spec.priority,
         "scheduling gates": spec.scheduling_gates,
         "devices claimed by dynamic resource allocation": spec.has_resource_claims,
-        "the zone of an unbound volume": len(bound_volumes(pod, cluster)) < len(pod.claims),
     }
     return (what for what, found in present.items() if found)

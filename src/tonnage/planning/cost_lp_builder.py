@@ -17,8 +17,8 @@ from tonnage.scheduling.demands import GPU, resource_rows
 from tonnage.scheduling.interning import Numbering
 from tonnage.scheduling.node_classes import GpuKind, NodeClasses, NodeIndex
 from tonnage.scheduling.pods import missing_daemons
-from tonnage.scheduling.shapes import bound_volumes
 from tonnage.scheduling.state import amount_matrix
+from tonnage.scheduling.volumes import VolumeIndex
 
 _MILLI = 1000
 
@@ -80,7 +80,7 @@ class CostLpBuilder:
             if (home := pod.node or pod.pinned_to) in index.position
         ]
         supply_of = np.repeat(np.arange(len(supplies)), [len(each.examples) for each in supplies])
-        classes = NodeClasses(index)
+        classes, claims = NodeClasses(index), VolumeIndex(cluster)
         items: Numbering[tuple[object, ...]] = Numbering()
         self._pods: list[Pod] = []
         self._item_of: dict[str, int] = {}
@@ -90,7 +90,7 @@ class CostLpBuilder:
             item = items[pod.workload, id(pod.spec), pod.claims, gpus]
             if item == len(self._pods):
                 self._pods.append(pod)
-                volumes, kind = bound_volumes(pod, cluster), GpuKind(gpus.gpu_models)
+                volumes, kind = claims.of(pod).topology, GpuKind(gpus.gpu_models)
                 rows.append(classes.of(pod.spec, volumes, kind).refusal_row)
             self._item_of[pod.key] = item
             if pod.node in index.position:

@@ -9,8 +9,8 @@ from msgspec.structs import replace
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
-from tonnage.model.policies import Volume
 from tonnage.model.selectors import ZONE
+from tonnage.model.storage import Claim, Volume
 from tonnage.planning.options import PlanOptions
 from tonnage.scheduling.eviction import EvictionRules
 from tonnage.scheduling.pods import PodOptions, PodSet, pods_of
@@ -75,11 +75,12 @@ def _with_assumed_volumes(cluster: Cluster) -> Cluster:
     seen_in: dict[tuple[str, str], set[str | None]] = {}
     for pod in cluster.pods:
         for claim in pod.claims if pod.node and not pod.finished else ():
-            if cluster.claims.get((pod.namespace, claim)) not in cluster.volumes:
+            if cluster.bound_volume(pod.namespace, claim) is None:
                 seen_in.setdefault((pod.namespace, claim), set()).add(zones.get(pod.node or ""))
     claims, volumes = dict(cluster.claims), dict(cluster.volumes)
     for identity, used_in in seen_in.items():
         if len(used_in) == 1 and (zone := used_in.pop()):
-            claims[identity] = f"(a volume in {zone})"
-            volumes[f"(a volume in {zone})"] = Volume(zone_labels={ZONE: zone})
+            known = claims.get(identity, Claim(identity[1]))
+            claims[identity] = replace(known, volume=f"(a volume in {zone})")
+            volumes[f"(a volume in {zone})"] = Volume(labels={ZONE: zone})
     return dataclasses.replace(cluster, claims=claims, volumes=volumes)

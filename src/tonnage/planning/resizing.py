@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tonnage.model.cluster import Cluster
 from tonnage.model.container import Container
-from tonnage.model.pod import PodSpec
+from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.quantity import format_amount
 from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.model.resources import CPU, MEMORY
@@ -67,7 +67,13 @@ def with_specs(cluster: Cluster, change: Callable[[str, PodSpec], PodSpec]) -> C
             specs[workload, id(spec)] = change(workload, spec)
         return specs[workload, id(spec)]
 
-    pods = {id(pod): replace(pod, spec=changed(pod.workload, pod.spec)) for pod in cluster.pods}
+    def changed_pod(pod: Pod) -> Pod:
+        spec = changed(pod.workload, pod.spec)
+        # New sizes come with new pods, which ends a resize in place.
+        resizing = pod.resize and spec.containers == pod.spec.containers
+        return replace(pod, spec=spec, resize=pod.resize if resizing else None)
+
+    pods = {id(pod): changed_pod(pod) for pod in cluster.pods}
     workloads = [
         replace(
             workload,

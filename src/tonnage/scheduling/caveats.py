@@ -8,9 +8,7 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.pod import DEFAULT_SCHEDULER, Pod
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.wording import counted, some
-
-#: The release whose decisions the engine was checked against.
-SCHEDULER_VERSION = "1.34.3"
+from tonnage.scheduling.volumes import VolumeIndex
 
 _MIN_SAMPLED_NODES = 100
 
@@ -44,8 +42,14 @@ def unmodelled(
 ) -> list[Unmodelled]:
     carriers: dict[str, list[str]] = defaultdict(list)
     others = other_profiles(cluster, profile)
+    pods = list(pods)
+    mounting = {p.key: p for p in (*cluster.pods, *pods) if p.claims and not p.finished}
+    volumes = VolumeIndex(cluster, (pod for pod in mounting.values() if not pod.terminating))
     for pod in pods:
-        for what in _unmodelled_in(pod, cluster, others.get(pod.spec.scheduler, profile)):
+        found = list(_unmodelled_in(pod, cluster, others.get(pod.spec.scheduler, profile)))
+        if pod.claims or pod.spec.ephemeral_claims:
+            found += sorted(volumes.caveats(pod))
+        for what in found:
             carriers[what].append(pod.key)
     stated = [setting for each in (profile, *others.values()) for setting in each.unmodelled]
     settings = [f"the scheduler configuration has {each}" for each in dict.fromkeys(stated)]
@@ -65,15 +69,10 @@ def _unmodelled_in(pod: Pod, cluster: Cluster, profile: SchedulerProfile) -> Ite
         yield f"the PriorityClass {priority}, which is not in the input and counts as 0"
     if runtime and not spec.overhead and runtime not in cluster.runtime_classes:
         yield f"any overhead of the RuntimeClass {runtime}, which is not in the input"
-    if spec.has_ephemeral_claims:
-        yield "where a generic ephemeral volume can be provisioned"
-    if pod.nominated and pod.node is None:
-        yield "the node that a pod has been nominated for after preempting"
-    if pod.claims:
-        volumes = (cluster.claims.get((pod.namespace, claim)) for claim in pod.claims)
-        if any(volume not in cluster.volumes for volume in volumes):
-            yield "the zone of a volume that is unbound or not in the input"
-        yield "limits on attached volumes, and access modes"
+    if spec.has_inline_disk:
+        yield "a disk that a pod names itself, with no PersistentVolume"
+    if pod.node and pod.resize and pod.resize.infeasible:
+        yield "what a pod whose resize was refused would request on another node"
 
 
 def quota_caveats(cluster: Cluster, pods: Sequence[Pod]) -> list[Unmodelled]:

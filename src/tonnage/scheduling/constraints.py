@@ -1,4 +1,4 @@
-"""Turns host ports, topology spread and pod affinity into rules and terms over counters."""
+"""Turns host ports, shared volumes, spread and pod affinity into rules and terms over counters."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -15,6 +15,7 @@ from tonnage.model.constraints import NO_AFFINITY, PodAffinityTerm, SpreadConstr
 from tonnage.model.container import HostPort
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.selectors import HOSTNAME, ZONE, Selector, equal_to
+from tonnage.model.storage import ClaimKey
 from tonnage.scheduling.interning import Numbering, RowTable, columns, int32s, joined, starts
 from tonnage.scheduling.node_classes import Mask, NodeClass, NodeIndex
 from tonnage.scheduling.shapes import Shape, ShapeIndex, with_label_keys
@@ -23,6 +24,8 @@ from tonnage.scheduling.shapes import Shape, ShapeIndex, with_label_keys
 _EACH_NODE = ""
 #: The same for nodes with a hostname. Spread scores them so even where two have the same one.
 _EACH_HOST = " "
+#: A key under which all nodes are one domain.
+_WHOLE_CLUSTER = "*"
 _ALL_NODES = 0
 
 _BUILT_IN_SPREAD = (
@@ -32,6 +35,8 @@ _BUILT_IN_SPREAD = (
 
 #: By the shapes that a term is about and its key: an amount for each shape that has such a term.
 _Holders = dict[tuple[frozenset[int], str], Counter[int]]
+#: Its attach limit and its claim.
+_SharedVolume = tuple[str, ClaimKey]
 
 
 class Rule(NamedTuple):
@@ -59,25 +64,34 @@ class _Counters:
         self._index = index
         self._keys: Numbering[str] = Numbering()
         self._scopes = RowTable(index.everywhere().astype(np.uint8))
-        self._counters: Numbering[tuple[frozenset[int], int, int]] = Numbering()
+        self._counters: Numbering[tuple[frozenset[int], int, int, _SharedVolume | None]] = (
+            Numbering()
+        )
 
     def scope(self, nodes: Mask) -> int:
         return self._scopes.number(nodes)
 
     def of(self, shapes: frozenset[int], key: str, scope: int = _ALL_NODES) -> int:
         """The counter of these shapes' pods, by the key's domains, on the scope's nodes."""
-        return self._counters[shapes, self._keys[key], scope]
+        return self._counters[shapes, self._keys[key], scope, None]
+
+    def of_volume(self, shapes: frozenset[int], volume: _SharedVolume) -> int:
+        """The counter that charges a node for the volume while any of its pods is there."""
+        return self._counters[shapes, self._keys[_EACH_NODE], _ALL_NODES, volume]
 
     def members(self, counters: set[int]) -> list[frozenset[int]]:
-        return [shapes for (shapes, _, _), number in self._counters.items() if number in counters]
+        return [shapes for (shapes, *_), number in self._counters.items() if number in counters]
 
-    def topology(self, shape_count: int) -> Topology:
+    def topology(self, shape_count: int, resources: Sequence[str]) -> Topology:
         node_count = len(self._index.nodes)
         domains = np.zeros((len(self._keys), node_count), np.uint32)
         domain_count = np.zeros(len(self._keys), np.int32)
         per_node = np.zeros(len(self._keys), np.uint8)
         own_domains = np.arange(1, node_count + 1)
         for number, key in enumerate(self._keys):
+            if key == _WHOLE_CLUSTER:
+                domains[number], domain_count[number] = 1, 2
+                continue
             values, codes = self._index.label_values(HOSTNAME if key == _EACH_HOST else key)
             present = self._index.everywhere() if key == _EACH_NODE else codes > 0
             alone = key in (_EACH_NODE, _EACH_HOST) or len(values) - 1 == node_count
@@ -85,10 +99,10 @@ class _Counters:
             domain_count[number] = node_count + 1 if alone else len(values)
             per_node[number] = alone
         memberships: list[list[int]] = [[] for _ in range(shape_count)]
-        for counter, (shapes, _, _) in enumerate(self._counters):
+        for counter, (shapes, *_) in enumerate(self._counters):
             for shape in shapes:
                 memberships[shape].append(counter)
-        keys = int32s([key for _, key, _ in self._counters])
+        keys = int32s([key for _, key, _, _ in self._counters])
         offsets = np.concatenate([[0], np.cumsum(domain_count[keys], dtype=np.int64)])
         return Topology(
             domains,
@@ -96,10 +110,10 @@ class _Counters:
             per_node,
             self._scopes.array(),
             keys,
-            int32s([scope for _, _, scope in self._counters]),
+            int32s([scope for _, _, scope, _ in self._counters]),
             offsets,
             np.zeros(len(keys), np.int64),
-            np.full(len(keys), NO_ROW, np.int32),
+            int32s([resources.index(each[0]) if each else NO_ROW for *_, each in self._counters]),
             np.zeros(offsets[-1], np.int32),
             starts(memberships),
             joined(memberships),
@@ -127,6 +141,7 @@ class RuleBuilder:
         self.spread_needs_keys = [True] * len(classes)
 
         self._add_ports()
+        self._add_shared_volumes()
         defaults = self._default_selectors(cluster)
         for number, shape in enumerate(shapes.shapes):
             self._add_spread(number, shape, defaults[number])
@@ -134,12 +149,15 @@ class RuleBuilder:
                 self._add_own_affinity(number, shape)
         self._add_others_affinity()
 
-    def constraints(self) -> Constraints:
-        """With no pod counted yet. One more shape, the last, has no rule and is in no counter."""
+    def constraints(self, resources: Sequence[str]) -> Constraints:
+        """With no pod counted yet. One more shape, the last, has no rule and is in no counter.
+
+        `resources` are the rows of the ledger.
+        """
         rules = [*self.rules, []]
         arrays = PodRules(starts(rules), *columns(rules, len(Rule._fields)))
         scratch = new_scratch(len(self._nodes.nodes), len(arrays.kind))
-        return Constraints(arrays, self._counters.topology(len(rules)), scratch)
+        return Constraints(arrays, self._counters.topology(len(rules), resources), scratch)
 
     def entangled(self) -> Mask:
         """[shape]: whether it has a rule, or a rule counts it."""
@@ -165,6 +183,26 @@ class RuleBuilder:
                     rivals = (user for held, user in users[port.port] if port.conflicts_with(held))
                     counters[port] = self._counters.of(frozenset(rivals), _EACH_NODE)
                 self.rules[number].append(Rule(reasons.PORTS, counters[port]))
+
+    def _add_shared_volumes(self) -> None:
+        shapes = self._shapes.shapes
+        rivals: dict[ClaimKey, set[int]] = defaultdict(set)
+        sharers: dict[_SharedVolume, set[int]] = defaultdict(set)
+        for number, shape in enumerate(shapes):
+            for claim in shape.volumes.exclusive:
+                rivals[claim].add(number)
+            for volume in shape.volumes.shared:
+                if volume[0] in self._nodes.attach_limits:
+                    sharers[volume].add(number)
+        for users in rivals.values():
+            counter = self._counters.of(frozenset(users), _WHOLE_CLUSTER)
+            for number in users:
+                self.rules[number].append(Rule(reasons.CLAIM_IN_USE, counter))
+        for volume, users in sharers.items():
+            counter = self._counters.of_volume(frozenset(users), volume)
+            for number in users:
+                own = shapes[number].volumes.own.count(volume[0])
+                self.rules[number].append(Rule(reasons.VOLUME_LIMIT, counter, own_volumes=own))
 
     def _default_selectors(self, cluster: Cluster) -> list[Selector]:
         """The selectors of the Services and the controller that each shape belongs to."""
@@ -283,5 +321,5 @@ def _preferences(shape: Shape) -> list[tuple[PodAffinityTerm, int]]:
 def no_constraints(node_count: int) -> Constraints:
     """For pods that have no rules about each other. They all have shape 0."""
     rules = PodRules(starts([[]]), *columns([], len(Rule._fields)))
-    topology = _Counters(NodeIndex([])).topology(1)
+    topology = _Counters(NodeIndex([])).topology(1, ())
     return Constraints(rules, topology, new_scratch(node_count, 0))

@@ -1,20 +1,33 @@
 """What pods ask of a node, as columns. Shapes, table rows and jobs all become these."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from tonnage.engine import reasons
 from tonnage.engine.kernel import Flags
-from tonnage.engine.reasons import MAX_RESOURCES
 from tonnage.errors import InputError
 from tonnage.model.pod import PodSpec
-from tonnage.model.resources import CPU, MEMORY, MIB, PODS, gpu_count, is_gpu, total
+from tonnage.model.resources import (
+    ATTACHED_VOLUMES,
+    CPU,
+    FREE_VOLUMES,
+    MEMORY,
+    MIB,
+    PODS,
+    gpu_count,
+    is_gpu,
+    total,
+)
+from tonnage.model.versions import KubernetesVersion
 from tonnage.scheduling.node_classes import GpuKind, NodeClass, NodeClasses, NodeIndex
-from tonnage.scheduling.shapes import Shape
+from tonnage.scheduling.shapes import ShapeTable
+from tonnage.scheduling.volumes import PodVolumes
 
 #: The name of `GPU_ROW`. It has no slash, so no extended resource can have it too.
 GPU = "gpu"
@@ -38,6 +51,8 @@ class Demands:
     gpu_memory: NDArray[Any] | None = None
     #: Other resources, by the name that nodes advertise.
     extended: Mapping[str, NDArray[Any]] = field(default_factory=dict)
+    #: [node]: the amounts of those among them that nodes do not advertise.
+    offered: Mapping[str, NDArray[Any]] = field(default_factory=dict)
     #: Each pod's row of `refusals` [class, node], which is not 0 where it may not run.
     node_class: NDArray[Any] | None = None
     refusals: Flags | None = None
@@ -51,7 +66,7 @@ class Demands:
         by_pod: dict[str, Any] = {
             name: column[pods]
             for name, column in vars(self).items()
-            if column is not None and name not in ("extended", "refusals")
+            if column is not None and name not in ("extended", "offered", "refusals")
         }
         extended = {name: column[pods] for name, column in self.extended.items()}
         return dataclasses.replace(self, **by_pod, extended=extended)
@@ -65,12 +80,13 @@ class ShapeDemands(NamedTuple):
     tables: NodeClasses
 
 
-def demands_of(shapes: Sequence[Shape], index: NodeIndex, *, pooled_gpus: bool) -> ShapeDemands:
+def demands_of(table: ShapeTable, index: NodeIndex, *, pooled_gpus: bool) -> ShapeDemands:
     """With `pooled_gpus`, one count serves every vendor, unless a node has GPUs of two.
 
     Otherwise each vendor's GPUs are a resource, as they are to kube-scheduler, and the devices
     are counted only if some pod asks for one by annotation.
     """
+    shapes = table.shapes
     by_device = pooled_gpus or any(shape.gpus.gpus for shape in shapes)
     by_vendor = not pooled_gpus or any(
         sum(is_gpu(name) and amount > 0 for name, amount in node.allocatable.items()) > 1
@@ -86,8 +102,8 @@ def demands_of(shapes: Sequence[Shape], index: NodeIndex, *, pooled_gpus: bool) 
             if share or memory or not by_vendor:
                 vendors = tuple(filter(is_gpu, asked))
                 asked = {name: amount for name, amount in asked.items() if name not in vendors}
-        classes.append(tables.of(shape.spec, shape.volumes, GpuKind(models, vendors)))
-        requests.append(asked)
+        classes.append(tables.of(shape.spec, shape.volumes.topology, GpuKind(models, vendors)))
+        requests.append(asked | _volume_counts(shape.volumes, index))
         gpus.append((count, share, memory))
 
     def column(name: str) -> NDArray[np.float64]:
@@ -102,20 +118,46 @@ def demands_of(shapes: Sequence[Shape], index: NodeIndex, *, pooled_gpus: bool) 
         gpu_share=shares,
         gpu_memory=memories,
         extended={name: column(name) for name in extended},
+        offered={
+            name: np.sum(
+                [index.matching(each.node_affinity) for each in table.volumes.free_volumes(name)], 0
+            )
+            for name in extended
+            if name.startswith(FREE_VOLUMES)
+        },
         node_class=np.array([each.refusal_row for each in classes], np.int32),
         refusals=tables.refusals.array(),
-        floored=np.array([_floored(shape.spec) for shape in shapes], np.float64).reshape(-1, 4),
+        floored=np.array(
+            [_floored(shape.spec, table.version) for shape in shapes], np.float64
+        ).reshape(-1, 4),
     )
     return ShapeDemands(demands, classes, tables)
+
+
+def _volume_counts(volumes: PodVolumes, index: NodeIndex) -> dict[str, int]:
+    """A shared volume counts 0 here, since the first of its pods on a node is charged for it."""
+    counts = {resource: 0 for resource, _ in volumes.shared}
+    counts |= {resource: volumes.own.count(resource) for resource in volumes.own}
+    return {
+        resource: count
+        for resource, count in counts.items()
+        if resource.startswith(FREE_VOLUMES) or resource in index.attach_limits
+    }
 
 
 def resource_rows(names: Iterable[str]) -> list[str]:
     """The resource of each row of a ledger: the fixed ones, then the others that are named."""
     rows = [*_FIRST_ROWS, *sorted(set(names).difference((CPU, MEMORY, PODS)))]
-    if len(rows) > MAX_RESOURCES:
-        kinds, limit = len(rows) - 1, MAX_RESOURCES - 1
+    if len(rows) > reasons.MAX_RESOURCES:
+        kinds, limit = len(rows) - 1, reasons.MAX_RESOURCES - 1
         raise InputError(f"pods request {kinds} kinds of resource; the limit is {limit}")
     return rows
+
+
+def shortage_reason(resource: str) -> int:
+    if resource.startswith(ATTACHED_VOLUMES):
+        return reasons.VOLUME_LIMIT
+    return reasons.NO_VOLUME if resource.startswith(FREE_VOLUMES) else reasons.RESOURCES
 
 
 def default_floors(cpu: NDArray[Any], memory: NDArray[Any]) -> NDArray[np.float64]:
@@ -124,9 +166,13 @@ def default_floors(cpu: NDArray[Any], memory: NDArray[Any]) -> NDArray[np.float6
     return np.tile(np.where(requests > 0, requests, list(SCORE_FLOORS.values())), 2)
 
 
-def _floored(spec: PodSpec) -> tuple[int, ...]:
+def _floored(spec: PodSpec, version: KubernetesVersion) -> tuple[int, ...]:
     # The pod being scored has its pod-level requests ignored, as in kube-scheduler 1.34.
     incoming = resident = total([spec.container_requests(SCORE_FLOORS), spec.overhead])
+    if not version.scores_sidecars and any(each.role == "sidecar" for each in spec.containers):
+        as_init = (replace(c, role="init") if c.role == "sidecar" else c for c in spec.containers)
+        older = replace(spec, containers=tuple(as_init))
+        incoming = total([older.container_requests(SCORE_FLOORS), spec.overhead])
     if spec.pod_requests:
         requests = spec.requests()
         resident = spec.requests({k: v for k, v in SCORE_FLOORS.items() if k not in requests})

@@ -25,6 +25,7 @@ from tonnage.scheduling.caveats import cluster_profile, unmodelled
 from tonnage.scheduling.interning import joined, starts
 from tonnage.scheduling.messages import KUBERNETES_WORDS, Vocabulary
 from tonnage.scheduling.shapes import ShapeIndex
+from tonnage.scheduling.volumes import ABSENT_VOLUME
 
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -57,7 +58,7 @@ _GANG_KEYS = frozenset(
     }
 )
 #: Admission has already applied these to a pod that exists.
-_SETTLED_AT_ADMISSION = ("the PriorityClass", "any overhead", "limits on attached", "the zone of a")
+_SETTLED_AT_ADMISSION = ("the PriorityClass", "any overhead", ABSENT_VOLUME)
 _SYSTEM_POD_GRACE_SECONDS = 3600
 
 
@@ -132,7 +133,7 @@ class EvictionRules:
     def _volume_tie(self, pod: Pod) -> str | None:
         cluster = self._cluster
         for claim in pod.claims if pod.node else ():
-            if cluster.claims.get((pod.namespace, claim)) not in cluster.volumes:
+            if cluster.bound_volume(pod.namespace, claim) is None:
                 return f"the volume of {pod.key} may be local; add pv,pvc to the dump to settle it"
             users = self._claim_users[pod.namespace, claim]
             # A volume that is mounted on several nodes can evidently be shared between them.

@@ -13,11 +13,11 @@ from tonnage.engine.kernel import Floats
 from tonnage.engine.ledger import GPU_ROW, NO_NODE, PODS_ROW
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod, PodSpec
-from tonnage.model.resources import CPU, NVIDIA_GPU, PODS, is_gpu
+from tonnage.model.resources import CPU, NVIDIA_GPU, PODS, counts_volumes, is_gpu
 from tonnage.model.wording import amount_text, counted, resource_noun, some
 from tonnage.scheduling.demands import GPU
 from tonnage.scheduling.eviction import EvictionRules
-from tonnage.scheduling.messages import KUBERNETES_WORDS, Vocabulary
+from tonnage.scheduling.messages import KUBERNETES_WORDS, Vocabulary, single_reasons
 from tonnage.scheduling.snapshot import ClusterSnapshot
 from tonnage.scheduling.state import ClusterState
 
@@ -26,10 +26,15 @@ MAX_ADVISED_GROUPS = 100
 
 _NODES_TRIED = 12
 _NEAREST = 3
+_NO_NODES_FAULT = {reasons.FEASIBLE, reasons.UNUSABLE_CLAIM, reasons.NOT_NAMED}
 _OBSTACLES = {
     reasons.UNSCHEDULABLE: "it is cordoned",
     reasons.PORTS: "a host port that the pod needs is taken",
     reasons.GPU_MODEL: "its GPUs are of another kind",
+    reasons.CLAIM_IN_USE: "another pod has the pod's ReadWriteOncePod claim",
+    reasons.VOLUME_LIMIT: "it can attach no more volumes",
+    reasons.NO_VOLUME: "the pod's claim can get no volume there",
+    reasons.NO_STORAGE: "its driver reports too little free storage there",
     reasons.VOLUME_AFFINITY: "the pod's volume cannot be attached there",
     reasons.VOLUME_ZONE: "the pod's volume is in another zone",
     reasons.SPREAD_LABEL: "it lacks the label that the pod is spread by",
@@ -80,17 +85,26 @@ def explain_pending(snapshot: ClusterSnapshot, messages: Mapping[int, str]) -> l
         groups[snapshot.pods[pod].workload, *snapshot.equivalence_class(pod)].append(pod)
     eviction = EvictionRules(snapshot.cluster) if groups else None
     explained = []
+
+    def may_move(pod: Pod) -> bool:
+        return pod.nominated is None and eviction is not None and eviction.may_move(pod)
+
     for rank, ((workload, _, _), pods) in enumerate(groups.items()):
         group = workload, [snapshot.pods[pod].key for pod in pods], messages[pods[0]]
         gated = snapshot.pods[pods[0]].spec.scheduling_gates
         if eviction is None or gated or rank >= MAX_ADVISED_GROUPS:
             explained.append(Pending(*group))
             continue
-        nearest = near_misses(snapshot, pods[0])
-        moves = moves_that_make_room(snapshot, pods[0], eviction.may_move)
-        explained.append(
-            Pending(*group, _advice(snapshot, pods[0], nearest, moves), nearest, moves)
-        )
+        if victims := [snapshot.pods[each].key for each in snapshot.awaited_victims(pods[0])]:
+            node = snapshot.pods[pods[0]].nominated
+            waits = f"it is nominated for {node}, and waits for {some(victims)} to terminate"
+            explained.append(Pending(*group, [waits]))
+            continue
+        with snapshot.nominees_in_place(pods[0]):
+            nearest = near_misses(snapshot, pods[0])
+            moves = moves_that_make_room(snapshot, pods[0], may_move)
+            advice = _advice(snapshot, pods[0], nearest, moves)
+        explained.append(Pending(*group, advice, nearest, moves))
     return explained
 
 
@@ -131,7 +145,7 @@ def near_misses(snapshot: ClusterSnapshot, pod: int) -> list[NearMiss]:
     refusals = snapshot.filter_reasons_given_room(pod)
     roomy = ~short.any(axis=0) & np.isin(np.arange(len(snapshot.nodes)), snapshot.up_nodes())
     # A later filter means that the node passed all the earlier ones.
-    for reason in sorted(set(refusals[roomy].tolist()) - {0, reasons.NOT_NAMED}, reverse=True):
+    for reason in sorted(set(refusals[roomy].tolist()) - _NO_NODES_FAULT, reverse=True):
         node = snapshot.nodes[int(np.flatnonzero(roomy & (refusals == reason))[0])]
         obstacle = _obstacle(reason, snapshot.pods[pod].spec, node)
         misses.append(NearMiss(node.name, {}, f"{node.name} has room, but {obstacle}"))
@@ -149,7 +163,8 @@ def oversized(
             resource, wanted, most = NVIDIA_GPU, gpus.needed[size], most // WHOLE
         if room.shape[1] and wanted > most:
             noun = words.nouns.get(resource) or resource_noun(resource, wanted)
-            name = "GPUs" if row == GPU_ROW else words.nouns.get(resource, resource)
+            named = row == GPU_ROW or counts_volumes(resource)
+            name = resource_noun(resource) if named else words.nouns.get(resource, resource)
             asked = f"it asks for {amount_text(resource, wanted)} {noun}"
             over = f"{asked}, and no {among} has over {amount_text(resource, most)}"
             found.append(over if most else f"no {among} offers {name}")
@@ -182,7 +197,11 @@ def _too_small(snapshot: ClusterSnapshot, pod: int, node: int, short: Floats) ->
     lacking = {resources[row]: int(short[row]) for row in rows if row != GPU_ROW}
     if not lacking:
         return NearMiss(name, {GPU: 1}, f"{name} would need a GPU with room for the pod's share")
-    if PODS not in lacking and (short[rows] < request[rows]).all():
+    if (
+        PODS not in lacking
+        and not any(map(counts_volumes, lacking))
+        and (short[rows] < request[rows]).all()
+    ):
         less = [_less(resource, amount) for resource, amount in lacking.items()]
         return NearMiss(name, lacking, f"fits on {name} with {' and '.join(less)}")
     more = [f"{amount_text(r, n)} more {resource_noun(r, n)}" for r, n in lacking.items()]
@@ -198,9 +217,7 @@ def _obstacle(reason: int, spec: PodSpec, node: Node) -> str:
     if reason == reasons.TAINTED:
         taints = [
             f"{taint.key}{'=' if taint.value else ''}{taint.value}:{taint.effect}"
-            for taint in node.taints
-            if taint.effect != "PreferNoSchedule"
-            and not any(each.tolerates(taint) for each in spec.tolerations)
+            for taint in node.untolerated(spec.tolerations)
         ]
         return f"the pod does not tolerate {', '.join(taints)}"
     if reason == reasons.NODE_AFFINITY:
@@ -208,7 +225,7 @@ def _obstacle(reason: int, spec: PodSpec, node: Node) -> str:
         if unmet:
             return f"it lacks the label {', '.join(unmet)}"
         return "it does not match the pod's node affinity"
-    return _OBSTACLES[reason]
+    return " and ".join(_OBSTACLES[each] for each in single_reasons(reason))
 
 
 def moves_that_make_room(
@@ -265,7 +282,7 @@ def fragmentation(snapshot: ClusterSnapshot, pod: int) -> str | None:
     short, request = shortfalls(snapshot, pod)[:, allowed], snapshot.request_of(pod)
     free = np.maximum(snapshot.state.free[:, allowed], 0)
     for row, resource in reversed(list(enumerate(snapshot.state.resources))):
-        countable = allowed and row not in (PODS_ROW, GPU_ROW)
+        countable = allowed and row not in (PODS_ROW, GPU_ROW) and not counts_volumes(resource)
         if countable and short[row].all() and free[row].sum() >= request[row]:
             total = free[row].sum()
             text = f"{total // 100 / 10:g}" if resource == CPU else amount_text(resource, total)

@@ -26,6 +26,11 @@ class Headroom:
 
 def headroom(snapshot: ClusterSnapshot, probe: int) -> Headroom:
     """`probe` is an unplaced replica of the workload."""
+    with snapshot.nominees_in_place(probe):
+        return _headroom(snapshot, probe)
+
+
+def _headroom(snapshot: ClusterSnapshot, probe: int) -> Headroom:
     workload = snapshot.pods[probe].workload
     if not (snapshot.has_pod_rules(probe) or snapshot.state.gpus.needed[snapshot.size_of(probe)]):
         return Headroom(workload, *_by_division(snapshot, probe))

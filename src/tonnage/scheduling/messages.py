@@ -2,27 +2,39 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from tonnage.engine import reasons
 from tonnage.engine.kernel import Longs
+from tonnage.model.constraints import Taint
 from tonnage.model.resources import PODS
+from tonnage.model.versions import KubernetesVersion
+from tonnage.scheduling.demands import shortage_reason
 
 NO_NODES = "no nodes available to schedule pods"
 #: The DynamicResources plugin says this of every pod that stays pending.
 NO_CLAIMS = "no new claims to deallocate"
+#: It fails with this instead where VolumeBinding stopped the pod before it had its turn.
+NO_CLAIM_STATE = "not found"
 NEVER_PREEMPTS = "not eligible due to preemptionPolicy=Never."
+AWAITS_VICTIMS = "not eligible due to a terminating pod on the nominated node."
 
 _SPREAD = "node(s) didn't match pod topology spread constraints"
 _TEXTS = {
+    reasons.UNUSABLE_CLAIM: "a PersistentVolumeClaim cannot be used",
     reasons.NOT_NAMED: "node(s) didn't satisfy plugin(s) [NodeAffinity]",
     reasons.UNSCHEDULABLE: "node(s) were unschedulable",
     reasons.TAINTED: "node(s) had untolerated taint(s)",
     reasons.NODE_AFFINITY: "node(s) didn't match Pod's node affinity/selector",
     reasons.PORTS: "node(s) didn't have free ports for the requested pod ports",
     reasons.GPU_MODEL: "node(s) didn't have the pod's kind of GPU",
+    reasons.CLAIM_IN_USE: "node(s) unavailable due to PersistentVolumeClaim with ReadWriteOncePod "
+    "access mode already in-use by another pod",
+    reasons.VOLUME_LIMIT: "node(s) exceed max volume count",
+    reasons.NO_VOLUME: "node(s) didn't find available persistent volumes to bind",
+    reasons.NO_STORAGE: "node(s) did not have enough free storage",
     reasons.VOLUME_AFFINITY: "node(s) didn't match PersistentVolume's node affinity",
     reasons.VOLUME_ZONE: "node(s) had no available volume zone",
     reasons.SPREAD_LABEL: f"{_SPREAD} (missing required label)",
@@ -50,33 +62,63 @@ class Vocabulary:
 KUBERNETES_WORDS = Vocabulary()
 
 
+def words_of(version: KubernetesVersion, words: Vocabulary) -> Vocabulary:
+    if not version.names_volume_affinity_conflict:
+        return words
+    older = {reasons.VOLUME_AFFINITY: "node(s) had volume node affinity conflict"}
+    return replace(words, reasons={**words.reasons, **older})
+
+
+def single_reasons(reason: int) -> list[int]:
+    """VolumeBinding gives several at once."""
+    if not reasons.VOLUME_BINDING < reason < reasons.VOLUME_ZONE:
+        return [reason]
+    combined = reasons.VOLUME_AFFINITY, reasons.NO_VOLUME, reasons.NO_STORAGE
+    return [each for each in combined if reason & each == each]
+
+
 def reason_texts(
     reason: int, resources: Sequence[str], words: Vocabulary = KUBERNETES_WORDS
 ) -> list[str]:
     if reason & reasons.REASON_MASK != reasons.RESOURCES:
-        return [words.reasons[reason]]
+        return [words.reasons[each] for each in single_reasons(reason)]
     bits = reason >> reasons.RESOURCE_SHIFT
     short = (
         words.short_as.get(name, name) for row, name in enumerate(resources) if bits >> row & 1
     )
-    return [
-        "Too many pods" if name == PODS else f"Insufficient {words.nouns.get(name, name)}"
-        for name in dict.fromkeys(short)
-    ]
+    return [_shortage_text(name, words) for name in dict.fromkeys(short)]
+
+
+def _shortage_text(resource: str, words: Vocabulary) -> str:
+    if (reason := shortage_reason(resource)) != reasons.RESOURCES:
+        return words.reasons[reason]
+    noun = words.nouns.get(resource, resource)
+    return "Too many pods" if resource == PODS else f"Insufficient {noun}"
 
 
 def unavailable(
-    by_node: Longs, resources: Sequence[str], words: Vocabulary = KUBERNETES_WORDS
+    by_node: Longs,
+    resources: Sequence[str],
+    words: Vocabulary = KUBERNETES_WORDS,
+    *,
+    unusable_claim: str = "",
+    taints: Sequence[Taint] = (),
 ) -> str:
-    """`0/N nodes are available: ...`, whose entries are sorted as text."""
+    """`0/N nodes are available: ...`, whose entries are sorted as text.
+
+    `taints` has the first untolerated one of each tainted node, if they are to be named.
+    """
     present = by_node[by_node != reasons.NOT_IN_CLUSTER]
     if not len(present):
         return NO_NODES
-    counts: Counter[str] = Counter()
+    if unusable_claim:
+        return f"0/{len(present)} nodes are available: {unusable_claim}."
+    counts = Counter(f"node(s) had untolerated taint {{{e.key}: {e.value}}}" for e in taints)
+    counts[words.reasons.get(reasons.TAINTED, "")] -= len(taints)
     for reason, count in zip(*np.unique(present, return_counts=True), strict=True):
         for text in reason_texts(int(reason), resources, words):
             counts[text] += int(count)
-    entries = ", ".join(sorted(f"{count} {text}" for text, count in counts.items()))
+    entries = ", ".join(sorted(f"{count} {text}" for text, count in counts.items() if count))
     return f"0/{len(present)} nodes are available: {entries}."
 
 

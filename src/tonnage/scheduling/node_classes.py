@@ -3,6 +3,7 @@
 Each is evaluated on all nodes at once, and once for all pods that state the same.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,17 +21,20 @@ from tonnage.model.constraints import (
 )
 from tonnage.model.node import Node
 from tonnage.model.pod import PodSpec
-from tonnage.model.policies import Volume
+from tonnage.model.resources import ATTACHED_VOLUMES
 from tonnage.model.selectors import GPU_MODEL, Requirement, Selector, equal_to
 from tonnage.scheduling.interning import Numbering, RowTable
+from tonnage.scheduling.volumes import (
+    NO_VOLUMES,
+    OLD_ZONE_PREFIX,
+    ZONE_KEYS,
+    UnboundClaim,
+    VolumeTopology,
+)
 
 Mask = NDArray[np.bool_]
 
-_OLD_ZONE_PREFIX = "failure-domain.beta.kubernetes.io/"
 _ZONE_PREFIX = "topology.kubernetes.io/"
-_ZONE_KEYS = [
-    prefix + level for prefix in (_ZONE_PREFIX, _OLD_ZONE_PREFIX) for level in ("zone", "region")
-]
 
 
 class NodeIndex:
@@ -98,6 +102,12 @@ class NodeIndex:
     def offering(self, resource: str) -> Mask:
         return np.array([node.allocatable.get(resource, 0) > 0 for node in self.nodes], bool)
 
+    @functools.cached_property
+    def attach_limits(self) -> set[str]:
+        """Those that any node has."""
+        names = set().union(*(node.allocatable for node in self.nodes))
+        return {name for name in names if name.startswith(ATTACHED_VOLUMES)}
+
     def untolerated(self, tolerations: Sequence[Toleration], *, soft: bool) -> NDArray[np.int32]:
         """How many of each node's PreferNoSchedule taints, or of its others, are not tolerated."""
         counts = np.zeros(len(self.nodes), np.int32)
@@ -148,7 +158,7 @@ class NodeClasses:
         self.preferences = RowTable(np.zeros(len(index.nodes), np.int32))
 
     def of(
-        self, spec: PodSpec, volumes: Sequence[Volume] = (), gpu: GpuKind = ANY_GPU
+        self, spec: PodSpec, volumes: VolumeTopology = NO_VOLUMES.topology, gpu: GpuKind = ANY_GPU
     ) -> NodeClass:
         stated = spec.node_selector, spec.affinity.node_affinity, spec.tolerations, volumes, gpu
         key = msgspec.msgpack.encode((stated, spec.foreign_platforms))
@@ -156,7 +166,7 @@ class NodeClasses:
             self._classes[key] = self._evaluate(spec, volumes, gpu)
         return self._classes[key]
 
-    def _evaluate(self, spec: PodSpec, volumes: Sequence[Volume], gpu: GpuKind) -> NodeClass:
+    def _evaluate(self, spec: PodSpec, volumes: VolumeTopology, gpu: GpuKind) -> NodeClass:
         index, affinity = self._index, spec.affinity.node_affinity
         selected = index.selected(equal_to(spec.node_selector)) & index.matching(affinity.required)
         tolerated = index.untolerated(spec.tolerations, soft=False) == 0
@@ -168,10 +178,14 @@ class NodeClasses:
             (reasons.NODE_AFFINITY, ~selected | ~index.selected(spec.foreign_platforms)),
             (reasons.GPU_MODEL, ~index.with_gpu_model(gpu.models)),
             *((reasons.GPU_MODEL, ~index.offering(vendor)) for vendor in gpu.vendors),
-            *((reasons.VOLUME_AFFINITY, ~index.matching(v.node_affinity)) for v in volumes),
-            *((reasons.VOLUME_ZONE, ~self._in_zone(volume)) for volume in volumes),
         ]
-        refusals = np.select([failed for _, failed in failures], [code for code, _ in failures])
+        if volumes.unusable:
+            failures.insert(0, (reasons.UNUSABLE_CLAIM, index.everywhere()))
+        refusals = np.select(
+            [failed for _, failed in failures],
+            [code for code, _ in failures],
+            0 if volumes == NO_VOLUMES.topology else self._volume_refusals(volumes),
+        )
         liked = np.zeros(len(index.nodes), np.int32)
         for preferred in affinity.preferred:
             liked += preferred.weight * index.matching_term(preferred.preference)
@@ -193,15 +207,43 @@ class NodeClasses:
             return index.everywhere()
         return np.logical_or.reduce([index.named(pin) for pin in pins])  # type: ignore[no-any-return]
 
-    def _in_zone(self, volume: Volume) -> Mask:
-        """VolumeZone. A node with no zone or region label at all passes."""
+    def _volume_refusals(self, volumes: VolumeTopology) -> NDArray[np.int64]:
+        """VolumeBinding, then VolumeZone."""
+        index = self._index
+        refusals = np.zeros(len(index.nodes), np.int64)
+        # The first claim that fails on a node gives the reason.
+        for claim in reversed(volumes.unbound):
+            failed = self._binding_refusals(claim)
+            refusals = np.where(failed, failed, refusals)
+        for claim in volumes.unbound:
+            if claim.selected_node:
+                only = Requirement("metadata.name", "In", (claim.selected_node,))
+                refusals[~index.named((only,))] = reasons.NO_VOLUME
+        for affinity in volumes.affinities:
+            refusals[~index.matching(affinity)] |= reasons.VOLUME_AFFINITY
+        refusals[(refusals == 0) & ~self._in_zone(volumes.zone_labels)] = reasons.VOLUME_ZONE
+        return refusals
+
+    def _binding_refusals(self, claim: UnboundClaim) -> NDArray[np.int64]:
+        index = self._index
+        refusals = np.zeros(len(index.nodes), np.int64)
+        if claim.with_storage is not None:
+            refusals[:] = reasons.NO_STORAGE
+            for nodes in claim.with_storage:
+                refusals[index.selected(nodes)] = 0
+        refusals[~(index.matching(claim.allowed_nodes) & claim.can_provision)] = reasons.NO_VOLUME
+        for affinity in claim.candidates:
+            refusals[index.matching(affinity)] = 0
+        return refusals
+
+    def _in_zone(self, labels: Sequence[tuple[str, str]]) -> Mask:
+        """A node with no zone or region label at all passes."""
         index = self._index
         inside = index.everywhere()
-        for key, value in volume.zone_labels.items():
-            if key in _ZONE_KEYS:
-                zones = tuple(value.split("__"))
-                current = key.replace(_OLD_ZONE_PREFIX, _ZONE_PREFIX)
-                by_key = index.selected((Requirement(key, "In", zones),))
-                by_current = index.selected((Requirement(current, "In", zones),))
-                inside &= np.where(index.having(key), by_key, by_current)
-        return inside | ~np.logical_or.reduce([index.having(key) for key in _ZONE_KEYS])  # type: ignore[no-any-return]
+        for key, value in labels:
+            zones = tuple(value.split("__"))
+            current = key.replace(OLD_ZONE_PREFIX, _ZONE_PREFIX)
+            by_key = index.selected((Requirement(key, "In", zones),))
+            by_current = index.selected((Requirement(current, "In", zones),))
+            inside &= np.where(index.having(key), by_key, by_current)
+        return inside | ~np.logical_or.reduce([index.having(key) for key in ZONE_KEYS])  # type: ignore[no-any-return]

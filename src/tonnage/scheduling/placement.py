@@ -158,7 +158,7 @@ def place_pods(cluster: Cluster, changes: Changes, questions: Questions) -> Plac
         notes.append(f"Only the first {MAX_ADVISED_GROUPS} groups of pending pods have advice.")
     first_probe = len(situation.pods)
     return PlaceResult(
-        caveats.SCHEDULER_VERSION,
+        str(cluster.version),
         len(situation.nodes),
         outcome,
         [_placement(snapshot, each, questions.explain) for each in run.decisions],

@@ -3,8 +3,6 @@
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from tonnage import progress
 from tonnage.engine.kernel import Ints
 from tonnage.engine.ledger import NO_NODE
@@ -31,15 +29,20 @@ def decide_failure(snapshot: ClusterSnapshot, pod: int) -> Decision:
     if sentence == messages.NO_NODES:
         return Decision(pod, NO_NODE, message=sentence)
     profile = snapshot.profile_of(pod)
-    clauses = [messages.NO_CLAIMS] if profile.deallocates_claims else []
+    deallocates = profile.deallocates_claims and snapshot.cluster.version.deallocates_claims
+    clauses = [messages.NO_CLAIMS] if deallocates else []
+    if deallocates and snapshot.shape_of(pod).volumes.topology.unusable:
+        return Decision(pod, NO_NODE, message=f"{sentence} {messages.NO_CLAIM_STATE}")
     if not profile.preemption:
         return Decision(pod, NO_NODE, message=" ".join([sentence, *clauses]))
     why = messages.NEVER_PREEMPTS
-    if snapshot.pods[pod].spec.may_preempt:
+    if snapshot.pods[pod].spec.may_preempt and snapshot.awaited_victims(pod):
+        why = messages.AWAITS_VICTIMS
+    elif snapshot.pods[pod].spec.may_preempt:
         node, victims, reasons = snapshot.preempt(pod)
         if node != NO_NODE:
             return Decision(pod, node, tuple(victims), sentence)
-        why = messages.unavailable(reasons, snapshot.state.resources)
+        why = messages.unavailable(reasons, snapshot.state.resources, snapshot.words)
     clauses.append(f"preemption: {why}")
     return Decision(pod, NO_NODE, message=f"{sentence} {', '.join(clauses)}")
 
@@ -79,11 +82,12 @@ def _run(snapshot: ClusterSnapshot, queue: Ints, explain: bool) -> Iterator[list
             position += placed
             continue
         decision = failures.get(alike) or decide_failure(snapshot, pod)
-        if decision.node == NO_NODE:
+        if decision.node == NO_NODE and snapshot.pods[pod].nominated:
+            failures.clear()  # It may have given up its node.
+        elif decision.node == NO_NODE:
             failures[alike] = decision
         else:
             failures.clear()
-            snapshot.move(np.array(decision.victims), NO_NODE)
-            snapshot.start(pod, decision.node)
+            snapshot.evict_for(pod, decision.node, decision.victims)
         yield [decision._replace(pod=pod, totals=totals)]
         position += 1

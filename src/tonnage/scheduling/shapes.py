@@ -5,13 +5,14 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from tonnage.model.cluster import Cluster
 from tonnage.model.constraints import NO_AFFINITY, PodAffinityTerm
 from tonnage.model.gpus import GpuRequest, annotated_gpus
 from tonnage.model.pod import Owner, Pod, PodSpec
-from tonnage.model.policies import Volume
 from tonnage.model.selectors import Labels, LabelSelector, Requirement, Selector, selects
+from tonnage.scheduling.volumes import PodVolumes, VolumeIndex
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 #: Labels that differ between the replicas of one workload. Unless a selector names them, they
@@ -33,7 +34,7 @@ class Shape(NamedTuple):
     labels: Labels
     owner: Owner | None
     terminating: bool
-    volumes: tuple[Volume, ...]
+    volumes: PodVolumes
     #: What its annotations ask for. Whole GPUs in its resources are not in this.
     gpus: GpuRequest
 
@@ -42,15 +43,18 @@ class ShapeTable:
     """The distinct shapes of some pods."""
 
     def __init__(self, pods: Sequence[Pod], cluster: Cluster) -> None:
-        self._cluster = cluster
+        self.version = cluster.version
         self._unused_labels = _PER_POD_LABELS - _selected_keys(pods, cluster)
+        self.volumes = VolumeIndex(cluster, pods)
         self._numbers: dict[tuple[object, ...], int] = {}
         self.shapes: list[Shape] = []
         #: Each pod's index into `shapes`.
         self.of_pod = self._look_up(pods, add=True)
 
     def find(self, pods: Sequence[Pod]) -> list[int] | None:
-        """The shapes of other pods, or None if one of them is new."""
+        """The shapes of other pods, or None if one of them is new or changes another's."""
+        if self.volumes.add(pods):
+            return None
         numbers = self._look_up(pods, add=False)
         return None if -1 in numbers else numbers
 
@@ -61,8 +65,9 @@ class ShapeTable:
             gpus = annotated_gpus(pod)
             identity = (
                 id(pod.labels),
-                pod.claims,
+                self.volumes.of(pod) if pod.claims or pod.spec.ephemeral_claims else None,
                 id(pod.spec),
+                pod.node and pod.resize and msgspec.msgpack.encode(pod.resize),
                 pod.namespace,
                 pod.owner,
                 pod.terminating,
@@ -71,20 +76,24 @@ class ShapeTable:
             number = by_identity.get(identity)
             if number is None:
                 labels = {k: v for k, v in pod.labels.items() if k not in self._unused_labels}
-                volumes = bound_volumes(pod, self._cluster)
+                volumes = self.volumes.of(pod)
                 content = identity[2:], msgspec.msgpack.encode((labels, volumes))
                 if add and content not in self._numbers:
                     self._numbers[content] = len(self.shapes)
                     own = labels, pod.owner, pod.terminating, volumes, gpus
-                    self.shapes.append(Shape(pod.spec, pod.namespace, *own))
+                    self.shapes.append(Shape(_held_spec(pod), pod.namespace, *own))
                 number = by_identity[identity] = self._numbers.get(content, -1)
             numbers.append(number)
         return numbers
 
 
-def bound_volumes(pod: Pod, cluster: Cluster) -> tuple[Volume, ...]:
-    names = [cluster.claims.get((pod.namespace, claim)) for claim in pod.claims]
-    return tuple(cluster.volumes[name] for name in names if name in cluster.volumes)
+def _held_spec(pod: Pod) -> PodSpec:
+    """With the requests that it holds on its node during a resize."""
+    if pod.resize is None or pod.node is None:
+        return pod.spec
+    held = pod.resize.held
+    containers = (replace(c, requests=held.get(c.name, c.requests)) for c in pod.spec.containers)
+    return replace(pod.spec, containers=tuple(containers))
 
 
 def _selected_keys(pods: Sequence[Pod], cluster: Cluster) -> set[str]:

@@ -105,7 +105,7 @@ class ClusterSnapshot:
         `profile` places the pods that name no other. New and `standby` nodes get a pod of each of
         the `daemon_sets` that selects them. `surges` has the extra pods of each rolling update.
         """
-        self.cluster, self.words = cluster, platform.words
+        self.cluster, self.words = cluster, messages.words_of(cluster.version, platform.words)
         self.nodes = [*nodes, *standby]
         self.pods = [*pods, *missing_daemons(daemon_sets, standby)]
         self._profile, self._daemon_sets = profile or cluster_profile(cluster), daemon_sets
@@ -129,6 +129,12 @@ class ClusterSnapshot:
         self.move(order, self._first_nodes[order])
         if standby:
             self._set_state(range(len(nodes), len(self.nodes)), ABSENT)
+        #: The node that each pod has been promised, until the pod is placed or gives it up.
+        self._nominations = {
+            index: position[pod.nominated]
+            for index, pod in enumerate(self.pods)
+            if pod.nominated in position and self._first_nodes[index] == NO_NODE
+        }
         self._scorer = platform.scorer(self) if platform.scorer else None
 
     # What there is
@@ -195,11 +201,16 @@ class ClusterSnapshot:
         """The class in `state` of a pod, or of each of several."""
         return self._sizes.node_class[self._bindings.size[pods]]
 
+    def shape_of(self, pod: int) -> Shape:
+        return self._shapes.shapes[int(self._bindings.shape[pod])]
+
     def profile_of(self, pod: int) -> SchedulerProfile:
         return self._profiles[int(self._profile_of_shape[self._bindings.shape[pod]])]
 
     def equivalence_class(self, pod: int) -> tuple[int, int]:
         """Equal for pods that would be judged alike."""
+        if self.pods[pod].nominated:
+            return int(self._bindings.shape[pod]), NOT_PINNED - 1 - int(pod)
         return int(self._bindings.shape[pod]), int(self._bindings.pin[pod])
 
     def has_pod_rules(self, pod: int) -> bool:
@@ -312,7 +323,14 @@ class ClusterSnapshot:
 
     def schedule(self, queue: Indexes, scorer: NodeScorer = "platform") -> int:
         """Place pods that have no node, up to the first that fits nowhere. Returns how many."""
-        pods = int32s(queue)
+        pods, placed = int32s(queue), 0
+        while self._nominations and placed < len(pods):
+            if not self._schedule_among_nominees(int(pods[placed]), scorer):
+                return placed
+            placed += 1
+        return placed + self._schedule(pods[placed:], scorer)
+
+    def _schedule(self, pods: Ints, scorer: NodeScorer) -> int:
         if scorer == "first-fit":
             return self._schedule_compiled(pods, select.FIRST_FEASIBLE)
         score = scorer if callable(scorer) else self._scorer
@@ -363,11 +381,21 @@ class ClusterSnapshot:
 
     def totals(self, pod: int) -> Ints:
         """Each node's weighted score for the pod, or `INFEASIBLE`."""
-        self._schedule_compiled(int32s([pod]), select.EVERY_TOTAL)
+        with self._closed_by_nominations(pod):
+            self._schedule_compiled(int32s([pod]), select.EVERY_TOTAL)
         return self._constraints.scratch.totals.copy()
 
     def filter_reasons(self, pod: int) -> Longs:
         """Why each node refuses the pod, from `engine.reasons`."""
+        by_node = self._reasons_as_bound(pod)
+        for node, nominees in self._nominees_ahead_of(pod).items():
+            # The pod must fit both with them and without them, as they may never come.
+            with self.fork():
+                self.move(nominees, node)
+                by_node[node] = self._reasons_as_bound(pod)[node] or by_node[node]
+        return by_node
+
+    def _reasons_as_bound(self, pod: int) -> Longs:
         bindings = self._bindings
         return self.state.filter_reasons(bindings.size[pod], bindings.shape[pod], bindings.pin[pod])
 
@@ -384,19 +412,90 @@ class ClusterSnapshot:
 
     def explain(self, pod: int) -> str:
         """kube-scheduler's sentence for a pod that fits nowhere."""
-        return messages.unavailable(self.filter_reasons(pod), self.state.resources, self.words)
+        by_node, shape = self.filter_reasons(pod), self.shape_of(pod)
+        named = np.flatnonzero((by_node == reasons.TAINTED) & self.cluster.version.names_taints)
+        return messages.unavailable(
+            by_node,
+            self.state.resources,
+            self.words,
+            unusable_claim=shape.volumes.topology.unusable,
+            taints=[
+                t for n in named for t in self.nodes[n].untolerated(shape.spec.tolerations)[:1]
+            ],
+        )
 
     def commonest_reason(self, pod: int) -> str:
         return messages.commonest(self.filter_reasons(pod), self.state.resources, self.words)
 
     def preempt(self, pod: int) -> Preemption:
         """What the scheduler would evict for a pod that fits nowhere. Nothing is moved."""
-        by_node, (budgets, work, lowest) = self.filter_reasons(pod), self._preemption_arrays
+        budgets, work, lowest = self._preemption_arrays
         skips = self.cluster.version.preemption_skips_small_nodes
-        node, count = preemption.preempt(
-            *self.state.arrays, self._bindings, budgets, work, lowest, skips, int(pod), by_node
-        )
+        with self.nominees_in_place(pod):
+            by_node = self.filter_reasons(pod)
+            node, count = preemption.preempt(
+                *self.state.arrays, self._bindings, budgets, work, lowest, skips, int(pod), by_node
+            )
         return Preemption(node, work.victims[:count].tolist(), by_node)
+
+    # Nominated pods, for which a node is kept against pods of no higher priority
+
+    def evict_for(self, pod: int, node: int, victims: Indexes) -> None:
+        """Carry out a preemption. Lesser pods that were nominated for the node lose it."""
+        self.move(victims, NO_NODE)
+        self.start(pod, node)
+        priority = self._bindings.priority
+        self._nominations = {
+            other: home
+            for other, home in self._nominations.items()
+            if other != pod and (home != node or priority[other] >= priority[pod])
+        }
+
+    def awaited_victims(self, pod: int) -> list[int]:
+        """The pods that it has preempted and that are still terminating, if their going helps."""
+        node, priority = self._nominations.get(pod), self._bindings.priority
+        if node is None or not preemption.eviction_can_help(self.filter_reasons(pod)[node]):
+            return []
+        lower = (other for other in self.pods_on(node) if priority[other] < priority[pod])
+        return [other for other in lower if self.pods[other].preempted]
+
+    @contextmanager
+    def nominees_in_place(self, pod: int) -> Iterator[None]:
+        """Inside the block, the nominated pods that this one must leave room for are bound."""
+        with self.fork():
+            for node, nominees in self._nominees_ahead_of(pod).items():
+                self.move(nominees, node)
+            yield
+
+    def _nominees_ahead_of(self, pod: int) -> dict[int, list[int]]:
+        by_node, priority = defaultdict(list), self._bindings.priority
+        for other, node in self._nominations.items():
+            waits = other != pod and self.node_of[other] == NO_NODE and self.is_up(node)
+            if waits and priority[other] >= priority[pod]:
+                by_node[node].append(other)
+        return by_node
+
+    @contextmanager
+    def _closed_by_nominations(self, pod: int) -> Iterator[None]:
+        """Mark down the nodes that are kept for others, or all but the pod's own if it fits."""
+        closed, own = list(self._nominees_ahead_of(pod)), self._nominations.get(pod)
+        if closed or own is not None:
+            by_node = self.filter_reasons(pod)
+            closed = [node for node in closed if by_node[node] != reasons.FEASIBLE]
+            if own is not None and by_node[own] == reasons.FEASIBLE:
+                closed = [node for node in self.up_nodes() if node != own]
+        set_states(self._ledger, int32s(closed), np.full(len(closed), DOWN, np.uint8))
+        try:
+            yield
+        finally:
+            set_states(self._ledger, int32s(closed), np.full(len(closed), UP, np.uint8))
+
+    def _schedule_among_nominees(self, pod: int, scorer: NodeScorer) -> bool:
+        with self._closed_by_nominations(pod):
+            placed = self._schedule(int32s([pod]), scorer) == 1
+        if placed or not self.awaited_victims(pod):
+            self._nominations.pop(pod, None)
+        return placed
 
     # The arrays
 
@@ -406,12 +505,12 @@ class ClusterSnapshot:
         self.node_index, self._shape_index = NodeIndex(self.nodes), ShapeIndex(shapes, cluster)
         self.prices = np.array([node.hourly_price or 0 for node in self.nodes])
         self._profiles, self._profile_of_shape = _profiles_in_use(shapes, self._profile, cluster)
-        asked = demands_of(shapes, self.node_index, pooled_gpus=False)
+        asked = demands_of(self._shapes, self.node_index, pooled_gpus=False)
         profiles = [self._profiles[number] for number in self._profile_of_shape]
         rules = RuleBuilder(cluster, profiles, self.node_index, self._shape_index, asked.classes)
         scored = set().union(*map(scored_resources, self._profiles))
         #: The amounts on the nodes, and the sizes of the pods.
-        self.state = state = ClusterState(self.nodes, asked.demands, rules.constraints(), scored)
+        self.state = state = ClusterState(self.nodes, asked.demands, rules, scored)
         self._ledger, self._sizes, self._devices, self._constraints = state.arrays
         images = image_arrays(self.nodes, shapes)
         self._scoring = [

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine import idle_gpus, reasons, select
+from tonnage.engine import idle_gpus, select
 from tonnage.engine.devices import CLOSED, MAX_MASKED_SLOTS, WHOLE, Devices
 from tonnage.engine.filter import NOT_PINNED, Constraints, diagnose
 from tonnage.engine.kernel import Floats, Ints, Longs
@@ -28,11 +28,11 @@ from tonnage.engine.scorers.scorer import Setup
 from tonnage.errors import InputError
 from tonnage.model.gpus import device_memory
 from tonnage.model.node import Node
-from tonnage.model.resources import CPU, MEMORY, UNLIMITED, Amounts, gpu_count
+from tonnage.model.resources import ATTACHED_VOLUMES, CPU, MEMORY, UNLIMITED, Amounts, gpu_count
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.versions import DEFAULT_VERSION, KubernetesVersion
-from tonnage.scheduling.constraints import no_constraints
-from tonnage.scheduling.demands import Demands, default_floors, resource_rows
+from tonnage.scheduling.constraints import RuleBuilder, no_constraints
+from tonnage.scheduling.demands import Demands, default_floors, resource_rows, shortage_reason
 from tonnage.scheduling.interning import int32s
 from tonnage.scheduling.node_classes import Mask
 from tonnage.scheduling.scorers import resource_scoring
@@ -75,11 +75,11 @@ class ClusterState:
         self,
         nodes: Sequence[Node],
         demands: Demands,
-        constraints: Constraints | None = None,
+        rules: RuleBuilder | None = None,
         more_resources: Iterable[str] = (),
         version: KubernetesVersion = DEFAULT_VERSION,
     ) -> None:
-        """The nodes start empty. `constraints` has the rules of the shapes in `demands.shape`."""
+        """The nodes start empty. `rules` are those of the shapes in `demands.shape`."""
         self._version = version
         #: The name of each row of the ledger.
         self.resources = resource_rows([*demands.extended, *more_resources])
@@ -87,9 +87,13 @@ class ClusterState:
         self.size_of, examples = _intern(demands)
         distinct, installed = demands.take(examples), _installed(nodes)
         self._ledger = _ledger(nodes, self.resources, installed)
+        for name, by_node in demands.offered.items():
+            self._ledger.allocatable[self.resources.index(name)] = by_node
         self._devices = _devices(nodes, installed, distinct)
         self._sizes = _sizes(distinct, self.resources, self._devices)
-        self._constraints = constraints or no_constraints(len(nodes))
+        self._constraints = (
+            rules.constraints(self.resources) if rules else no_constraints(len(nodes))
+        )
         self._shape_of_size = int32s(_or_zeros(distinct.shape, len(examples)))
 
     @property
@@ -262,6 +266,9 @@ def _ledger(nodes: Sequence[Node], rows: Sequence[str], installed: Ints) -> Ledg
             if MAX_EXACT_AMOUNT < node.allocatable.get(name, 0) < UNLIMITED:
                 raise node.origin.error(f"node {node.name} has more {name} than can be scored")
     allocatable = amount_matrix([node.allocatable for node in nodes], rows)
+    for row, name in enumerate(rows):
+        if name.startswith(ATTACHED_VOLUMES):
+            allocatable[row, [name not in node.allocatable for node in nodes]] = math.inf
     allocatable[GPU_ROW] = installed * WHOLE
     return new_ledger(allocatable)
 
@@ -282,7 +289,7 @@ def _sizes(distinct: Demands, rows: Sequence[str], devices: Devices) -> Sizes:
         np.ascontiguousarray(floored[:, 2:]),
         int32s(_or_zeros(distinct.node_class, count)),
         np.zeros((1, nodes), np.uint8) if distinct.refusals is None else distinct.refusals,
-        np.full(len(rows), reasons.RESOURCES, np.uint8),
+        np.array([shortage_reason(name) for name in rows], np.uint8),
     )
 
 

@@ -18,7 +18,7 @@ from tonnage.model.selectors import GPU_MODEL, Selector
 from tonnage.model.wording import some
 from tonnage.scheduling.interning import RowTable, int32s
 from tonnage.scheduling.node_classes import Mask, NodeClasses, NodeIndex
-from tonnage.scheduling.shapes import bound_volumes
+from tonnage.scheduling.volumes import VolumeIndex
 
 #: Why a node refuses a job: it lacks the job's kind of GPU or takes no pods; or the job's
 #: selectors, tolerations or volumes rule it out.
@@ -31,7 +31,8 @@ def node_refusals(log: JobLog, nodes: Sequence[Node]) -> tuple[Ints, Flags]:
         refused = [_lacks_model(nodes, models) for models in log.gpu_models.names]
         return log.gpu_models.codes, np.array(refused, np.uint8) * np.uint8(UNEQUIPPED)
     classes = NodeClasses(_NodeIndexAssuming(nodes, log.pods.assumed_labels))
-    keys = [(_refusal_row(classes, pod, log.pods.cluster), _gpus_of(pod)) for pod in log.pods.each]
+    volumes = VolumeIndex(log.pods.cluster)
+    keys = [(_refusal_row(classes, pod, volumes), _gpus_of(pod)) for pod in log.pods.each]
     excluded, table = classes.refusals.array(), RowTable(np.zeros(len(nodes), np.uint8))
     class_of = {
         (row, gpus): table.number(
@@ -60,11 +61,11 @@ def pods_for_nodes(pods: JobPods, nodes: Sequence[Node]) -> tuple[JobPods, list[
     """
     unstated = _label_keys(pods.cluster.nodes) - _label_keys(nodes)
     index = _NodeIndexAssuming(nodes, unstated)
-    classes = NodeClasses(index)
+    classes, volumes = NodeClasses(index), VolumeIndex(pods.cluster)
     carriers: dict[str, dict[str, None]] = defaultdict(dict)
     for pod in pods.each:
-        _refusal_row(classes, pod, pods.cluster)
-        for what in _unmodelled_in(pod, pods.cluster):
+        _refusal_row(classes, pod, volumes)
+        for what in _unmodelled_in(pod, pods.cluster, volumes):
             carriers[what][pod.workload] = None
     notes = [f"not modelled: {what} ({some(list(names))})" for what, names in carriers.items()]
     if index.assumed:
@@ -109,8 +110,8 @@ def _label_keys(nodes: Sequence[Node]) -> set[str]:
     return {key for node in nodes for key in node.labels}
 
 
-def _refusal_row(classes: NodeClasses, pod: Pod, cluster: Cluster) -> int:
-    return classes.of(pod.spec, bound_volumes(pod, cluster)).refusal_row
+def _refusal_row(classes: NodeClasses, pod: Pod, volumes: VolumeIndex) -> int:
+    return classes.of(pod.spec, volumes.of(pod).topology).refusal_row
 
 
 def _gpus_of(pod: Pod) -> tuple[float, float, str, tuple[str, ...]]:
@@ -145,7 +146,7 @@ def _lacks_model(nodes: Sequence[Node], models: str) -> Mask:
     return np.array([refuses(node) for node in nodes], np.bool_)
 
 
-def _unmodelled_in(pod: Pod, cluster: Cluster) -> Iterator[str]:
+def _unmodelled_in(pod: Pod, cluster: Cluster, volumes: VolumeIndex) -> Iterator[str]:
     spec, affinity, gpus = pod.spec, pod.spec.affinity, gpu_request(pod)
     preferences = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
     present = {
@@ -156,8 +157,9 @@ def _unmodelled_in(pod: Pod, cluster: Cluster) -> Iterator[str]:
         "host ports": any(container.host_ports for container in spec.containers),
         "scheduling gates": spec.scheduling_gates,
         "devices claimed by dynamic resource allocation": spec.has_resource_claims,
-        "the zone of a volume that is unbound or not in the input": spec.has_ephemeral_claims
-        or len(bound_volumes(pod, cluster)) < len(pod.claims),
+        "the zone of a volume that is unbound or not in the input": bool(spec.ephemeral_claims)
+        or any(cluster.bound_volume(pod.namespace, claim) is None for claim in pod.claims),
+        "limits on attached volumes": cluster.storage.attach_limits and volumes.of(pod).own,
         "shares of several GPUs, which count as whole ones": gpus.gpus > 1
         and (gpus.gpu_share or gpus.gpu_memory),
     }

@@ -19,6 +19,8 @@ from tests.support.scenarios.parts import (
 )
 from tests.support.scenarios.profiles import configuration
 from tests.support.scenarios.rules import add_node_rules, add_pod_rules
+from tests.support.scenarios.storage import add_storage
+from tests.support.scenarios.transitions import nominated_pods, resizing_pods
 
 
 class Generator:
@@ -121,10 +123,15 @@ def generate(
     pods: int | None = None,
     *,
     complicated: bool = False,
+    stateful: bool = False,
 ) -> Json:
-    """Return the scenario for ``seed``."""
+    """Return the scenario for ``seed``. A ``stateful`` one has volumes, resizes and nominees."""
     generator = Generator(seed)
     scenario = generator.scenario(nodes, pods, profile)
     if complicated:
         scenario["items"] += complicate(scenario["items"], generator.rng)
+    if stateful:
+        rng, items = generator.rng, scenario["items"]
+        items += add_storage(items, rng)
+        items[1:1] = resizing_pods(rng, generator.nodes) + nominated_pods(rng, generator.nodes)
     return scenario

@@ -36,6 +36,7 @@ _CLUSTER_KINDS = (
     "LimitRange",
     "PersistentVolume",
     "PersistentVolumeClaim",
+    "StorageClass",
 )
 _SCHEMA = {LINE: pl.Int64} | dict.fromkeys(("job", "tier", "user", "team"), pl.String)
 _NUMBERS = ("submit", "duration", "estimate", "gpus", "cpu", "memory", "pods")

@@ -40,6 +40,9 @@ _INFERRED = "their workloads are inferred from their pods"
 _UNZONED = "pods are not tied to the zones of their volumes"
 _UNSPREAD = "the default topology spread of some pods is not known"
 _CLASSLESS = "pods that do not exist yet get nothing from their class"
+_NO_CAPACITY = "free storage is not known"
+_DETACHED = "only the volumes of running pods count as attached"
+_STORAGE = "storage.k8s.io"
 
 NODES = ApiResource("", "v1", "nodes", None, namespaced=False)
 SERVICES = ApiResource("", "v1", "services", _UNSPREAD)
@@ -65,6 +68,11 @@ RESOURCES = (
     ApiResource("policy", "v1", "poddisruptionbudgets", "disruption budgets are ignored"),
     ApiResource("scheduling.k8s.io", "v1", "priorityclasses", _CLASSLESS, namespaced=False),
     ApiResource("node.k8s.io", "v1", "runtimeclasses", _CLASSLESS, namespaced=False),
+    ApiResource(_STORAGE, "v1", "storageclasses", "new volumes are not placed", namespaced=False),
+    ApiResource(_STORAGE, "v1", "csinodes", "attach limits are not known", namespaced=False),
+    ApiResource(_STORAGE, "v1", "csidrivers", _NO_CAPACITY, namespaced=False),
+    ApiResource(_STORAGE, "v1", "csistoragecapacities", _NO_CAPACITY),
+    ApiResource(_STORAGE, "v1", "volumeattachments", _DETACHED, namespaced=False),
     POD_METRICS,
 )
 

@@ -3,6 +3,7 @@
 from tonnage.model.gpus import with_standard_gpus
 from tonnage.model.node import Node
 from tonnage.model.selectors import INSTANCE_TYPE
+from tonnage.model.versions import parse_version
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import amounts, kept_annotations, name_of
@@ -29,6 +30,7 @@ def read_node(document: Document) -> Node:
         images={name: image.size_bytes for image in status.images for name in image.names},
         type_name=instance_type or describe_size(allocatable),
         annotations=kept_annotations(node.metadata),
+        kubelet_version=parse_version(status.node_info.kubelet_version),
         origin=origin,
         ready=ready is None or str(ready.status) == "True",
         deleting=node.metadata.deletion_timestamp is not None,

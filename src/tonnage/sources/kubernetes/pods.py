@@ -6,10 +6,11 @@ from msgspec.structs import replace
 from tonnage.model.constraints import NO_AFFINITY, NodeAffinity, NodeSelector, NodeSelectorTerm
 from tonnage.model.container import Container, EnvFrom, HostPort, Role, Unresolved
 from tonnage.model.origin import Origin
-from tonnage.model.pod import DEFAULT_SCHEDULER, LocalVolume, Pod, PodSpec
+from tonnage.model.pod import DEFAULT_SCHEDULER, LocalVolume, Pod, PodSpec, Resize
 from tonnage.model.quantity import Written
-from tonnage.model.resources import Amounts
+from tonnage.model.resources import Amounts, largest
 from tonnage.model.selectors import ApiStruct, Requirement
+from tonnage.model.storage import Claim
 from tonnage.sources.documents.document import CheckedTwins, Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import (
@@ -21,8 +22,10 @@ from tonnage.sources.kubernetes.fields import (
     text,
 )
 from tonnage.sources.kubernetes.outline import PodOutline
+from tonnage.sources.kubernetes.storage import claim_of
 
 _encode = msgspec.json.Encoder().encode
+_UNREAD_VOLUME = wire.PodVolume()
 
 
 class PodDecoder:
@@ -42,11 +45,7 @@ class PodDecoder:
         metadata, spec = outline.metadata, outline.spec
         family = metadata.namespace, metadata.owner_references
         # Each pod's token volume has a name of its own.
-        volumes = [
-            each
-            for each in spec.volumes or ()
-            if each.persistent_volume_claim or each.empty_dir or each.host_path or each.ephemeral
-        ]
+        volumes = [each for each in spec.volumes or () if replace(each, name="") != _UNREAD_VOLUME]
         shared = metadata.labels, replace(spec, node_name="", volumes=tuple(volumes))
         latest = self._latest.get(family)
         if latest is not None and latest[0] == shared:
@@ -68,7 +67,7 @@ class PodDecoder:
         if owner is not None and owner.kind in ("DaemonSet", "Node"):
             spec, pinned_to = _unpinned(spec)
         # Pods of different owners stay apart so that each container cites its own lines.
-        shared = _encode(replace(spec, node_name="", volumes=()))
+        shared = _encode(replace(spec, node_name="", volumes=_own_disks(spec)))
         key = namespace, owner or name, shared, _local_volumes(spec)
         if key not in self._specs:
             self._specs[key] = pod_spec(spec, origin.at("spec"))
@@ -94,7 +93,10 @@ def _with_own_fields(replica: Pod, pod: wire.V1Pod, origin: Origin) -> Pod:
         annotations=kept_annotations(metadata),
         phase=status.phase,
         terminating=metadata.deletion_timestamp is not None,
-        nominated=bool(status.nominated_node_name),
+        preempted=metadata.deletion_timestamp is not None
+        and _has_condition(status, "DisruptionTarget", "PreemptionByScheduler"),
+        nominated=None if pod.spec.node_name else status.nominated_node_name or None,
+        resize=_resize(replica.spec, status, origin),
         created=metadata.creation_timestamp or "",
         started=status.start_time or "",
         oom_killed=_oom_killed(status),
@@ -129,7 +131,8 @@ def pod_spec(spec: wire.V1PodSpec, origin: Origin) -> PodSpec:
         host_network=spec.host_network,
         local_volumes=_local_volumes(spec),
         has_resource_claims=bool(spec.resource_claims),
-        has_ephemeral_claims=any(volume.ephemeral for volume in spec.volumes),
+        ephemeral_claims=_ephemeral_claims(spec, origin),
+        has_inline_disk=any(volume.disk_source for volume in spec.volumes),
         written=spec.resources,
         origin=origin,
     )
@@ -156,6 +159,22 @@ def _local_volumes(spec: wire.V1PodSpec) -> tuple[LocalVolume, ...]:
         LocalVolume(each.name, "hostPath" if each.host_path else "emptyDir")
         for each in spec.volumes
         if each.host_path or (each.empty_dir and not each.empty_dir.medium)
+    )
+
+
+def _own_disks(spec: wire.V1PodSpec) -> tuple[wire.PodVolume, ...]:
+    return tuple(volume for volume in spec.volumes if volume.ephemeral or volume.disk_source)
+
+
+def _ephemeral_claims(spec: wire.V1PodSpec, origin: Origin) -> tuple[Claim, ...]:
+    return tuple(
+        claim_of(
+            volume.name,
+            volume.ephemeral.volume_claim_template.spec,
+            origin.at("volumes", index, "ephemeral", "volumeClaimTemplate"),
+        )
+        for index, volume in enumerate(spec.volumes)
+        if volume.ephemeral
     )
 
 
@@ -219,6 +238,38 @@ def _unpinned(spec: wire.V1PodSpec) -> tuple[wire.V1PodSpec, str | None]:
             affinity = NO_AFFINITY if affinity == NO_AFFINITY else affinity
             return replace(spec, affinity=affinity), pin.values[0]
     return spec, spec.node_name or None
+
+
+def _has_condition(status: wire.PodStatus, kind: str, reason: str) -> bool:
+    return any((each.type, each.reason) == (kind, reason) for each in status.conditions)
+
+
+def _resize(spec: PodSpec, status: wire.PodStatus, origin: Origin) -> Resize | None:
+    """None unless a container holds something other than what its spec says."""
+    reported = {}
+    for container in spec.containers:
+        is_main = container.role == "main"
+        statuses = status.container_statuses if is_main else status.init_container_statuses
+        for index, each in enumerate(statuses):
+            if each.resources is None or each.name != container.name or container.role == "init":
+                continue
+            running = each.resources.requests
+            granted = each.allocated_resources or running
+            # Nearly always both are as written, and then nothing needs parsing.
+            if not running == granted == container.written.requests:
+                field = "containerStatuses" if is_main else "initContainerStatuses"
+                at = origin.at("status", field, index)
+                both = (
+                    amounts(running, at, "resources", "requests"),
+                    amounts(granted, at, "allocatedResources"),
+                )
+                reported[each.name] = largest(both), container.requests
+    if not reported:
+        return None
+    infeasible = _has_condition(status, "PodResizePending", "Infeasible")
+    held = {name: pair[0] if infeasible else largest(pair) for name, pair in reported.items()}
+    unchanged = all(held[name] == wanted for name, (_, wanted) in reported.items())
+    return None if unchanged else Resize(held, infeasible)
 
 
 def _oom_killed(status: wire.PodStatus) -> tuple[str, ...]:

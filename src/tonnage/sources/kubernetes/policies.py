@@ -7,15 +7,14 @@ from msgspec import field
 
 from tonnage.model import policies
 from tonnage.model.cluster import Cluster
-from tonnage.model.constraints import NodeSelector, Toleration
+from tonnage.model.constraints import Toleration
 from tonnage.model.origin import Origin
 from tonnage.model.quantity import Written
 from tonnage.model.resources import CPU
 from tonnage.model.selectors import ApiStruct, LabelSelector
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import amounts, kept_annotations, namespace_of
-
-_ZONE_LABEL_PREFIXES = ("topology.kubernetes.io/", "failure-domain.beta.kubernetes.io/")
+from tonnage.sources.kubernetes.storage import STORAGE_KINDS
 
 
 def _add_namespace(namespace: wire.Object, _: Origin, cluster: Cluster) -> None:
@@ -165,40 +164,6 @@ def _add_service(read: _Service, _: Origin, cluster: Cluster) -> None:
         cluster.services.append((namespace_of(read.metadata), read.spec.selector))
 
 
-class _ClaimSpec(ApiStruct, frozen=True):
-    volume_name: str = ""
-
-
-class _PersistentVolumeClaim(wire.Object, frozen=True):
-    spec: _ClaimSpec = _ClaimSpec()
-
-
-def _add_claim(read: _PersistentVolumeClaim, _: Origin, cluster: Cluster) -> None:
-    cluster.claims[namespace_of(read.metadata), read.metadata.name] = read.spec.volume_name or None
-
-
-class _VolumeAffinity(ApiStruct, frozen=True):
-    required: NodeSelector | None = None
-
-
-class _VolumeSpec(ApiStruct, frozen=True):
-    node_affinity: _VolumeAffinity = _VolumeAffinity()
-
-
-class _PersistentVolume(wire.Object, frozen=True):
-    spec: _VolumeSpec = _VolumeSpec()
-
-
-def _add_volume(read: _PersistentVolume, _: Origin, cluster: Cluster) -> None:
-    zone_labels = {
-        key: value
-        for key, value in read.metadata.labels.items()
-        if key.startswith(_ZONE_LABEL_PREFIXES)
-    }
-    required = read.spec.node_affinity.required
-    cluster.volumes[read.metadata.name] = policies.Volume(required, zone_labels)
-
-
 class PolicyKind(NamedTuple):
     """How to decode one kind, and how to add it to the cluster."""
 
@@ -214,6 +179,5 @@ POLICY_KINDS = {
     "ResourceQuota": PolicyKind(_ResourceQuota, _add_quota),
     "PodDisruptionBudget": PolicyKind(_PodDisruptionBudget, _add_budget),
     "Service": PolicyKind(_Service, _add_service),
-    "PersistentVolumeClaim": PolicyKind(_PersistentVolumeClaim, _add_claim),
-    "PersistentVolume": PolicyKind(_PersistentVolume, _add_volume),
+    **{kind: PolicyKind(*reading) for kind, reading in STORAGE_KINDS.items()},  # type: ignore[arg-type]
 }

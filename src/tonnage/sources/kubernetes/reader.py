@@ -26,6 +26,7 @@ from tonnage.sources.kubernetes.pods import PodDecoder, read_pod_metrics
 from tonnage.sources.kubernetes.policies import POLICY_KINDS
 from tonnage.sources.kubernetes.scheduler_config import read_profiles
 from tonnage.sources.kubernetes.snapshot import SNAPSHOT_KIND, check_snapshot
+from tonnage.sources.kubernetes.storage import with_attach_limits
 from tonnage.sources.kubernetes.workloads import (
     CONTROLLER_KINDS,
     INTERMEDIATE_KINDS,
@@ -69,7 +70,8 @@ class KubernetesReader:
 
     def finish(self) -> None:
         cluster = self._cluster
-        cluster.nodes += self._nodes.values()
+        self._infer_version()
+        cluster.nodes += with_attach_limits(self._nodes.values(), self._pods.values(), cluster)
         self._add_custom_resources()
         add_workloads(cluster, self._controllers, self._pods.values(), self._autoscalers)
         cluster.superseded += [
@@ -133,6 +135,15 @@ class KubernetesReader:
             # A second `kind` may be one that is read.
             document.check_keys()
             self._unread_kinds[origin.file][kind] += 1
+
+    def _infer_version(self) -> None:
+        cluster = self._cluster
+        stated = filter(None, (node.kubelet_version for node in self._nodes.values()))
+        cluster.version = max(stated, default=cluster.version)
+        # A stored pod that has them shows that the feature gate is on.
+        cluster.keeps_pod_level_resources = cluster.version.has_pod_level_resources or any(
+            pod.spec.pod_requests for pod in self._pods.values() if pod.spec.priority is not None
+        )
 
     def _check_namespaces(self) -> None:
         """`Shop` beside `shop` would part a workload from its autoscaler, quota and budget.

@@ -9,7 +9,7 @@ from tonnage.model.constraints import NO_AFFINITY, Affinity, SpreadConstraint, T
 from tonnage.model.container import NOTHING_WRITTEN, WrittenResources
 from tonnage.model.pod import DEFAULT_SCHEDULER
 from tonnage.model.quantity import Written
-from tonnage.model.selectors import ApiStruct
+from tonnage.model.selectors import ApiStruct, LabelSelector
 from tonnage.model.workload import MAX_REPLICAS
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_REPLICAS)]
@@ -135,14 +135,66 @@ class EmptyDir(ApiStruct, frozen=True):
     medium: str = ""
 
 
-class PodVolume(ApiStruct, frozen=True):
+class Requests(ApiStruct, frozen=True):
+    """A `resources` of which only the requests are read."""
+
+    requests: dict[str, Written] = {}
+
+
+class ClaimSpec(ApiStruct, frozen=True):
+    """A PersistentVolumeClaim's `spec`."""
+
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
+    volume_mode: str = ""
+    resources: Requests = field(default_factory=Requests)
+    selector: LabelSelector | None = None
+
+
+class ClaimTemplate(Object, frozen=True):
+    """An entry of a StatefulSet's `volumeClaimTemplates`."""
+
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+
+
+class EphemeralClaim(ApiStruct, frozen=True):
+    """An ephemeral volume's `volumeClaimTemplate`."""
+
+    spec: ClaimSpec = field(default_factory=ClaimSpec)
+
+
+class EphemeralSource(ApiStruct, frozen=True):
+    """A volume's `ephemeral`."""
+
+    volume_claim_template: EphemeralClaim = field(default_factory=EphemeralClaim)
+
+
+class DiskSources(ApiStruct, frozen=True):
+    """The disks that a pod or a PersistentVolume can name without a CSI driver."""
+
+    aws_elastic_block_store: Present | None = None
+    gce_persistent_disk: Present | None = None
+    azure_disk: Present | None = None
+    cinder: Present | None = None
+    vsphere_volume: Present | None = None
+    portworx_volume: Present | None = None
+    iscsi: Present | None = None
+    rbd: Present | None = None
+
+    @property
+    def disk_source(self) -> str | None:
+        return next((name for name in DiskSources.__struct_fields__ if getattr(self, name)), None)
+
+
+class PodVolume(DiskSources, frozen=True):
     """An entry of a pod's `volumes`."""
 
     name: str = ""
     persistent_volume_claim: ClaimSource | None = None
     empty_dir: EmptyDir | None = None
     host_path: Present | None = None
-    ephemeral: Present | None = None
+    ephemeral: EphemeralSource | None = None
 
 
 class Named(ApiStruct, frozen=True):
@@ -192,6 +244,16 @@ class ContainerStatus(ApiStruct, frozen=True):
     name: str = ""
     state: ContainerState = ContainerState()
     last_state: ContainerState = ContainerState()
+    resources: Requests | None = None
+    allocated_resources: dict[str, Written] | None = None
+
+
+class PodCondition(ApiStruct, frozen=True):
+    """An entry of a pod's `status.conditions`."""
+
+    type: str = ""
+    status: Scalar = ""
+    reason: str = ""
 
 
 class PodStatus(ApiStruct, frozen=True):
@@ -200,6 +262,7 @@ class PodStatus(ApiStruct, frozen=True):
     phase: str = ""
     start_time: str | None = None
     nominated_node_name: str = ""
+    conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
 
@@ -240,7 +303,7 @@ class ControllerSpec(ApiStruct, frozen=True):
     #: A LabelSelector or, in older kinds, plain labels.
     selector: dict[str, Any] = {}
     strategy: DeploymentStrategy = DeploymentStrategy()
-    volume_claim_templates: tuple[Object, ...] = ()
+    volume_claim_templates: tuple[ClaimTemplate, ...] = ()
     parallelism: Count = 1
     completions: Int32 | None = None
     suspend: bool = False
@@ -305,12 +368,19 @@ class Image(ApiStruct, frozen=True):
     size_bytes: Annotated[int, msgspec.Meta(ge=-1, lt=2**50)] = 0
 
 
+class NodeInfo(ApiStruct, frozen=True):
+    """A node's `nodeInfo`."""
+
+    kubelet_version: str = ""
+
+
 class NodeStatus(ApiStruct, frozen=True):
     """A node's `status`."""
 
     allocatable: dict[str, Written] = {}
     capacity: dict[str, Written] = {}
     images: tuple[Image, ...] = ()
+    node_info: NodeInfo = NodeInfo()
     conditions: tuple[NodeCondition, ...] = ()
 
 

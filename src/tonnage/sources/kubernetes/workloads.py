@@ -23,6 +23,7 @@ from tonnage.sources.kubernetes.fields import (
     version_of,
 )
 from tonnage.sources.kubernetes.pods import claim_names, template_spec
+from tonnage.sources.kubernetes.storage import declared_claim
 
 #: Kinds whose pods get the scheduler's default topology spread.
 _SPREAD_KINDS = ("Deployment", "ReplicaSet", "ReplicationController", "StatefulSet")
@@ -71,7 +72,10 @@ def read_controller(document: Document, kind: str) -> DeclaredWorkload:
         annotations=kept_annotations(metadata) | kept_annotations(spec.template.metadata),
         pod_owner=Owner(kind, name),
         claims=claim_names(spec.template.spec),
-        claim_templates=tuple(claim.metadata.name for claim in spec.volume_claim_templates),
+        claim_templates=tuple(
+            declared_claim(claim, spec_origin.at("volumeClaimTemplates", index))
+            for index, claim in enumerate(spec.volume_claim_templates)
+        ),
         surge=update.surge(replicas) if update else 0,
         rolling_update=update,
         origin=document.origin,
