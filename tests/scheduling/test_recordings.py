@@ -1,4 +1,4 @@
-"""The engine against recordings of the real kube-scheduler 1.34.3."""
+"""The engine against recordings of the real kube-scheduler, from 1.31 to 1.34."""
 
 import gzip
 import json

@@ -81,10 +81,30 @@ def mixed_cluster():
         # The API server would refuse some of the generated pods under these.
         *(item for item in scenario if item["kind"] != "LimitRange"),
         *_leaky_workloads(),
+        *_leaky_storage(),
         _leaky({"apiVersion": "v1", **node("spare", cpu="16")}),
         manifest("autoscaling/v2", "HorizontalPodAutoscaler", "scaler", "default", spec=scaling),
         manifest("v1", "ResourceQuota", "quota", "default", spec={"hard": {"requests.cpu": "9"}}),
         manifest("v1", "LimitRange", "floor", "default", spec={"limits": [_FLOOR]}),
+    ]
+
+
+def _leaky_storage():
+    api, secret = "storage.k8s.io/v1", {"password": SECRET}
+    csi = {"driver": "disk.example", "volumeHandle": SECRET, "volumeAttributes": secret}
+    volume = {"accessModes": ["ReadWriteOnce"], "capacity": {"storage": "1Gi"}, "csi": csi}
+    driver = {"name": "disk.example", "nodeID": SECRET, "allocatable": {"count": 3}}
+    source = {"persistentVolumeName": "left"}
+    attachment = {"attacher": "disk.example", "nodeName": "spare", "source": source}
+    report = {"storageClassName": "disk", "nodeTopology": {}, "capacity": "1Ti"}
+    storage_class = manifest(api, "StorageClass", "disk", provisioner="disk.example")
+    return [
+        storage_class | {"parameters": secret, "mountOptions": [SECRET]},
+        manifest("v1", "PersistentVolume", "left", spec=volume),
+        manifest(api, "CSINode", "spare", spec={"drivers": [driver]}),
+        manifest(api, "CSIDriver", "disk.example", spec={"storageCapacity": True}),
+        manifest(api, "CSIStorageCapacity", "report", "default", **report),
+        manifest(api, "VolumeAttachment", "left", spec=attachment),
     ]
 
 

@@ -83,6 +83,8 @@ class Storage:
     attach_limits: dict[str, dict[str, int]] = field(default_factory=dict)
     #: The node, driver and volume of each VolumeAttachment.
     attachments: set[tuple[str, str, str]] = field(default_factory=set)
+    #: False for a snapshot from before they were saved.
+    has_volume_drivers: bool = True
 
     def class_name(self, claim: Claim) -> str:
         """Of several default classes, the newest counts."""

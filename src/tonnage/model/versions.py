@@ -46,7 +46,7 @@ class KubernetesVersion(NamedTuple):
 
     @property
     def scores_sidecars(self) -> bool:
-        """Whether NodeResourcesFit adds up a new pod's sidecars, as its filter always has."""
+        """Whether NodeResourcesFit scores a node with its pods' sidecars added up."""
         return self >= (1, 32)
 
     @property

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from msgspec.structs import replace
 from numpy.typing import NDArray
 
 from tonnage.engine import reasons
@@ -20,8 +19,10 @@ from tonnage.model.resources import (
     MEMORY,
     MIB,
     PODS,
+    Amounts,
     gpu_count,
     is_gpu,
+    largest,
     total,
 )
 from tonnage.model.versions import KubernetesVersion
@@ -170,10 +171,21 @@ def _floored(spec: PodSpec, version: KubernetesVersion) -> tuple[int, ...]:
     # The pod being scored has its pod-level requests ignored, as in kube-scheduler 1.34.
     incoming = resident = total([spec.container_requests(SCORE_FLOORS), spec.overhead])
     if not version.scores_sidecars and any(each.role == "sidecar" for each in spec.containers):
-        as_init = (replace(c, role="init") if c.role == "sidecar" else c for c in spec.containers)
-        older = replace(spec, containers=tuple(as_init))
-        incoming = total([older.container_requests(SCORE_FLOORS), spec.overhead])
+        resident = total([_floored_without_sidecars(spec), spec.overhead])
     if spec.pod_requests:
         requests = spec.requests()
         resident = spec.requests({k: v for k, v in SCORE_FLOORS.items() if k not in requests})
     return tuple(each.get(name, 0) for each in (incoming, resident) for name in (CPU, MEMORY))
+
+
+def _floored_without_sidecars(spec: PodSpec) -> dict[str, int]:
+    """Sidecars count only towards starting up, and floors apply to each stage of that."""
+    sidecars: list[Amounts] = []
+    stages, running = [], []
+    for each in spec.containers:
+        if each.role == "main":
+            running.append({**SCORE_FLOORS, **each.requests})
+        else:
+            stages.append(SCORE_FLOORS | total([*sidecars, each.requests]))
+            sidecars += [each.requests] if each.role == "sidecar" else []
+    return largest([total(running), *stages])

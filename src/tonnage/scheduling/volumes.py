@@ -110,7 +110,8 @@ class VolumeIndex:
             modes = set(each.claim.access_modes if each.claim else ())
             if each.caveat:
                 found.add(each.caveat)
-            if each.driver and each.caveat != ABSENT_VOLUME and not self._knows_attach_limits:
+            attaches = each.driver or (each.volume and not self._storage.has_volume_drivers)
+            if attaches and each.caveat != ABSENT_VOLUME and not self._knows_attach_limits:
                 found.add("limits on attached volumes, as the input has no CSINode")
             if self._users[each.key] > 1 and each.unbound:
                 found.add("the zone of a new volume that several pods share")

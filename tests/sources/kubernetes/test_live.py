@@ -79,7 +79,9 @@ def plugin(script):
 def test_the_documented_role_reads_what_kubectl_dumps(plane, as_user, tmp_path, monkeypatch):
     monkeypatch.setattr(api_client, "PAGE_SIZE", 7)
     live = open_cluster(as_user({"token": token_of(plane, "reader", "tonnage")}))
-    kinds = ",".join(each.name for each in RESOURCES if each.group != "metrics.k8s.io")
+    readme = (MANUAL.parents[1] / "README.md").read_text()
+    kinds = ",".join(re.findall(r"^(?:kinds|storage)=(.*)", readme, re.MULTILINE))
+    assert kinds.count(",") + 1 == sum(each.group != "metrics.k8s.io" for each in RESOURCES)
     dump = subprocess.check_output(
         [program("kubectl"), "--kubeconfig", plane.kubeconfig, "get", kinds, "-A", "-o", "json"],
         env={"HOME": str(tmp_path)},

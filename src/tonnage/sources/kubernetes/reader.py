@@ -123,7 +123,9 @@ class KubernetesReader:
         elif kind == "KubeSchedulerConfiguration":
             self._cluster.profiles += read_profiles(document)
         elif kind == SNAPSHOT_KIND:
-            self._cluster.skipped += check_snapshot(document)
+            header = check_snapshot(document)
+            self._cluster.skipped += header.left_out
+            self._cluster.storage.has_volume_drivers &= header.volume_drivers
             self._read_list(document, "")
         elif kind.endswith("List"):
             self._read_list(document, kind.removesuffix("List"))

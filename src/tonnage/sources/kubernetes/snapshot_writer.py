@@ -24,7 +24,7 @@ from tonnage.sources.kubernetes.fields import kept_annotations, kind_of
 from tonnage.sources.kubernetes.pods import PodMetrics, pod_spec
 from tonnage.sources.kubernetes.policies import POLICY_KINDS
 from tonnage.sources.kubernetes.scheduler_config import SchedulerConfiguration
-from tonnage.sources.kubernetes.snapshot import SNAPSHOT_KIND, snapshot_text
+from tonnage.sources.kubernetes.snapshot import SNAPSHOT_KIND, Header, snapshot_text
 from tonnage.sources.kubernetes.workloads import CONTROLLER_KINDS
 from tonnage.sources.manifests import ClusterReader
 
@@ -77,7 +77,8 @@ class SnapshotWriter(ClusterReader):
             path.open("wb") as file,
             gzip.GzipFile("", "wb", 6, file, 0) if compress else nullcontext(file) as stream,
         ):
-            stream.writelines(snapshot_text(self._objects.values(), self.left_out(), taken_at))
+            header = Header(tuple(self.left_out()), self.cluster.storage.has_volume_drivers)
+            stream.writelines(snapshot_text(self._objects.values(), header, taken_at))
 
     def _add(self, document: Document, kind: str) -> None:
         if kind in SHAPES:
