@@ -73,12 +73,12 @@ def test_a_plan_keeps_the_nodes_that_the_volumes_need(tmp_path, cli, limit, node
     assert len({each["node"] for each in plan["assignments"]}) == nodes_left
 
 
-def test_a_packing_stops_at_the_limit(tmp_path, cli):
+def test_a_packing_stops_at_the_limit(tmp_path):
     path = three_nodes(tmp_path, 2, 4, *database(4), *database(5), *database(6))
 
-    [policy] = cli("pack", path, "--policy", "first-fit", "-o", "json").json()["policies"]
+    result = tonnage.pack(path, policy="first-fit", assignments=True, tune_scheduler=False)
 
-    assert policy["placed"] == 2
+    assert result.assignments["node"].to_list() == ["n1", "n2", None]
 
 
 @pytest.mark.parametrize(("mode", "more"), [("ReadWriteMany", 3), ("ReadWriteOncePod", 0)])
