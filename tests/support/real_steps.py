@@ -84,6 +84,12 @@ def _is_bound(pod):
     return "nodeName" in pod["spec"]
 
 
+def _is_unschedulable(pod):
+    return any(
+        each.get("reason") == "Unschedulable" for each in pod["status"].get("conditions", ())
+    )
+
+
 def _node_of(pod):
     """Its node or, for a DaemonSet's pod that has none yet, the one that it is made for."""
     if _is_bound(pod) or not _is_daemon(pod):
@@ -104,6 +110,8 @@ class RealCluster:
         self.virtual = {n["metadata"]["name"] for n in loaded["Node"].values() if is_virtual(n)}
         #: Evictions made, and those among them that first had to wait for a budget.
         self.evictions = self.waits = 0
+        #: By app, the pods of nodes that were lost anyway. They may wait until the last step.
+        self.may_wait = Counter()
 
     def hand_over(self):
         """Make the loaded pods the controllers' current revision, so that none is replaced."""
@@ -137,6 +145,8 @@ class RealCluster:
                 self.take(step, plan["recommendations"])
             except (StepError, ApiError) as error:
                 raise StepError(f"step {number} ({step['description']}): {error}") from error
+        self.may_wait = Counter(row["workload"].rpartition("/")[2] for row in plan["unplaced"])
+        self._settle()
 
     def take(self, step, recommendations=()):
         match step["action"]:
@@ -193,9 +203,7 @@ class RealCluster:
 
     def _has_unschedulable(self, app):
         return any(
-            labels(pod)["app"] == app and condition.get("reason") == "Unschedulable"
-            for pod in self._unsettled()
-            for condition in pod["status"].get("conditions", ())
+            labels(pod)["app"] == app for pod in filter(_is_unschedulable, self._unsettled())
         )
 
     def _drain(self, name):
@@ -226,9 +234,10 @@ class RealCluster:
         return True
 
     def _remove_node(self, name):
-        left = [pod_key(pod) for pod in self._pods_on(name) if not _is_daemon(pod)]
+        left = [pod for pod in self._pods_on(name) if not _is_daemon(pod)]
         if left and name not in self.doomed:
-            raise StepError(f"{name} still runs {left[0]}")
+            raise StepError(f"{name} still runs {pod_key(left[0])}")
+        self.may_wait.update(labels(pod)["app"] for pod in left)
         self.api.call("DELETE", f"/api/v1/nodes/{name}")
         # The controller that would collect its pods waits 40 seconds first.
         for pod in self._pods_on(name):
@@ -248,7 +257,12 @@ class RealCluster:
     def _settle(self):
         def settled():
             apps = Counter(labels(p)["app"] for p in self.kubelet.pods() if not _is_daemon(p))
-            return apps == self.wanted and not self._unsettled()
+            unsettled = self._unsettled()
+            waiting = Counter(labels(pod)["app"] for pod in unsettled if _is_unschedulable(pod))
+            if apps != self.wanted or waiting.total() < len(unsettled) or waiting - self.may_wait:
+                return False
+            self.may_wait = waiting
+            return True
 
         self._until(settled, "not every replica runs")
 

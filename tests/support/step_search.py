@@ -7,6 +7,7 @@ one of them gets through; the real control plane is the stricter judge.
 import dataclasses
 import math
 import random
+from collections import Counter
 
 from tests.support.plain_cluster import PlainCluster, node_from_step, resized
 
@@ -24,7 +25,7 @@ def step_without_room(dump, plan):
         run = _Attempt(dump, plan, attempt)
         for number, step in enumerate(plan["steps"], 1):
             try:
-                getattr(run, step["action"].replace("-", "_"))(step)
+                run.take(step, last=number == len(plan["steps"]))
             except NoRoomError as error:
                 failures.append((number, f"step {number}, {step['action']}: {error}"))
                 break
@@ -42,8 +43,15 @@ class _Attempt:
         for name, workload in dump.workload_of.items():
             if home := dump.live[name]["spec"].get("nodeName"):
                 self.cluster.bind(dump.plain_pod(name, workload), home)
-        #: Pods that the plan itself says have no node.
-        self.excused = {row["pod"] for row in plan["unplaced"]}
+        #: The pods of nodes that were lost anyway. They may wait for room until the last step.
+        self.waiting = []
+
+    def take(self, step, last):
+        getattr(self, step["action"].replace("-", "_"))(step)
+        self.waiting = self._place(self.waiting)
+        left = Counter(pod.workload for pod in self.waiting)
+        if last and (left := left - Counter(row["workload"] for row in self.plan["unplaced"])):
+            raise NoRoomError(f"a pod of {min(left)} from a lost node still fits nowhere")
 
     def add_node(self, step):
         node = node_from_step(step)
@@ -66,26 +74,29 @@ class _Attempt:
         evicted = [pod for pod in self.cluster.on[step["node"]] if not pod.daemon]
         for pod in evicted:
             self.cluster.unbind(pod)
-        self._replace(evicted, step["node"])
+        if left := self._place(self._largest_first(evicted)):
+            raise NoRoomError(f"{left[0].name} from {step['node']} fits nowhere")
 
     def remove_node(self, step):
         """A node that is down cannot be drained, so its pods are replaced only now."""
         lost = [pod for pod in self.cluster.on[step["node"]] if not pod.daemon]
         self.cluster.remove_node(step["node"])
-        self._replace(lost, step["node"])
+        self.waiting += self._largest_first(lost)
 
-    def _replace(self, pods, home):
-        pods.sort(key=lambda pod: -pod.needs["cpu" if self.number % 2 else "memory"])
-        if left := [pod.name for pod in self._place(pods) if pod.name not in self.excused]:
-            raise NoRoomError(f"{left[0]} from {home} fits nowhere")
+    def _largest_first(self, pods):
+        return sorted(pods, key=lambda pod: -pod.needs["cpu" if self.number % 2 else "memory"])
 
     def resize(self, step):
         cluster, workload = self.cluster, step["workload"]
         old = [pod for pod in cluster.home if pod.workload == workload]
         self.random.shuffle(old)
+        absent = [self._resized(pod) for pod in self.waiting if pod.workload == workload]
+        self.waiting = [pod for pod in self.waiting if pod.workload != workload]
         if "/Deployment/" in workload:
-            self._roll(workload, old, step.get("evict"))
+            self._roll(workload, old, absent, step.get("evict"))
             return
+        if self._place(absent):
+            raise NoRoomError(f"the rollout of {workload} waits for a pod that has no node")
         for pod in old:
             home, new = cluster.home[pod], self._resized(pod)
             cluster.unbind(pod)
@@ -96,9 +107,10 @@ class _Attempt:
             elif self._place([new]):
                 raise NoRoomError(f"the replacement of {pod.name} fits nowhere")
 
-    def _roll(self, workload, old, evict):
+    def _roll(self, workload, old, absent, evict):
         """As the Deployment controller does, with its default 25% for both limits."""
-        replicas, unmade = len(old), [self._resized(pod) for pod in old]
+        unmade = [*map(self._resized, old), *absent]
+        replicas = len(unmade)
         surge, unavailable = math.ceil(replicas / 4), replicas // 4
         waiting, ready = [], 0
         while ready < replicas:
