@@ -212,6 +212,7 @@ class Checker:
     def check_evictions(self):
         dump, homes = self.dump, {pod.name: home for pod, home in self.after.home.items()}
         singled_out = {step.get("evict") for step in self.steps["resize"]}
+        singled_out |= {step["pod"] for step in self.steps["evict"]}
         for name, workload in dump.workload_of.items():
             if "/DaemonSet/" in workload or not (node := dump.node_of(name)):
                 continue

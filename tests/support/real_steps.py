@@ -159,6 +159,8 @@ class RealCluster:
                 for name in step["nodes"]:
                     closed = {"spec": {"unschedulable": step["action"] == "cordon"}}
                     self.api.call("PATCH", f"/api/v1/nodes/{name}", closed)
+            case "evict":
+                self._evict_named(step["pod"])
             case "drain":
                 self._drain(step["node"])
             case "remove-node":
@@ -204,6 +206,17 @@ class RealCluster:
     def _has_unschedulable(self, app):
         return any(
             labels(pod)["app"] == app for pod in filter(_is_unschedulable, self._unsettled())
+        )
+
+    def _evict_named(self, key):
+        found = [pod for pod in self.kubelet.pods() if pod_key(pod) == key]
+        if not found:
+            raise StepError(f"there is no pod {key} any more")
+        self._evict_all(found)
+        uid = found[0]["metadata"]["uid"]
+        self._until(
+            lambda: all(pod["metadata"]["uid"] != uid for pod in self.kubelet.pods()),
+            f"{key} stays",
         )
 
     def _drain(self, name):

@@ -45,6 +45,8 @@ class _Attempt:
                 self.cluster.bind(dump.plain_pod(name, workload), home)
         #: The pods of nodes that were lost anyway. They may wait for room until the last step.
         self.waiting = []
+        #: The Deployments whose pods have new names, since a rollout.
+        self.rolled = set()
 
     def take(self, step, last):
         getattr(self, step["action"].replace("-", "_"))(step)
@@ -77,6 +79,14 @@ class _Attempt:
         if left := self._place(self._largest_first(evicted)):
             raise NoRoomError(f"{left[0].name} from {step['node']} fits nowhere")
 
+    def evict(self, step):
+        """A pod that already waits is ahead of the evicted one's replacement."""
+        pod = next((each for each in self.cluster.home if each.name == step["pod"]), None)
+        if pod is None or pod.workload in self.rolled:
+            raise NoRoomError(f"there is no pod {step['pod']} any more")
+        self.cluster.unbind(pod)
+        self.waiting.append(pod)
+
     def remove_node(self, step):
         """A node that is down cannot be drained, so its pods are replaced only now."""
         lost = [pod for pod in self.cluster.on[step["node"]] if not pod.daemon]
@@ -93,6 +103,7 @@ class _Attempt:
         absent = [self._resized(pod) for pod in self.waiting if pod.workload == workload]
         self.waiting = [pod for pod in self.waiting if pod.workload != workload]
         if "/Deployment/" in workload:
+            self.rolled.add(workload)
             self._roll(workload, old, absent, step.get("evict"))
             return
         if self._place(absent):
