@@ -203,3 +203,19 @@ def test_text_in_a_saved_table_is_no_formula_and_reads_back_the_same():
         table = UsageTable(file)
         list(table.batches())
         assert [key.workload for key in table.series] == names
+
+
+@pytest.mark.parametrize("name", ["kustomization.yml", "Kustomization"])
+def test_a_patch_folder_does_not_break_a_kustomization_of_another_name(cli, name):
+    Path("overlay").mkdir()
+    Path("overlay", name).write_text("resources: []\n")
+    outcome = cli("recommend", "--usage", write_usage("web"), "--patch-dir", "overlay")
+    assert outcome.status == 2
+    assert name in outcome.err
+    assert [each.name for each in Path("overlay").iterdir()] == [name]
+
+
+def test_a_loop_of_links_is_refused_as_an_output(cli):
+    Path("loop").symlink_to("loop")
+    outcome = cli("recommend", "--usage", write_usage("web"), "--html", "loop")
+    assert "loop: cannot be written: Too many levels" in outcome.err

@@ -140,3 +140,15 @@ def test_a_file_behind_standard_output_is_added_to_and_not_replaced(files):
     )
     assert run_python(code, *files).stderr == ""
     assert files[0].read_text() == "old before\ntable after\n"
+
+
+def test_an_old_file_that_cannot_be_put_back_is_kept_and_named(files, tmp_path, monkeypatch):
+    def replace(source, target):
+        if target != files[0] or source.read_text() == "old":
+            raise OSError(errno.EIO, "faulty disk")
+        os.rename(source, target)  # noqa: PTH104
+
+    monkeypatch.setattr(Path, "replace", replace)
+    with pytest.raises(TonnageError, match="a: cannot be put back") as caught:
+        write_files([EditedFile(path, b"old", b"new") for path in files])
+    assert Path(str(caught.value).rpartition(" is in ")[2]).read_text() == "old"

@@ -192,3 +192,10 @@ POD = "kind: Pod\nmetadata: {name: a}\nspec:\n  containers:\n  - name: a\n"
 def test_a_file_that_cannot_be_read_is_not_quoted(cli, text):
     Path("app.yaml").write_text(text)
     assert_not_shown(cli, "audit", "app.yaml", formats=("json", "sarif"))
+
+
+def test_a_template_is_not_quoted(cli):
+    Path("app.yaml").write_text(f'{POD}    args:\n    - {{{{ "{SECRET}" | b64enc }}}}\n')
+    outcome = cli("snapshot", "app.yaml", "--to", "snapshot.json")
+    assert "app.yaml:7: this is a template" in outcome.err
+    assert SECRET not in outcome.err

@@ -35,6 +35,9 @@ def claim_outputs(outputs: Iterable[Output], inputs: Iterable[object] = ()) -> I
     can be run again where it wrote the last time.
     """
     given = [(Path(path), kind, flag) for path, kind, flag in outputs if path is not None]
+    for named, _, _ in given:
+        with write_errors(named), suppress(FileNotFoundError):
+            named.stat()  # Unlike `resolve`, it reports a loop of links as an OSError.
     folders = [path.resolve() for path, kind, _ in given if isinstance(kind, OutputFolder)]
     read = list(_statuses(inputs)) if given else []
     files: dict[Path, str] = {}
@@ -64,7 +67,7 @@ def check_outputs(outputs: Iterable[Output], inputs: Iterable[object] = ()) -> N
 
 def is_claimed(path: Path) -> bool:
     """Whether the running command is going to replace this file."""
-    return bool(claimed := _claimed.get()) and path.resolve() in claimed
+    return bool(claimed := _claimed.get()) and Path(os.path.realpath(path)) in claimed
 
 
 def check_replaceable(path: Path, kind: OutputKind, flag: str | None = None) -> None:
@@ -108,6 +111,8 @@ def _files(path: Path, kind: OutputKind | OutputFolder) -> list[tuple[Path, Outp
         return [(path, kind)]
     if path.exists() and not path.is_dir():
         raise os_error(errno.ENOTDIR)
+    for clash in (path / name for name in kind.clashes if (path / name).exists()):
+        raise InputError("tonnage's files would break this one; name another folder", str(clash))
     named = [path / name for name in kind.names]
     return [(each, kind.kind) for each in (*named, *kind.own_files(path))]
 

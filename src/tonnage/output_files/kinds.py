@@ -48,6 +48,8 @@ class OutputFolder:
     kind: OutputKind
     #: The files that can be checked before their content is known.
     names: tuple[str, ...] = ()
+    #: Files of the user's that would stop working with the output beside them.
+    clashes: tuple[str, ...] = ()
 
     def own_files(self, folder: Path) -> list[Path]:
         readable = (each for each in folder.glob("*") if os.access(each, os.R_OK))
@@ -83,6 +85,8 @@ PATCH_FOLDER = OutputFolder(
         "3-memory-decreases.sh",
         "4-deferred.sh",
     ),
+    # Kustomize refuses a folder that has two kustomizations.
+    ("kustomization.yml", "Kustomization"),
 )
 
 

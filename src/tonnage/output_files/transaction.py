@@ -78,7 +78,8 @@ class _Replacement:
     def __init__(self, path: PathLike, content: FileContent, cleanup: ExitStack) -> None:
         self.name = path
         self._target = Path(path).resolve()
-        self._cleanup = cleanup
+        self._hidden: list[Path] = []
+        cleanup.callback(self._remove_hidden)
         self._old: Path | None = None
         self._in_place = False
         self.new = self._hidden_name()
@@ -106,8 +107,13 @@ class _Replacement:
     def undo(self) -> None:
         if self._old is None:
             self._target.unlink(missing_ok=True)
-        else:
+            return
+        try:
             self._move(self._old)
+        except OSError as error:
+            self._hidden.remove(self._old)
+            cause = f"cannot be put back ({error.strerror}); its old content is in {self._old}"
+            raise TonnageError(f"{self.name}: {cause}") from error
 
     def _copy_ownership(self) -> None:
         if self._target.is_dir() or not os.access(self._target, os.W_OK):
@@ -132,8 +138,12 @@ class _Replacement:
 
     def _hidden_name(self) -> Path:
         path = self._target.with_name(f".{self._target.name[:50]}.{secrets.token_hex(4)}.tmp")
-        self._cleanup.callback(path.unlink, missing_ok=True)
+        self._hidden.append(path)
         return path
+
+    def _remove_hidden(self) -> None:
+        for path in self._hidden:
+            path.unlink(missing_ok=True)
 
 
 def _stage(file: NewFile | EditedFile, cleanup: ExitStack) -> list[_Replacement]:

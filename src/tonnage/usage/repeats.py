@@ -1,15 +1,20 @@
 """Leaves out samples that a source repeats, as exports that overlap do."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from tempfile import SpooledTemporaryFile
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from tonnage.engine.kernel import Floats, Ints, Longs, kernel
+from tonnage.errors import TonnageError
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, Batch
 
 #: How many rows of one series and time the quick check tells apart: replicas without a pod label.
 _REPLICAS = 16
+_PARTITIONS, _PARTITION_BYTES_IN_MEMORY = 64, 2**20
 _FIRST, _LAST, _PREVIOUS, _ROWS_AT_PREVIOUS = range(4)
 
 
@@ -32,7 +37,7 @@ def without_repeats(
                 times, values = np.pad(times, more), np.pad(values, more)
             used = batch.values[CPU_CORES], batch.values[MEMORY_BYTES]
             if not _all_new(batch.series, batch.timestamp_ms, *used, times, values):
-                is_new = pl.concat(map(_row_hashes, read_again())).is_first_distinct().to_numpy()
+                is_new = _first_occurrences(read_again())
                 count(int(np.count_nonzero(~is_new)))
         rows = slice(start, start := start + len(batch.series))
         if is_new is None or is_new[rows].all():
@@ -40,6 +45,38 @@ def without_repeats(
         elif (new := is_new[rows]).any():
             kept = {name: each[new] for name, each in batch.values.items()}
             yield Batch(batch.series[new], batch.timestamp_ms[new], kept)
+
+
+def _first_occurrences(batches: Iterator[Batch]) -> NDArray[np.bool_]:
+    """For each row, whether none before it is the same.
+
+    The hashes are dealt into partitions that spill to disk, so memory takes one byte for a row.
+    """
+    try:
+        with ExitStack() as stack:
+            files = [
+                stack.enter_context(SpooledTemporaryFile(_PARTITION_BYTES_IN_MEMORY))
+                for _ in range(_PARTITIONS)
+            ]
+            row_count = 0
+            for batch in batches:
+                rows = pl.DataFrame({"hash": _row_hashes(batch)}).with_columns(
+                    row=pl.int_range(row_count, row_count + len(batch.series), dtype=pl.UInt64),
+                    partition=pl.col("hash") % _PARTITIONS,
+                )
+                row_count += len(rows)
+                parts = rows.partition_by("partition", include_key=False, as_dict=True)
+                for (number,), part in parts.items():
+                    files[number].write(part.to_numpy().tobytes())
+            is_new = np.ones(row_count, bool)
+            for file in files:
+                file.seek(0)
+                hashes, numbers = np.frombuffer(file.read(), np.uint64).reshape(-1, 2).T
+                is_new[numbers] = pl.Series(hashes).is_first_distinct().to_numpy()
+            return is_new
+    except OSError as error:
+        cause = f"repeated samples cannot be sought ({error.strerror}); set TMPDIR elsewhere"
+        raise TonnageError(cause) from error
 
 
 def _row_hashes(batch: Batch) -> pl.Series:

@@ -11,6 +11,7 @@ from tonnage.sources.tables import parquet_file
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.usage import series_index
 from tonnage.sources.usage.table import UsageTable
+from tonnage.usage import repeats
 from tonnage.usage.samples import SeriesKey
 
 HEADER = "timestamp,workload,cpu_cores,memory_bytes\n"
@@ -200,6 +201,7 @@ def test_exports_that_overlap_count_each_sample_once(tmp_path):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_repeats_are_those_that_a_set_finds(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(repeats, "_PARTITION_BYTES_IN_MEMORY", 16)
     monkeypatch.setattr(parquet_file, "BATCH_ROWS", 7)
     rows = np.random.default_rng(seed).integers(0, (30, 3, 2, 2), (60, 4))
     frame = pl.DataFrame(rows, HEADER.strip().split(","))

@@ -142,7 +142,7 @@ def _blame_template(error: InputError, text: str, first_line: int) -> InputError
     if error.line is not None and line > error.line:
         return error
     cause = (
-        f"this is a template ({action[0][:40]}); render it first and pass the result on "
+        "this is a template ({{ ... }}); render it first and pass the result on "
         "standard input, as in: helm template CHART | tonnage audit -"
     )
     return TemplateError(cause, error.file, line)

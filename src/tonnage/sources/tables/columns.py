@@ -41,6 +41,10 @@ def plain_name(title: str) -> str:
     return "_".join(re.findall(r"[^\W_]+", unicodedata.normalize("NFKC", title).lower()))
 
 
+def titled(name: str, unit: str) -> str:
+    return f"{name} ({unit})" if unit else name
+
+
 def shortened(text: object, length: int = 60) -> str:
     shown = str(text)
     return shown if len(shown) <= length else shown[: length - 3] + "..."

@@ -21,7 +21,7 @@ from tonnage.sources.files import (
 )
 from tonnage.sources.outliers import OUTER_TIMES
 from tonnage.sources.tables.cells import CELL, NumberReader, Survey, as_text
-from tonnage.sources.tables.columns import LINE, Header, Kind, TableColumn
+from tonnage.sources.tables.columns import LINE, Header, Kind, TableColumn, titled
 from tonnage.sources.tables.csv_file import CsvFile
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.tables.parquet_file import ParquetFile
@@ -91,10 +91,12 @@ class TableFile:
         if isinstance(self._file, CsvFile):
             self._file.ignore_quotes()
 
-    def rename(self, name: str, title: str) -> None:
-        """As if `--column` had said that `title` is the column `name`."""
-        columns = {**self._format.columns, name: title}
-        self._header = Header(self.titles, columns, self.name, self._file.header_line)
+    def rename(self, name: str, title: str, unit: str = "") -> None:
+        """As if `--column` had said that `title` is the column `name`, and it ended in `unit`."""
+        with_unit = titled(title, unit)
+        titles = [with_unit if each == title else each for each in self.titles]
+        columns = {**self._format.columns, name: with_unit}
+        self._header = Header(titles, columns, self.name, self._file.header_line)
 
     def has(self, column: TableColumn) -> bool:
         return self._header.position(column._replace(required=False)) is not None
@@ -151,10 +153,14 @@ class TableFile:
             raise InputError("the table has no rows", self.name)
         return pl.concat(batches)
 
-    def stacked(self, positions: Sequence[int], names: tuple[str, str, str]) -> "TableFile":
-        """A row for each filled cell at `positions`: the first column, the position, the cell."""
+    def stacked(
+        self, key: int, positions: Sequence[int], names: tuple[str, str, str]
+    ) -> "TableFile":
+        """A row for each filled cell at `positions`: the cell at `key`, the position, the cell."""
         table = copy.copy(self)
-        table._file = _StackedFile(self._raw_batches, positions, self._file.suggests_decimal_comma)
+        table._file = _StackedFile(
+            self._raw_batches, key, positions, self._file.suggests_decimal_comma
+        )
         table._header = Header(names, {}, self.name, self._file.header_line)
         return table
 
@@ -231,20 +237,22 @@ class TableFile:
 
 
 class _StackedFile:
-    """A wide table seen with a row for each cell: the first column, the position, the cell."""
+    """A wide table seen with a row for each cell: its row's key, the position, the cell."""
 
     header_line = None
 
     def __init__(
-        self, wide: _RawBatches, stacked: Sequence[int], suggests_decimal_comma: bool
+        self, wide: _RawBatches, key: int, stacked: Sequence[int], suggests_decimal_comma: bool
     ) -> None:
         self._wide = wide
+        self._key = key
         self._stacked = stacked
         self.suggests_decimal_comma = suggests_decimal_comma
 
     def batches(self, positions: Sequence[int], notes: Counter[str]) -> Iterator[pl.DataFrame]:
-        for batch in self._wide([0, *self._stacked], notes):
-            cells = batch.unpivot(index=[LINE, "0"]).rename({"variable": "1", "value": "2"})
+        for batch in self._wide(sorted([self._key, *self._stacked]), notes):
+            cells = batch.unpivot(index=[LINE, str(self._key)])
+            cells = cells.rename({str(self._key): "0", "variable": "1", "value": "2"})
             filled = cells.drop_nulls("2").sort(LINE, maintain_order=True)
             yield filled.select(LINE, *map(str, positions))
 

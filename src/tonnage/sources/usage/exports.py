@@ -6,11 +6,13 @@ Each reader gives frames with the timestamp, the labels and one metric, for `joi
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import PurePath
 
 import polars as pl
 
 from tonnage.errors import InputError
-from tonnage.sources.tables.columns import LINE, Kind, TableColumn, plain_name, shortened
+from tonnage.sources.tables.amounts import unit_factor
+from tonnage.sources.tables.columns import LINE, Kind, TableColumn, shortened, titled
 from tonnage.sources.tables.csv_file import NotATableError
 from tonnage.sources.tables.table import TableFile
 from tonnage.sources.usage import labels
@@ -22,6 +24,8 @@ METRIC_KINDS: dict[str, Kind] = {CPU_CORES: "cores", MEMORY_BYTES: "bytes"}
 REPEATED = "rows left out for repeating an earlier one"
 
 _TIME = TableColumn("timestamp", "timestamp", required=True, aliases=("time",))
+_TIME_TITLE = re.compile(r"\s*time(?:stamp)?(?: \d+)?(?P<zone>\s*[(\[].*|)\s*", re.IGNORECASE)
+_BRACKETED_WORD = re.compile(r"(.*\S)\s*[(\[](\w+)[)\]]")
 _LABEL_NAMES = {name for key, aliases in labels.LABEL_ALIASES.items() for name in (key, *aliases)}
 _LONG_TITLE = re.compile(r"(cpu|mem|memory|value|gpu)(_.*)?")
 _NUMBER = r"(?i)^([-+]?[\d.,]|[-+]?(inf|infinity|\u221e)$|(nan|n/a|null|undefined|-)$)"
@@ -61,39 +65,110 @@ def stated_metric(table: TableFile, renames: Mapping[str, str], name: str = "") 
     )
 
 
+def stated_unit(table: TableFile, metric: str) -> str:
+    """The unit in the file's name, which Grafana takes from the panel's title. Empty if none."""
+    words = re.findall(r"[^\W_]+", PurePath(table.name).name)
+    return next((word for word in reversed(words) if _is_unit(word, metric)), "")
+
+
+def _is_unit(word: str, metric: str) -> bool:
+    """A single letter, or `cpu`, is more likely a name."""
+    column = TableColumn(metric, METRIC_KINDS[metric])
+    return len(word) > 1 and word.lower() != "cpu" and unit_factor(word, column) is not None
+
+
 def is_grafana_panel(table: TableFile) -> bool:
-    """Whether times come first and every other column holds the numbers of a named series."""
+    """Whether one column holds times, and every other the numbers of a named series."""
     is_csv = table.row_count is None
-    if not is_csv or len(table.titles) < 2 or plain_name(table.titles[0]) != "time":
+    times, legends = _panel_columns(table)
+    if not (is_csv and times and legends):
         return False
-    for title, name in zip(table.titles, table.header, strict=True):
-        is_legend = re.search(r"[{=-]", title)
-        if not is_legend and (name in _LABEL_NAMES or _LONG_TITLE.fullmatch(name)):
+    for at, title in legends.items():
+        name = table.header[at]
+        if not re.search(r"[{=-]", title) and (name in _LABEL_NAMES or _LONG_TITLE.fullmatch(name)):
             return False
-    stacked = table.stacked(range(1, len(table.titles)), ("timestamp", "position", "cell"))
+    stacked = table.stacked(times[0], list(legends), ("timestamp", "position", "cell"))
     first = next(stacked.batches([TableColumn("cell", "text")]), None)
     return first is None or first["cell"].head(len(table.titles)).str.contains(_NUMBER).all()
+
+
+def _panel_columns(table: TableFile) -> tuple[list[int], dict[int, str]]:
+    """The positions of the times, and the legend at each other position."""
+    times = [at for at, title in enumerate(table.titles) if _TIME_TITLE.fullmatch(title)]
+    return times, {at: title for at, title in enumerate(table.titles) if at not in times}
 
 
 def read_grafana_panel(
     table: TableFile, renames: Mapping[str, str], notes: Counter[str]
 ) -> Iterator[pl.DataFrame]:
-    legends = table.titles[1:]
-    keys: defaultdict[str, dict[str, SeriesKey]] = defaultdict(dict)
-    for at, key in enumerate(labels.container_series(_legend_keys(legends), notes), 1):
+    times, legends = _panel_columns(table)
+    if len(times) > 1:
+        raise InputError("it has several Time columns; choose 'Series joined by time'", table.name)
+    named = {str(at): legend for at, legend in legends.items()}
+    for (metric, unit), keys in _panel_series(table, named, renames, notes).items():
+        # The title of the times may name their zone.
+        time_title = _TIME_TITLE.sub(rf"{_TIME.name}\g<zone>", table.titles[times[0]])
+        titles = time_title, "series", titled(metric, unit)
+        stacked = table.stacked(times[0], list(map(int, keys)), titles)
+        columns = [_TIME, TableColumn("series", "text"), TableColumn(metric, METRIC_KINDS[metric])]
+        yield _labelled(stacked.read(columns), keys, metric)
+
+
+def is_grafana_rows(table: TableFile) -> bool:
+    """Whether it is what Grafana's "Series to rows" makes."""
+    return sorted(table.header) in (["metric", "time", "value"], ["series", "time", "value"])
+
+
+def read_grafana_rows(
+    table: TableFile, renames: Mapping[str, str], notes: Counter[str]
+) -> Iterator[pl.DataFrame]:
+    series = TableColumn("series", "text", aliases=("metric",))
+    legends = table.read([series])[series.name].drop_nulls().unique(maintain_order=True)
+    found = _panel_series(table, {legend: legend for legend in legends}, renames, notes)
+    if len(found) > 1:
+        raise InputError("it mixes metrics or units; export one to a file", table.name)
+    [((metric, unit), keys)] = found.items()
+    table.rename(metric, table.titles[table.header.index("value")], unit)
+    rows = table.read([_TIME, series, TableColumn(metric, METRIC_KINDS[metric])])
+    yield _labelled(rows, keys, metric)
+
+
+def _panel_series(
+    table: TableFile, legends: Mapping[str, str], renames: Mapping[str, str], notes: Counter[str]
+) -> dict[tuple[str, str], dict[str, SeriesKey]]:
+    """By metric and unit, the key of each series of `legends` that is a container's usage."""
+    found: defaultdict[tuple[str, str], dict[str, SeriesKey]] = defaultdict(dict)
+    parted = [_legend_and_unit(legend) for legend in _without_counts(list(legends.values()))]
+    keys = labels.container_series(_legend_keys([legend for legend, _ in parted]), notes)
+    for series, (legend, unit), key in zip(legends, parted, keys, strict=True):
         if key is not None:
-            name = _METRIC_NAME.match(table.titles[at])
-            keys[stated_metric(table, renames, name[1] if name else "")][str(at)] = key
-    if not keys:
+            name = _METRIC_NAME.match(legend)
+            metric = stated_metric(table, renames, name[1] if name else "")
+            found[metric, unit or stated_unit(table, metric)][series] = key
+    if not found:
+        first = shortened(next(iter(legends.values()), ""))
         raise NotATableError(
-            f"no legend names a workload, as {shortened(legends[0])!r} does not; set the "
+            f"no legend names a workload, as {first!r} does not; set the "
             "panel's legend to {{namespace}}/{{pod}}/{{container}}",
             table.name,
         )
-    for metric, by_position in keys.items():
-        stacked = table.stacked(list(map(int, by_position)), (_TIME.name, "series", metric))
-        columns = [_TIME, TableColumn("series", "text"), TableColumn(metric, METRIC_KINDS[metric])]
-        yield _labelled(stacked.read(columns), by_position, metric)
+    return found
+
+
+def _without_counts(legends: Sequence[str]) -> list[str]:
+    """Grafana numbers the series that share a legend, as those of a restarted container do."""
+    stems = [re.sub(r" \d+$", "", legend) for legend in legends]
+    counts = Counter(stems)
+    return [
+        stem if counts[stem] > 1 and "-" in stem else legend
+        for legend, stem in zip(legends, stems, strict=True)
+    ]
+
+
+def _legend_and_unit(legend: str) -> tuple[str, str]:
+    match = _BRACKETED_WORD.fullmatch(legend)
+    has_unit = match and any(_is_unit(match[2], metric) for metric in METRIC_KINDS)
+    return (match[1], match[2]) if match and has_unit else (legend, "")
 
 
 def _legend_keys(legends: Sequence[str]) -> list[SeriesKey]:

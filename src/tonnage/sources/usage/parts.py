@@ -147,7 +147,7 @@ def open_parts(path: PathLike, table_format: TableFormat, skipped: list[Skipped]
     notes: Notes = Counter()
     refusals: list[InputError] = []
     for file in find_files([path], _SUFFIXES, "CSV or Parquet", skipped):
-        if file.path and not file.named and file.path.name.startswith((".", "_")):
+        if file.path and not file.named and file.path.name.startswith((".", "_", "~$")):
             skipped.append(Skipped(file.name, "a hidden or unfinished file; name it to read it"))
             continue
         try:
@@ -202,6 +202,8 @@ def _read_export(
     found: Counter[str] = Counter()
     if exports.is_datadog_graph(table):
         frames = list(exports.read_datadog_graph(table, options.columns, found))
+    elif exports.is_grafana_rows(table):
+        frames = list(exports.read_grafana_rows(table, options.columns, found))
     elif exports.is_grafana_panel(table):
         frames = list(exports.read_grafana_panel(table, options.columns, found))
     else:
@@ -222,7 +224,7 @@ def _usage_file(
     values = [title for title in table.titles if _VALUE_TITLE.fullmatch(plain_name(title))]
     if not has_values and has_time and has_names and len(values) == 1:
         metric = exports.stated_metric(table, options.columns, _metric_name(table))
-        table.rename(metric, values[0])
+        table.rename(metric, values[0], exports.stated_unit(table, metric))
         metrics = [column for column in CPU_AND_MEMORY if column.name == metric]
     elif not (has_values and (has_time or has_names)):
         may_be_usage = has_time and (values or any(map(labels.metric_of, table.titles)))

@@ -33,8 +33,7 @@ from tonnage.sources.usage.series_index import NO_SERIES, LabelNumbering, Series
 from tonnage.usage.repeats import without_repeats
 from tonnage.usage.samples import CPU_THROTTLED_SHARE, Batch, SeriesKey
 
-#: Finding repeats in any order takes memory for every row, which a larger table is spared.
-MAX_ROWS_CHECKED_FOR_REPEATS = 10_000_000
+_UNCHECKED_SHARDS = "it is read in shards, so a sample that two of them hold counts twice"
 
 #: No machine has this many cores or bytes, so a larger value is a fault in the export.
 _LARGEST = {"cores": 1e6, "number": 1e6, "bytes": 2.0**53}
@@ -49,8 +48,6 @@ class UsageTable:
         self._start(open_parts(path, table_format or TableFormat(), self._other_files))
         self._span_ms: tuple[int, int] | None = None
         self._has_outliers = False
-        rows = sum(part.about_rows for part in self._parts)
-        self._checks_repeats = rows <= MAX_ROWS_CHECKED_FOR_REPEATS
 
     def _start(self, parts: list[Part]) -> None:
         self._parts = parts
@@ -84,14 +81,11 @@ class UsageTable:
 
     def batches(self) -> Iterator[Batch]:
         notes: Notes = Counter()
-        batches = self._all_batches(notes)
-        if self._checks_repeats:
-            batches = without_repeats(
-                batches,
-                lambda: self._all_batches(Counter()),
-                lambda count: notes.update({(self.name, REPEATED): count}),
-            )
-        yield from batches
+        yield from without_repeats(
+            self._all_batches(notes),
+            lambda: self._all_batches(Counter()),
+            lambda count: notes.update({(self.name, REPEATED): count}),
+        )
         self.notes = notes
 
     def shards(self, most_rows: int) -> list["UsageTable"]:
@@ -117,6 +111,8 @@ class UsageTable:
         for key in series:
             self._index.number(key)
         self.notes = notes
+        if (caveat := Skipped(self.name, _UNCHECKED_SHARDS)) not in self._other_files:
+            self._other_files.append(caveat)
 
     def _all_batches(self, notes: Notes) -> Iterator[Batch]:
         span_ms = self.span_ms()
