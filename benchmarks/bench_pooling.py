@@ -13,6 +13,7 @@ import polars as pl
 
 import tonnage
 from benchmarks.measure import shared
+from benchmarks.traces import half_of
 
 _CORES, _BYTES, _PODS = 32, 64 * 2**30, 110
 _DAY = 288
@@ -93,9 +94,8 @@ def placeable(advice: Sequence) -> set[str]:
 if __name__ == "__main__":
     if path := shared("usage/bitbrains_rnd_dev.parquet"):
         vms = pl.read_parquet(path)
-        rank = pl.col("workload").rank("dense")
-        halves = {"all": rank > 0, "even half": rank % 2 == 0, "odd half": rank % 2 == 1}
-        halves |= {"first half": rank <= 125, "second half": rank > 125}
+        in_a = pl.col("workload").is_in([n for n in vms["workload"].unique() if half_of(n) == 0])
+        halves = {"all": pl.lit(True), "half A": in_a, "half B": ~in_a}
         for name, chosen in halves.items():
             measure(f"Bitbrains, {name}", vms.filter(chosen), range(14, 55, 4), 14, 7)
     if path := shared("usage/google2011_jobs.parquet"):

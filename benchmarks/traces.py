@@ -15,6 +15,11 @@ from tonnage.sources.usage.table import UsageTable
 from tonnage.usage.summary import summarise
 
 
+def half_of(workload: str) -> int:
+    """0 for half A, on which settings are chosen, and 1 for half B."""
+    return zlib.crc32(workload.encode()) % 2
+
+
 class Candidate(NamedTuple):
     strategy: str
     risk: float | None = None
@@ -27,7 +32,7 @@ class Trace:
         first_day, last_day = (ms // DAY_MS for ms in self.source.span_ms())
         self.summary = summarise(self.source, last_day - first_day + 1, (last_day + 1) * DAY_MS - 1)
         names = [key.workload for key in self.summary.series]
-        self.half = np.array([zlib.crc32(name.encode()) % 2 for name in names])
+        self.half = np.array([half_of(name) for name in names])
 
     def walk(self, horizon_days: int, history_days: int = 14) -> WalkForward:
         groups = singletons(np.arange(len(self.half)))

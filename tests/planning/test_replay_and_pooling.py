@@ -4,6 +4,9 @@ import pytest
 import tonnage
 from tests.support.builders import workload, write_list
 from tests.support.planning import GIB, STEPS_PER_DAY, write_usage
+from tests.support.usage import series as frame_of
+from tests.support.usage import spike
+from tests.support.usage import write_usage as write_frames
 
 NODE = "cpu=32,memory=64Gi,price=1"
 
@@ -34,6 +37,28 @@ def test_the_replay_judges_advice_that_did_not_see_its_days(tmp_path):
     assert overrun.memory_allowed_bytes == pytest.approx(1.15 * GIB, rel=1e-3)
     advice = next(each for each in result.recommendations if each.workload == "growing")
     assert advice.memory_request_bytes > 3 * GIB
+
+
+def test_the_replay_counts_kills_apart_from_use_above_the_request(tmp_path):
+    spikes = {name: (1, level(21, 1, (17, 3, gib))) for name, gib in (("a", 1), ("b", 2), ("c", 5))}
+
+    after = tonnage.plan(usage=write_usage(tmp_path, 21, **spikes), nodes=NODE).replay.after
+
+    assert [each.workload for each in after.containers_over_request] == ["b"]
+    assert [each.workload for each in after.containers_over_memory] == ["c"]
+
+
+def test_recorded_oom_kills_are_in_the_replay_and_the_audit(tmp_path):
+    limited = workload("web", memory="512Mi", limits={"memory": "512Mi"})
+    frame = frame_of(mib=400, oom_kills=spike(0, 12, at=-STEPS_PER_DAY))
+    options = {"usage": write_frames(tmp_path, frame)}
+
+    result = tonnage.plan(write_list(tmp_path, limited), nodes=NODE, **options)
+
+    for side in (result.replay.before, result.replay.after):
+        assert [each.oom_kills for each in side.containers_over_memory] == [12]
+    [finding] = tonnage.audit(write_list(tmp_path, limited), **options).findings
+    assert (finding.rule, finding.message[:30]) == ("oom-killed", "Its usage records 12 OOM kills")
 
 
 @pytest.mark.parametrize(("second_hour", "days_over"), [(3, 1), (9, 0)])
@@ -97,6 +122,30 @@ def test_pooling_frees_nodes_where_peaks_take_turns(tmp_path):
     assert plain.pooling.hourly_saving > 2
 
 
+def test_the_history_sets_how_far_pooling_goes(tmp_path):
+    def caution(series):
+        usage = write_usage(tmp_path, 14, **series)
+        return tonnage.plan(usage=usage, nodes=NODE, pool_memory=True).pooling.caution
+
+    rare_and_together = {f"w{n}": (0.1, level(14, 1, (2, 0, 8), (10, 0, 8))) for n in range(48)}
+    assert caution(nightly_peaks(48, together=False)) < 2.8 < caution(rare_and_together)
+
+
+def test_pooling_keeps_stated_floors_and_equal_limits(tmp_path):
+    config = tmp_path / "tonnage.toml"
+    config.write_text(
+        'version = 1\n[[sizing]]\nworkload = "w0"\nmin_memory = "7Gi"\n'
+        '[[sizing]]\nworkload = "w1"\nmemory_limit = "equal"\n'
+    )
+    usage = write_usage(tmp_path, 14, **nightly_peaks(6, together=False))
+
+    result = tonnage.plan(usage=usage, nodes=NODE, pool_memory=True, config=config)
+
+    floored, equal, pooled = result.recommendations[:3]
+    assert pooled.memory_request_bytes < floored.memory_request_bytes == 7 * GIB
+    assert equal.memory_request_bytes == equal.memory_limit_bytes
+
+
 def test_workloads_that_peak_together_are_not_pooled_into_danger(tmp_path):
     series = nightly_peaks(48, together=True)
     usage = write_usage(tmp_path, 14, **series)
@@ -136,7 +185,7 @@ def test_pods_that_must_not_be_evicted_first_are_left_alone(tmp_path, cli):
 
     advice = cli(*command, "-o", "json").json()["recommendations"]
 
-    pooled = [each for each in advice if each["memory_request_bytes"] < each["memory_limit_bytes"]]
+    pooled = [each for each in advice if "overcommitted" in each["reason"]]
     assert [each["workload"] for each in pooled] == ["default/Deployment/w3"]
     assert "kubelet first evicts pods that are above their request" in " ".join(
         cli(*command).out.split()
@@ -166,6 +215,8 @@ def test_pooled_requests_stay_within_a_limit_range(tmp_path, bound):
 def test_overruns_in_the_replay_are_in_the_headline(tmp_path, cli):
     usage = write_usage(tmp_path, 21, steady=(1, 1), growing=(1, level(21, 1, (17, 3, 2))))
 
-    headline = cli("plan", "--usage", usage, "--nodes", NODE).out.split("\n\n")[0]
+    headline = cli("plan", "--usage", usage, "--nodes", NODE, "--strategy", "peak").out.split(
+        "\n\n"
+    )[0]
 
-    assert "1 of 2 containers went over their memory" in " ".join(headline.split())
+    assert "1 of 2 containers would be OOM-killed" in " ".join(headline.split())

@@ -6,51 +6,14 @@ import numpy as np
 import pytest
 
 import tonnage
-from tests.support.builders import cluster_of, container, node, pod, workload, write_list
+from tests.support.builders import cluster_of, container, node, pod, workload
+from tests.support.sizing import hpa, limit_range, web
 from tests.support.usage import DAY, MIB, noisy, series, spike, summary_of, write_usage
 from tonnage.rightsize.advice import advise
 from tonnage.rightsize.options import SizingOptions
 from tonnage.usage.matching import match_usage
 
 GIB = 1024 * MIB
-
-
-@pytest.fixture
-def result(tmp_path):
-    def run(objects, *frames, **options):
-        manifests = write_list(tmp_path, *objects)
-        return tonnage.recommend(manifests, usage=write_usage(tmp_path, *frames), **options)
-
-    return run
-
-
-@pytest.fixture
-def one(result):
-    return lambda *arguments, **options: result(*arguments, **options).recommendations[0]
-
-
-def web(**fields):
-    """A Deployment with one container, made from these fields."""
-    return workload("web", containers=[container(**{"cpu": "2", "memory": "4Gi", **fields})])
-
-
-def limit_range(applies_to="Container", **limits):
-    metadata = {"name": "bounds", "namespace": "default"}
-    spec = {"limits": [{"type": applies_to, **limits}]}
-    return {"apiVersion": "v1", "kind": "LimitRange", "metadata": metadata, "spec": spec}
-
-
-def hpa(percent=50, low=1, high=50, resource="cpu"):
-    target = {"type": "Utilization", "averageUtilization": percent}
-    spec = {
-        "scaleTargetRef": {"kind": "Deployment", "name": "web"},
-        "minReplicas": low,
-        "maxReplicas": high,
-        "metrics": [{"type": "Resource", "resource": {"name": resource, "target": target}}],
-    }
-    metadata = {"name": "web", "namespace": "default"}
-    kind = "HorizontalPodAutoscaler"
-    return {"apiVersion": "autoscaling/v2", "kind": kind, "metadata": metadata, "spec": spec}
 
 
 def test_a_plain_container_gets_figures_and_their_risks(one):
@@ -72,12 +35,6 @@ def test_a_small_change_is_dropped_and_no_floor_raises_a_request(one):
     assert (advice.cpu_request_cores, advice.memory_request_bytes) == (0.215, 32 * MIB)
 
 
-def test_a_guaranteed_pod_stays_so_and_is_sized_from_its_peak(one):
-    guaranteed = web(limits={"cpu": "2", "memory": "4Gi"})
-    advice = one([guaranteed], series(cpu=spike(0.1, 0.8)))
-    assert advice.cpu_request_cores == advice.cpu_limit_cores == 1
-
-
 @pytest.mark.parametrize(("peak", "limit"), [(0.5, 1), (0.96, 1.2)])
 def test_a_cpu_limit_clears_the_peak_and_is_not_lowered(one, peak, limit):
     advice = one([web(cpu="500m", limits={"cpu": "1"})], series(cpu=spike(0.1, peak)))
@@ -94,13 +51,13 @@ def test_throttled_cpu_is_a_lower_bound(one):
 
 @pytest.mark.parametrize(
     ("peak_mib", "killed_at", "mib"),
-    [(1000, -5 * DAY, 1280), (300, -1, 1280), (300, -5 * DAY, 1024)],
+    [(1000, -5 * DAY, 1280), (300, -1, 1280), (300, -5 * DAY, None)],
 )
 def test_oom_kills_raise_memory_once_and_never_lower_it(one, peak_mib, killed_at, mib):
     kills = spike(0, 7, at=killed_at)
     limited = web(memory="1Gi", limits={"memory": "1Gi"})
     advice = one([limited], series(mib=spike(200, peak_mib), oom_kills=kills))
-    assert advice.memory_limit_bytes == pytest.approx(mib * MIB, abs=MIB)
+    assert advice.memory_limit_bytes == (mib and pytest.approx(mib * MIB, abs=MIB))
     assert advice.memory_overrun_risk is None
 
 
@@ -191,10 +148,10 @@ def test_advice_stays_within_a_limit_range(one):
     assert "needs more memory than LimitRange bounds allows" in advice.warnings
 
 
-def test_a_limit_to_request_ratio_is_kept_without_capping_the_peak(one):
+def test_a_limit_to_request_ratio_is_kept_without_cutting_the_cpu_limit(one):
     bounds = limit_range(maxLimitRequestRatio={"cpu": "2"})
     advice = one([web(limits={"cpu": "4"}), bounds], series(cpu=spike(0.1, 0.8)))
-    assert (advice.cpu_request_cores, advice.cpu_limit_cores) == (0.5, 1)
+    assert (advice.cpu_request_cores, advice.cpu_limit_cores) == (2, 4)
 
 
 def test_advice_that_breaks_a_pod_limit_range_is_withheld(one):

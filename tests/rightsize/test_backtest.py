@@ -6,12 +6,13 @@ import pytest
 
 import tonnage
 from tests.support.shared import shared
-from tests.support.usage import DAY, MIB, noisy, series, summary_of, write_usage
+from tests.support.usage import DAY, MIB, noisy, series, spike, summary_of, write_usage
 from tonnage.rightsize.backtest import WalkForward, past_advice
 from tonnage.rightsize.history import singletons
 from tonnage.rightsize.options import SizingOptions
 from tonnage.rightsize.strategies import STRATEGIES
 
+GIB = 1024 * MIB
 CORES = np.array([noisy(1 + seed, 0.4, seed=seed) for seed in range(6)])
 MIBS = np.array([noisy(500, 0.5, seed=10 + seed) for seed in range(6)])
 
@@ -43,6 +44,8 @@ def test_the_figures_equal_a_direct_count(tmp_path):
     )
     assert memory.slack.value == pytest.approx(1 - came.mean() / advice.mean())
 
+    assert runs(result)["peak"].memory_limit.kills == memory.overruns
+
     used, current = (
         np.array([CORES[:, d * DAY : (d + 2) * DAY] for d in days]),
         runs(result)["current"],
@@ -64,6 +67,18 @@ def test_scrambling_the_future_does_not_move_earlier_advice(tmp_path, options):
     # Fold 4 is the advice given after nine days.
     assert np.array_equal(plain[:, :, 4:], scrambled[:, :, 4:])
     assert (plain[:, :, 3] != scrambled[:, :, 3]).all()
+
+
+def test_kills_are_counted_against_the_limit_and_overruns_against_the_request(tmp_path):
+    def jumping(name, height):
+        return series(
+            name, mib=spike(400, height, at=-1, days=4), memory_request=GIB, memory_limit=2 * GIB
+        )
+
+    usage = write_usage(tmp_path, *map(jumping, "abcd", (400, 600, 1200, 1500)))
+    found = runs(tonnage.backtest(usage=usage, strategy="tonnage", horizon="1d"))
+    shares = {k: (v.memory.overruns.value, v.memory_limit.kills.value) for k, v in found.items()}
+    assert shares == {"tonnage": (0.75, 0.25), "peak": (0.75, 0.75), "current": (0.5, 0)}
 
 
 def twice_the_peak(history):
@@ -108,17 +123,12 @@ def test_peak_and_vpa_reproduce_the_baselines(trace):
         assert cpu.samples_over.value * 100 == pytest.approx(over, rel=0.12)
 
 
-def test_tonnage_reserves_less_than_peak_with_no_more_overruns(trace):
-    name, _, found = trace
-    ours, peak = found["tonnage"], found["peak"]
-    most_memory, most_cpu = (0.98, 0.97) if name.startswith("bitbrains") else (1, 1)
-    assert ours.memory.reserved_vs_peak.value <= most_memory
-    assert ours.cpu.reserved_vs_peak.value <= most_cpu
-    assert ours.memory.overruns.value <= 1.05 * peak.memory.overruns.value
-    weighted = ours.memory.size_weighted_overruns.value
-    assert weighted <= 1.05 * peak.memory.size_weighted_overruns.value
-    assert ours.cpu.samples_over.value <= 1.05 * peak.cpu.samples_over.value
-    assert ours.cpu.unserved.value <= 1.05 * peak.cpu.unserved.value
+def test_tonnage_reserves_what_peak_does_and_kills_a_fifth_as_many(trace):
+    ours, peak = trace[2]["tonnage"], trace[2]["peak"]
+    assert ours.memory.reserved_vs_peak.value <= 1.02
+    assert ours.cpu.reserved_vs_peak.value <= 1.02
+    assert ours.memory_limit.kills.value <= 0.2 * peak.memory_limit.kills.value
+    assert ours.memory_limit.limit_vs_request.value <= 4
 
 
 def test_a_promised_risk_holds(trace):

@@ -53,28 +53,14 @@ def test_autopilot_ml_learns_a_margin_where_it_would_have_paid(tmp_path):
     assert sized(tmp_path, series(mib=growing), strategy="autopilot-ml")[1] >= growing[-1] * 1.08
 
 
-@pytest.mark.parametrize("horizon_days", [0.1, 1, 3, 7, 30])
-def test_tonnage_covers_one_old_spike_with_less_than_peak(tmp_path, horizon_days):
-    frame = series(mib=spike(300, 900, at=DAY + 5))
-    assert 900 < sized(tmp_path, frame, horizon_days=horizon_days)[1] < 900 * 1.15
+def test_without_growth_tonnage_requests_what_peak_does(tmp_path):
+    frame = series(cpu=noisy(1), mib=spike(300, 900, at=DAY + 5))
+    assert sized(tmp_path, frame) == sized(tmp_path, frame, strategy="peak")
 
 
 def test_tonnage_follows_a_leak_to_the_horizon(tmp_path):
     leaking = 400 + 40 * np.arange(14 * DAY) / DAY
     assert sized(tmp_path, series(mib=leaking))[1] >= 400 + 40 * 21
-
-
-def test_tonnage_asks_for_less_cpu_only_when_just_a_quiet_weekend_is_ahead(tmp_path):
-    weekend = np.repeat(np.arange(14) % 7 >= 5, DAY)
-    summary = summary_of(tmp_path, series(cpu=np.where(weekend, 0.1, 2)))
-
-    def cores(horizon_days, newest_day):
-        options = SizingOptions(horizon_days=horizon_days)
-        return size_series(summary, options, newest_day).cpu_cores[0]
-
-    # The history ends on a Sunday night.
-    assert cores(1, newest_day=1) < 0.11
-    assert cores(2, newest_day=1) == cores(1, newest_day=0) == 2
 
 
 def test_tonnage_sizes_for_a_busy_replica_but_not_for_a_short_lived_one(tmp_path):

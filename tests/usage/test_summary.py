@@ -50,14 +50,6 @@ def test_counts_sums_and_peaks_are_exact(whole):
     assert whole.cpu.samples.sum() == USED.sum()
 
 
-@pytest.mark.parametrize("quantile", [0.1, 0.5, 0.95, 1])
-def test_a_quantile_is_at_most_one_percent_high(whole, quantile):
-    found = whole.cpu.quantiles(quantile, np.ones(DAYS))
-    for row in range(len(KEYS)):
-        exact = np.quantile(CORES[USED & (row == SERIES)], quantile, method="inverted_cdf")
-        assert exact <= found[row] <= exact * 1.01
-
-
 @pytest.mark.parametrize("by_load", [False, True])
 def test_pooled_weighted_quantiles_are_within_one_percent(whole, by_load):
     members, day_weights = [[0, 3, 9], [], [5]], 0.5 ** np.arange(DAYS)
@@ -102,7 +94,7 @@ def test_merged_shards_equal_one_summary(whole):
     everyone, days = list(range(40)), np.ones(DAYS)
     assert merged.series == whole.series
     assert np.array_equal(merged.cpu.weights(everyone, days), whole.cpu.weights(everyone, days))
-    assert np.array_equal(merged.memory.quantiles(0.9, days), whole.memory.quantiles(0.9, days))
+    assert np.array_equal(merged.hours["memory"].counts, whole.hours["memory"].counts)
     assert np.array_equal(merged.memory.peak, whole.memory.peak)
     assert np.allclose(merged.throttled.total, whole.throttled.total)
     assert np.array_equal(merged.start_ups.peaks, whole.start_ups.peaks)

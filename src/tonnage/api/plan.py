@@ -105,7 +105,7 @@ def plan(
         source = open_usage(usage, cluster, days_wanted(sizing), table_format)
         # A metrics server adds workloads, so the configuration is applied after it is opened.
         cluster.workloads = [statements.applied_to(workload) for workload in cluster.workloads]
-        past = read_history(source, cluster, sizing, executor)
+        past = read_history(source, cluster, sizing, executor, statements)
         cluster.skipped += source.skipped
     return plan_cluster(cluster, past, options, statements, patches)
 

@@ -6,6 +6,7 @@ from tonnage.api.inputs import Inputs, open_cluster
 from tonnage.api.patches import make_patches
 from tonnage.api.sizing import sizing_options
 from tonnage.api.usage import Usage, open_usage
+from tonnage.model.config import Config
 from tonnage.model.definitions import use_matching_definitions
 from tonnage.patch.result import Patches
 from tonnage.rightsize.advice import full_advice, rule_of
@@ -38,7 +39,7 @@ def recommend(
     `strategy` is a name, or a function from a `UsageHistory` to arrays of cores and of bytes.
     `risk`, such as `"2%"`, sizes every container for that chance of an overrun. With `patches`, the
     result also holds the edits that would apply the advice; nothing is written. `config` is a
-    `tonnage.toml` that states thread ceilings.
+    `tonnage.toml` that states thread ceilings, exclusions and bounds.
     """
     # 1. Read the workloads and open the usage.
     options = sizing_options(strategy, horizon, risk, history)
@@ -46,11 +47,14 @@ def recommend(
     cluster = open_cluster(inputs)
     use_matching_definitions(cluster)
     source = open_usage(usage, cluster, options.history_days, table_format)
-    # After the usage, since a server supplies the workloads where there are no inputs.
-    cluster.workloads = [statements.applied_to(workload) for workload in cluster.workloads]
     # 2. Summarise the samples, and match each series to its container.
     summary = summarise(source, options.history_days, None, cluster.workloads, executor)
     matching = match_usage(summary, cluster.workloads, source.name)
+    # Only now, since a server or a table supplies the workloads where there are no inputs.
+    matching.workloads = [statements.applied_to(workload) for workload in matching.workloads]
+    unmatched = Config(sizings=statements.sizings, file=statements.file).unmatched(
+        matching.workloads
+    )
     # 3. Size the containers and their GPUs.
     advice = full_advice(summary, matching, cluster, options)
     gpus = list(gpu_advice(summary, matching, cluster, options.days(0)))
@@ -62,11 +66,12 @@ def recommend(
         horizon_days=options.horizon_days,
         risk=options.risk,
         history_days=options.history_days,
+        usage_until_ms=summary.end_ms,
         totals=totals(advice.recommendations, matching.workloads),
         recommendations=advice.recommendations,
         replicas=advice.replicas,
         gpus=gpus,
         patches=edits,
-        skipped=[*cluster.skipped, *source.skipped, *matching.skipped],
+        skipped=[*cluster.skipped, *source.skipped, *matching.skipped, *unmatched],
         history=advice.history,
     )

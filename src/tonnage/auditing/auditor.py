@@ -37,6 +37,7 @@ _EVERYWHERE: tuple[Check, ...] = (
     runtimes.threads_above_limit,
     runtimes.threads_not_tied,
     runtimes.heap_above_limit,
+    requests.oom_killed,
     autoscaling.autoscale_unreachable,
     annotations.invalid_annotations,
 )
@@ -102,7 +103,7 @@ def audit_cluster(
     # 1. Give each container its thread ceiling: inferred, stated in the config, or measured.
     index = ClusterIndex(cluster, assumptions)
     workloads = cluster.superseded + cluster.workloads
-    subjects = [Subject(config.applied_to(w), index, evidence or {}) for w in workloads]
+    subjects = [Subject(config.applied_to(w), index, evidence or Evidence()) for w in workloads]
     # 2. Documents that could not be read are findings too.
     audit = Audit(list(input_findings(cluster.errors)), skipped=config.unmatched(workloads))
     # 3. Run each platform's rules on each workload, and set the waived findings aside.

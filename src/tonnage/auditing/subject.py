@@ -55,6 +55,7 @@ class Subject:
     def __init__(self, workload: Workload, index: ClusterIndex, evidence: Evidence) -> None:
         self.workload = workload
         self.index = index
+        self.evidence = evidence
         self.spec = spec = workload.template
         self.live_pods = workload.live_pods
         #: The CPU that is reserved for, and allowed to, the pod or task as a whole.
@@ -65,7 +66,7 @@ class Subject:
             units = task.cpu.amount if task.requires_fargate or not task.windows else None
             self.shared_request = self.shared_limit = units / UNITS_PER_VCPU if units else None
         self.members = [
-            self._member(container, evidence.get((workload.key, container.name)))
+            self._member(container, evidence.cpu.get((workload.key, container.name)))
             for container in (*spec.containers, *self._injected())
         ]
         self.running = [each for each in self.members if each.container.role != "init"]

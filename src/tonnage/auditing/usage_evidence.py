@@ -1,4 +1,4 @@
-"""Measured CPU usage, and how it overrides a ceiling that was only inferred."""
+"""Measured usage: OOM kills, and how CPU overrides a ceiling that was only inferred."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -34,8 +34,11 @@ class ObservedCpu(NamedTuple):
     throttled_share: float | None = None
 
 
-#: By workload key and container name.
-Evidence = Mapping[tuple[str, str], ObservedCpu]
+class Evidence(NamedTuple):
+    """What the usage shows, by workload key and container name."""
+
+    cpu: Mapping[tuple[str, str], ObservedCpu] = {}
+    oom_kills: Mapping[tuple[str, str], int] = {}
 
 
 def measured_ceiling(
@@ -66,7 +69,12 @@ def usage_evidence(summary: "UsageSummary", matching: "Matching") -> Evidence:
             peak = float(peaks[series].max())
             cores, share = _plateau(summary, series, peak)
             evidence[key] = ObservedCpu(peak, cores, share, _throttled_share(summary, series))
-    return evidence
+    from tonnage.usage.samples import OOM_KILLS
+
+    if (kills := summary.extras.get(OOM_KILLS)) is None:
+        return Evidence(evidence)
+    totals = {key: round(kills.total[series].sum()) for key, series in matching.series.items()}
+    return Evidence(evidence, totals)
 
 
 def _plateau(summary: "UsageSummary", series: list[int], peak: float) -> tuple[int | None, float]:

@@ -8,13 +8,15 @@ import msgspec
 from msgspec.structs import replace
 
 from tonnage.model.container import Container
+from tonnage.model.quantity import Written
 from tonnage.model.result import Skipped
 from tonnage.model.runtimes.inference import (
     MAX_STATED_CPUS,
     RUNTIME_ANNOTATION,
     USABLE_CPUS_ANNOTATION,
 )
-from tonnage.model.workload import Workload
+from tonnage.model.sizing_policy import SIZING_ANNOTATIONS
+from tonnage.model.workload import Workload, containers_of
 
 #: `tonnage/waive.RULE` is for a whole workload, and `tonnage/waive.RULE.NAME` for one container.
 WAIVE_ANNOTATION = "tonnage/waive"
@@ -25,7 +27,10 @@ StatedCpus = Annotated[float, msgspec.Meta(gt=0, le=MAX_STATED_CPUS)]
 class Scope(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
     """Shell-style patterns. `workload` is matched with `namespace/Kind/name`, and with the name."""
 
+    namespace: str = "*"
     workload: str = "*"
+    #: Of the workload or of its pods. All must match.
+    labels: dict[str, str] = {}
     container: str = "*"
     image: str = "*"
 
@@ -33,9 +38,14 @@ class Scope(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tru
         names = workload.key, workload.plain_key, workload.name
         if not any(fnmatchcase(name, self.workload) for name in names):
             return []
+        labels = {**workload.labels, **workload.own_labels}
+        if not fnmatchcase(workload.namespace, self.namespace) or not all(
+            key in labels and fnmatchcase(labels[key], value) for key, value in self.labels.items()
+        ):
+            return []
         return [
             each
-            for each in workload.template.containers
+            for each in containers_of(workload)
             if fnmatchcase(each.name, self.container) and fnmatchcase(each.image, self.image)
         ]
 
@@ -65,15 +75,43 @@ class Waiver(Scope, frozen=True):
         return {f"{key}.{container.name}": self.reason for container in containers}
 
 
+class StatedSizing(Scope, frozen=True):
+    """An exclusion from sizing, or bounds on it. Its fields are named as the annotations are."""
+
+    skip: bool | Literal["cpu", "memory"] | None = None
+    memory_limit: Literal["equal", "keep"] | None = None
+    min_cpu: Written | None = None
+    max_cpu: Written | None = None
+    min_memory: Written | None = None
+    max_memory: Written | None = None
+
+    def values(self) -> dict[str, str]:
+        """By annotation."""
+        stated = {key: getattr(self, sizing_field(key)) for key in SIZING_ANNOTATIONS}
+        return {key: str(value) for key, value in stated.items() if value is not None}
+
+    def annotations(self, workload: Workload) -> dict[str, str]:
+        return {
+            f"{key}.{container.name}": value
+            for container in self.containers_in(workload)
+            for key, value in self.values().items()
+        }
+
+
+def sizing_field(annotation: str) -> str:
+    return annotation.removeprefix("tonnage/").replace("-", "_")
+
+
 class Config(msgspec.Struct, frozen=True):
     ceilings: tuple[StatedCeiling, ...] = ()
     waivers: tuple[Waiver, ...] = ()
+    sizings: tuple[StatedSizing, ...] = ()
     file: str = ""
 
     def applied_to(self, workload: Workload) -> Workload:
         """The workload with the statements about it as annotations, which override its own."""
         stated: dict[str, str] = {}
-        for statement in self.ceilings + self.waivers:
+        for statement in self.ceilings + self.waivers + self.sizings:
             stated |= statement.annotations(workload)
         if not stated:
             return workload
@@ -81,7 +119,11 @@ class Config(msgspec.Struct, frozen=True):
 
     def unmatched(self, workloads: Sequence[Workload]) -> list[Skipped]:
         """The statements that are about nothing in the input."""
-        tables: dict[str, Sequence[Scope]] = {"ceiling": self.ceilings, "waive": self.waivers}
+        tables: dict[str, Sequence[Scope]] = {
+            "ceiling": self.ceilings,
+            "waive": self.waivers,
+            "sizing": self.sizings,
+        }
         return [
             Skipped(self.file, f"[[{name}]] number {number} matches no container in the input")
             for name, statements in tables.items()

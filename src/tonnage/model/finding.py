@@ -13,6 +13,7 @@ RULES = {
     "threads-above-limit": "Runs more busy threads than its CPU limit, so it is throttled",
     "threads-not-tied": "Sizes its threads by the host's CPUs, and not by its CPU limit",
     "heap-above-limit": "Its heap may grow past its memory limit",
+    "oom-killed": "Was killed for lack of memory",
     "autoscale-unreachable": "The CPU target is above the highest utilisation it can reach",
     "autoscale-without-request": "An autoscaler measures against a request that is not set",
     "missing-requests": "Has no CPU or no memory request",

@@ -22,8 +22,11 @@ class Recommendation:
     current_cpu_limit_cores: float | None = None
     current_memory_limit_bytes: int | None = None
 
-    #: The estimated chance that memory passes the advice at least once within the horizon.
+    #: The estimated chance that memory passes the request at least once within the horizon. The
+    #: pod then takes room that its node has not set aside, and may be evicted.
     memory_overrun_risk: float | None = None
+    #: The same for the limit, at which it is killed. Null where it has none.
+    memory_kill_risk: float | None = None
     #: The estimated share of the horizon that CPU spends above the request.
     cpu_overrun_risk: float | None = None
 
@@ -38,6 +41,17 @@ class Recommendation:
     #: The new size of an ECS task or of a pod with pod-level resources, where it states one.
     pod_cpu_cores: float | None = None
     pod_memory_bytes: int | None = None
+
+    #: Where a request has to equal its limit, what it could be if the two were set apart.
+    burstable_cpu_request_cores: float | None = None
+    burstable_memory_request_bytes: int | None = None
+
+    #: The least to which overcommit may lower the memory request, for a stated floor or a doubt.
+    least_memory_request_bytes: int | None = None
+
+    #: For a resource without advice, what it is seen to use: CPU at p95, and memory at its peak.
+    used_cpu_cores: float | None = None
+    used_memory_bytes: int | None = None
 
     #: What to know before applying it, such as that OOM kills cut the history off.
     warnings: tuple[str, ...] = ()

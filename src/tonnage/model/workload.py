@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from tonnage.errors import InputError
+from tonnage.model.container import Container
 from tonnage.model.ecs import EcsTask
 from tonnage.model.kinds import plain_kind
 from tonnage.model.origin import GENERATED, Origin
@@ -137,6 +138,15 @@ class Workload(msgspec.Struct, frozen=True):
         """The pods that it has or will have, before any scaling up."""
         least = self.autoscaler.min_replicas if self.autoscaler and self.replicas else 0
         return max(self.replicas, len(self.live_pods), least)
+
+
+def containers_of(workload: Workload) -> list[Container]:
+    """The template's containers, and those that were injected into its pods."""
+    containers = {container.name: container for container in workload.template.containers}
+    for spec in {id(pod.spec): pod.spec for pod in workload.live_pods}.values():
+        for container in spec.containers:
+            containers.setdefault(container.name, container)
+    return list(containers.values())
 
 
 def group_of(workload: Workload, by: str = "namespace") -> str:

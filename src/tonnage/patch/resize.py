@@ -11,9 +11,8 @@ from tonnage.model.container import Container
 from tonnage.model.quantity import Written, format_amount
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY, to_millicores
-from tonnage.model.workload import ScalingTarget, Workload
+from tonnage.model.workload import ScalingTarget, Workload, containers_of
 from tonnage.patch.result import STAGES, Stage
-from tonnage.usage.matching import containers_of
 
 
 class Setting(NamedTuple):

@@ -5,6 +5,7 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 
 from tonnage.model.cluster import Cluster
+from tonnage.model.config import NO_CONFIG, Config
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.units import DAY_MS
 from tonnage.rightsize.advice import advise
@@ -39,7 +40,11 @@ def days_wanted(sizing: SizingOptions) -> int:
 
 
 def read_history(
-    source: UsageSource, cluster: Cluster, sizing: SizingOptions, executor: Executor | None = None
+    source: UsageSource,
+    cluster: Cluster,
+    sizing: SizingOptions,
+    executor: Executor | None = None,
+    config: Config = NO_CONFIG,
 ) -> History:
     first_ms, last_ms = source.span_ms()
     days = (last_ms - first_ms) // DAY_MS + 1
@@ -49,5 +54,8 @@ def read_history(
     days_held = sizing.history_days + held_out
     summary = summarise(source, days_held, workloads=autoscaled, executor=executor)
     matching = match_usage(summary, cluster.workloads, source.name)
+    # A table's own workloads are known only now.
+    if not cluster.workloads:
+        matching.workloads = [config.applied_to(workload) for workload in matching.workloads]
     aligned = align(source, summary, matching, held_out, min(days, sizing.history_days + held_out))
     return History(sizing, summary, matching, aligned, days, held_out)

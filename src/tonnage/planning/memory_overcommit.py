@@ -1,4 +1,4 @@
-"""Memory requests below limits, since neighbours seldom peak together.
+"""Memory requests below peaks, since neighbours seldom peak together.
 
 The rule is in docs/plan.md. Its safety factor is set from the user's own history, by replaying it
 under random placements.
@@ -37,10 +37,14 @@ _MAX_CORRELATED = 256
 _NEIGHBOURHOOD_NODES = 4
 _BLOCK_ROWS = 1024
 _SYSTEM_PRIORITY = 1_000_000_000
-#: Overruns come in rare shifts of load that a quiet fortnight does not show. So history can only
-#: raise the safety factor above a floor, which was set on the Bitbrains traces for this risk.
-_FLOOR_SAFETY, _FLOOR_RISK, _FLOOR_EXPONENT = 0.91, 0.005, 0.25
-_SAFETY_STEPS = (1, 1.1, 1.2, 1.35, 1.5, 1.75, 2, 2.5, 3)
+#: The safety factor to start from, which was set on the Bitbrains traces for this risk.
+_USUAL_SAFETY, _USUAL_RISK, _RISK_EXPONENT = 2.8, 0.005, 0.25
+_STEPS_UP = (1.1, 1.2, 1.35, 1.5, 1.75, 2, 2.5, 3, 4, 6)
+#: Overruns come in rare shifts of load that a quiet fortnight does not show. So the factor falls
+#: only this far, and only while no node comes as near to full as this in the whole history.
+_STEPS_DOWN, _NEARLY_FULL = (0.94, 0.88), 0.9
+#: However rare a burst has been, its deviation counts as at least this share of it.
+_LEAST_DEVIATION = 0.005
 _MIN_REQUEST_BYTES = 32 * MIB
 _MIN_DAYS = 2
 _TRIALS = 16
@@ -63,14 +67,14 @@ class Overcommit:
 class _Bursts:
     """How far each container may burst above its mean, in bytes."""
 
-    limit: Floats
+    #: Its request without overcommit.
+    top: Floats
     base: Floats
     #: The square-root term of the rule.
     exposure: Floats
 
     def requests(self, safety_factor: float) -> Floats:
-        burst = self.limit - self.base
-        return np.minimum(self.limit, self.base + safety_factor * burst * self.exposure)
+        return np.minimum(self.top, self.base + safety_factor * self.exposure)
 
 
 def _exemption(workload: Workload) -> str | None:
@@ -107,14 +111,16 @@ def exemptions(cluster: Cluster) -> Counter[str]:
 
 
 def _bursts_of(
-    usage: Matrix, rows: Ints, limit: Floats, replicas: Floats, node_bytes: float
+    usage: Matrix, rows: Ints, top: Floats, replicas: Floats, node_bytes: float
 ) -> _Bursts:
-    """`usage` is the history to judge from. A container with none keeps its limit."""
-    base = limit.copy()
+    """`usage` is the history to judge from. A container with none keeps its request."""
+    base, deviation = top.copy(), np.zeros(len(top))
     for index, row in enumerate(rows):
         if len(sampled := usage[row][usage[row] >= 0]):
-            base[index] = min(_MARGIN * sampled.mean(dtype=np.float64), limit[index])
-    fleet_burst = (limit - base) * replicas
+            base[index] = min(_MARGIN * sampled.mean(dtype=np.float64), top[index])
+            deviation[index] = sampled.std(dtype=np.float64)
+    burst = top - base
+    fleet_burst = burst * replicas
     widest = np.argsort(-fleet_burst, kind="stable")[:_MAX_CORRELATED]
     weights = fleet_burst[widest] * fleet_burst.sum() / max(fleet_burst[widest].sum(), 1)
     others = _standardised(usage[rows[widest]])
@@ -124,10 +130,10 @@ def _bursts_of(
         correlation = np.maximum(_standardised(usage[rows[block]]) @ others.T, 0)
         correlation[np.arange(len(rows))[block, None] == widest] = 0
         correlated[block] = correlation**2 @ weights
-    nearby = min(1.0, _NEIGHBOURHOOD_NODES * node_bytes / max(float(limit @ replicas), 1))
-    return _Bursts(
-        limit, base, np.sqrt(np.minimum((fleet_burst + nearby * correlated) / node_bytes, 1))
-    )
+    nearby = min(1.0, _NEIGHBOURHOOD_NODES * node_bytes / max(float(top @ replicas), 1))
+    share_of_node = np.minimum((fleet_burst + nearby * correlated) / node_bytes, 1)
+    deviation = np.clip(deviation, _LEAST_DEVIATION * burst, burst / 2)
+    return _Bursts(top, base, np.sqrt(deviation * burst * share_of_node))
 
 
 def _standardised(usage: Matrix) -> Matrix:
@@ -148,8 +154,12 @@ def _with_requests(
     for each in advice:
         request = math.ceil(requests.get((each.workload, each.container), 0) / MIB) * MIB
         if 0 < request < (each.memory_request_bytes or 0):
-            reason = f"{each.reason}; memory is overcommitted, so its request is below its limit"
-            each = dataclasses.replace(each, memory_request_bytes=request, reason=reason)
+            reason = (
+                f"{each.reason}; memory is overcommitted, so its request counts on its neighbours"
+            )
+            each = dataclasses.replace(
+                each, memory_request_bytes=request, memory_overrun_risk=None, reason=reason
+            )
         pooled.append(each)
     return pooled
 
@@ -160,7 +170,11 @@ class _Containers:
     def __init__(
         self, cluster: Cluster, history: History, advice: Sequence[Recommendation]
     ) -> None:
-        advised = {(e.workload, e.container) for e in advice if e.memory_request_bytes is not None}
+        advised = {
+            (e.workload, e.container): e.least_memory_request_bytes or 0
+            for e in advice
+            if e.memory_request_bytes is not None
+        }
         resizer, known = Resizer(advice), history.aligned.rows
         self.keys: list[tuple[str, str]] = []
         #: The least that each may request.
@@ -178,7 +192,7 @@ class _Containers:
                     self.keys.append(key)
                     limit = container.limits.get(MEMORY, request)
                     allowed = _lowest_request(workload, limit, cluster.limit_ranges)
-                    self.floors.append(max(allowed, _MIN_REQUEST_BYTES))
+                    self.floors.append(max(allowed, advised.get(key, 0), _MIN_REQUEST_BYTES))
                     columns.append((known[key], len(pods), request, eligible and key in advised))
                 else:
                     unknown_bytes += request
@@ -211,36 +225,41 @@ def overcommit_memory(
         return Overcommit(advice)
     test_days = days // 2
 
-    def bursts(newest: int, count: int, limit: Floats) -> _Bursts:
+    def bursts(newest: int, count: int, top: Floats) -> _Bursts:
         usage = aligned.memory_bytes[:, aligned.steps(newest, count)]
         replicas = containers.pod_replicas[containers.pod]
-        return _bursts_of(usage, containers.rows, limit, replicas, node[MEMORY])
+        return _bursts_of(usage, containers.rows, top, replicas, node[MEMORY])
 
     older = aligned.memory_bytes[:, aligned.steps(newest_day + test_days, days - test_days)]
     peaks = older.max(axis=1)[containers.rows].astype(np.float64)
-    older_limit = np.where(containers.eligible & (peaks > 0), peaks * _MARGIN, containers.request)
-    fitted = bursts(newest_day + test_days, days - test_days, older_limit)
-    trials = _Trials(containers, history, node, (newest_day, test_days), seed)
-    floor = _FLOOR_SAFETY * (_FLOOR_RISK / risk) ** _FLOOR_EXPONENT
+    older_top = np.where(containers.eligible & (peaks > 0), peaks * _MARGIN, containers.request)
+    fitted = bursts(newest_day + test_days, days - test_days, older_top)
+    whole = bursts(newest_day, days, containers.request)
+    trials = _Trials(containers, history, node, newest_day, seed)
     # What overruns even with no overcommit is the advice's own risk. No factor would remove it.
-    unavoidable, _ = trials.over_share(older_limit)
-    for safety_factor in (floor * step for step in _SAFETY_STEPS):
-        requests = np.where(containers.eligible, fitted.requests(safety_factor), older_limit)
-        share, node_days = trials.over_share(requests)
-        if share <= max(risk, unavoidable) and node_days:
-            final = bursts(newest_day, days, containers.request).requests(safety_factor)
-            final = np.maximum(final, containers.floors)
-            pooled = {
-                key: request
-                for key, request, may in zip(
-                    containers.keys, final, containers.eligible, strict=True
-                )
-                if may
-            }
-            return Overcommit(
-                _with_requests(advice, pooled), round(safety_factor, 3), share, node_days
-            )
-    return Overcommit(advice)
+    allowed = max(risk, trials.over_share(older_top, test_days)[0])
+
+    def final(factor: float) -> Floats:
+        pooled = np.clip(whole.requests(factor), containers.floors, whole.top)
+        return np.where(containers.eligible, pooled, whole.top)
+
+    def tested(factor: float) -> Overcommit | None:
+        requests = np.where(containers.eligible, fitted.requests(factor), older_top)
+        share, node_days = trials.over_share(requests, test_days)
+        if share > allowed or not node_days:
+            return None
+        pooled = dict(zip(containers.keys, final(factor).tolist(), strict=True))
+        return Overcommit(_with_requests(advice, pooled), round(factor, 3), share, node_days)
+
+    usual = _USUAL_SAFETY * (_USUAL_RISK / risk) ** _RISK_EXPONENT
+    if (best := tested(usual)) is None:
+        return next(filter(None, (tested(usual * up) for up in _STEPS_UP)), Overcommit(advice))
+    for factor in (usual * step for step in _STEPS_DOWN):
+        came_close, _ = trials.over_share(final(factor), days, _NEARLY_FULL)
+        if came_close or (lower := tested(factor)) is None:
+            break
+        best = lower
+    return best
 
 
 class _Trials:
@@ -251,10 +270,10 @@ class _Trials:
         containers: _Containers,
         history: History,
         node: Amounts,
-        days: tuple[int, int],
+        newest_day: int,
         seed: int,
     ) -> None:
-        self._containers, self._aligned, self._days = containers, history.aligned, days
+        self._containers, self._aligned, self._newest_day = containers, history.aligned, newest_day
         self._node = Node("", node)
         random = np.random.default_rng(seed)
         replicas = containers.pod_replicas.astype(np.int64)
@@ -265,21 +284,23 @@ class _Trials:
             # In every other trial a workload's replicas arrive together, and so share nodes.
             self._streams.append(int32s(random.permutation(stream) if trial % 2 else stream))
 
-    def over_share(self, requests: Floats) -> tuple[float, int]:
-        """The worse share of the two kinds of trial, and the node-days in all."""
+    def over_share(self, requests: Floats, days: int, full: float = 1) -> tuple[float, int]:
+        """Over the newest `days`, the share of node-days above `full` of the node's memory in the
+        worse of the two kinds of trial, and the node-days in all.
+        """
         pods = self._containers
         memory = pods.pod_unknown_bytes + np.bincount(pods.pod, requests, len(pods.pod_cpu))
         demands = Demands(cpu=pods.pod_cpu, memory=memory.round(), gpus=np.zeros(len(memory)))
         empty = ClusterState([self._node] * max(map(len, self._streams)), demands)
-        counts = np.array([self._run(empty.copy(), stream) for stream in self._streams])
+        counts = np.array([self._run(empty.copy(), stream, days, full) for stream in self._streams])
         shares = [
             over.sum() / max(total.sum(), 1) for over, total in (counts[::2].T, counts[1::2].T)
         ]
         worst = max(shares) if (pods.pod_replicas > 1).any() else np.mean(shares)
         return float(worst), int(counts[:, 1].sum())
 
-    def _run(self, state: ClusterState, stream: Ints) -> tuple[int, int]:
-        pods, aligned, (newest_day, days) = self._containers, self._aligned, self._days
+    def _run(self, state: ClusterState, stream: Ints, days: int, full: float) -> tuple[int, int]:
+        pods, aligned, newest_day = self._containers, self._aligned, self._newest_day
         nodes = state.first_fit(state.size_of[stream])
         stream, nodes = stream[nodes != NO_NODE], nodes[nodes != NO_NODE]
         if not len(nodes):
@@ -291,4 +312,4 @@ class _Trials:
         steps, homes = aligned.steps(newest_day, days), np.repeat(nodes, last - first)
         totals = node_usage(aligned.memory_bytes, steps, rows, homes, unknown)
         peaks = totals.reshape(len(unknown), days, -1).max(axis=2)
-        return int((peaks > self._node.allocatable[MEMORY]).sum()), peaks.size
+        return int((peaks > full * self._node.allocatable[MEMORY]).sum()), peaks.size

@@ -1,5 +1,6 @@
 """Replays the newest days against a plan that was made without them."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,22 +12,26 @@ from tonnage.engine.node_usage import Matrix, add_to_nodes
 from tonnage.model.container import Container
 from tonnage.model.pod import Pod
 from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.workload import containers_of
 from tonnage.planning.history import History
 from tonnage.planning.layout import Layout
 from tonnage.scheduling.interning import int32s
 from tonnage.scheduling.state import amount_matrix
+from tonnage.usage.samples import OOM_KILLS
 
 
 @dataclass(frozen=True)
 class ContainerOverrun:
-    """A container that used more memory than it may."""
+    """A container that used more memory than its limit, or than its request."""
 
     workload: str
     container: str
     memory_peak_bytes: int
-    #: Its limit, or its request if it has none.
+    #: The limit or request that it passed.
     memory_allowed_bytes: int
     days_over: int
+    #: The kills that the usage records, which a size no larger than today's would not have spared.
+    oom_kills: int = 0
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,10 @@ class Overruns:
 
     #: Those that have usage on the replayed days.
     containers: int
+    #: Those that were killed, or would have been.
     containers_over_memory: list[ContainerOverrun]
+    #: The others that passed their request, and so took room that their node had not set aside.
+    containers_over_request: list[ContainerOverrun]
     #: Of all samples, and of all CPU that was used.
     cpu_samples_over_request_share: float
     cpu_used_over_request_share: float
@@ -92,7 +100,7 @@ def overruns(layout: Layout, history: History, absent: Collection[str] = ()) -> 
     ]
     return Overruns(
         len(containers),
-        list(_over_memory(containers, history)),
+        *_over_memory(containers, history),
         *_cpu_shares(containers, history),
         daily_peaks.size,
         int(days_over.sum()),
@@ -144,13 +152,36 @@ def node_usage(usage: Matrix, steps: slice, rows: Ints, nodes: Ints, constant: F
 
 def _over_memory(
     containers: Mapping[tuple[str, str], Container], history: History
-) -> Iterator[ContainerOverrun]:
+) -> tuple[list[ContainerOverrun], list[ContainerOverrun]]:
+    """Those that are killed, and those that only pass their request."""
+    summary, days = history.summary, slice(0, history.held_out_days)
+    recorded = summary.extras.get(OOM_KILLS)
+    today = {
+        (workload.key, each.name): _most_memory(each)
+        for workload in (history.matching.workloads if recorded else ())
+        for each in containers_of(workload)
+    }
+    killed, over_request = [], []
     for key, container in containers.items():
-        allowed = container.limits.get(MEMORY) or container.requests.get(MEMORY)
         series = history.matching.series[key]
-        peaks = history.summary.memory.peak[series, : history.held_out_days].max(axis=0)
-        if allowed and peaks.max() > allowed:
-            yield ContainerOverrun(*key, int(peaks.max()), allowed, int((peaks > allowed).sum()))
+        peaks = summary.memory.peak[series, days].max(axis=0)
+        kills = np.zeros(len(peaks))
+        if recorded and _most_memory(container) <= today.get(key, 0):
+            kills = recorded.total[series, days].sum(axis=0)
+        peak, request = int(peaks.max()), container.requests.get(MEMORY, math.inf)
+        fatal = (peaks > container.limits.get(MEMORY, math.inf)) | (kills > 0)
+        if fatal.any():
+            size = _most_memory(container)
+            killed.append(ContainerOverrun(*key, peak, size, int(fatal.sum()), round(kills.sum())))
+        elif peak > request:
+            days_over = int((peaks > request).sum())
+            over_request.append(ContainerOverrun(*key, peak, int(request), days_over))
+    return killed, over_request
+
+
+def _most_memory(container: Container) -> int:
+    """Without a limit, its request decides whether it is killed when its node runs out."""
+    return container.limits.get(MEMORY) or container.requests.get(MEMORY, 0)
 
 
 def _cpu_shares(
@@ -164,6 +195,9 @@ def _cpu_shares(
     for key, container in containers.items():
         if request := container.requests.get(CPU, 0) / 1000:
             weights = cpu.weights(history.matching.series[key], held_out)
+            # Samples may have been weighed by time, which must not favour their container.
+            counted = cpu.samples[history.matching.series[key], : history.held_out_days].sum()
+            weights *= counted / max(weights.sum(), 1)
             above = np.searchsorted(lower_edges, request)
             samples += weights.sum()
             over += weights[above:].sum()

@@ -13,6 +13,7 @@ from tonnage.usage.grid import is_bridged, missed_samples, sampling_interval
 from tonnage.usage.samples import Batch
 
 _KEPT_TIMES = 16
+_SURE_SAMPLES = 4
 _NEVER_MS = np.iinfo(np.int64).max
 #: For a table in which no series has two samples.
 _LONE_SAMPLE_MS = 3_600_000
@@ -51,6 +52,10 @@ class SeriesIntervals:
         usual = sampling_interval(gaps[known]) if known.any() else np.zeros(0)
         # Repeated rows, or denser ones later, must not count for more time than there was.
         steps[known] = np.minimum(usual, (span_ms + usual) / self.count[known])
+        # A gap or two may be the time for which a pod was away, so other series are a better guide.
+        if (is_sure := known & (self.count >= _SURE_SAMPLES)).any():
+            steps[~is_sure] = np.fmin(steps[~is_sure], np.median(steps[is_sure]))
+            return steps
         steps[~known] = np.median(usual) if known.any() else _LONE_SAMPLE_MS
         return steps
 

@@ -17,15 +17,16 @@ from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import Skipped
 from tonnage.model.tier import DEFAULT_TIER, Tier
 from tonnage.model.tier_mapping import TierMapping, unknown_tier
-from tonnage.model.workload import Workload
+from tonnage.model.workload import Workload, containers_of
 from tonnage.profiling.capacity import amount_of
 from tonnage.profiling.sampling import MissedSamples, SeriesIntervals
-from tonnage.usage.matching import Matching, containers_of, match_usage
+from tonnage.usage.matching import Matching, match_usage
 from tonnage.usage.samples import (
     CPU_CORES,
     CPU_REQUEST,
     MEMORY_BYTES,
     MEMORY_REQUEST,
+    REPLICAS,
     Batch,
     SeriesKey,
     UsageSource,
@@ -174,6 +175,8 @@ class _Meter:
         if (stated := batch.values.get(request_column)) is not None:
             request = np.where(np.isnan(stated), request, stated)
         weight, sampled = self._attribution.weight[series], batch.values[used_column]
+        if (replicas := batch.values.get(REPLICAS)) is not None:
+            weight = np.where(np.isnan(replicas) | (weight == 0), weight, replicas)
         allocated, used = request * weight, np.nan_to_num(sampled) * weight
         start = batch.timestamp_ms / 1000
         self._allocated.add(self._tier[series], start, start + seconds, allocated)

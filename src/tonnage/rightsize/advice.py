@@ -7,7 +7,9 @@ import numpy as np
 
 from tonnage.model.cluster import Cluster
 from tonnage.model.recommendation import Recommendation
-from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.resources import CPU, MEMORY, Amounts, largest
+from tonnage.model.sizing_policy import sizing_policy
+from tonnage.model.workload import Workload, containers_of
 from tonnage.rightsize import risk
 from tonnage.rightsize.autoscaling import (
     AutoscaledWorkload,
@@ -15,18 +17,22 @@ from tonnage.rightsize.autoscaling import (
     fixed_replicas,
     replayed,
 )
-from tonnage.rightsize.container_rules import size_container
-from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, gather_evidence
+from tonnage.rightsize.container_rules import size_requests, undo_small_decreases
+from tonnage.rightsize.doubts import raise_doubts
+from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, rounded_up
+from tonnage.rightsize.evidence import gather_evidence
 from tonnage.rightsize.history import UsageHistory, as_groups
-from tonnage.rightsize.options import DEFAULT_STRATEGY, SizingOptions
+from tonnage.rightsize.limits import KILL_RISK, size_limits
+from tonnage.rightsize.options import SizingOptions
 from tonnage.rightsize.pod_rules import PodBounds, decline_above_quotas, decline_unmerged, size_pod
 from tonnage.rightsize.sizes import estimate, history_of
 from tonnage.rightsize.strategies import built_in
-from tonnage.usage.matching import Matching, containers_of
+from tonnage.usage.matching import Matching
 from tonnage.usage.summary import UsageSummary
 
 #: Advice above this many times the peak gets a warning about its cost.
 _COSTLY_MULTIPLE = 2
+_KILL = "kill"
 
 
 @dataclass(frozen=True)
@@ -57,21 +63,28 @@ def full_advice(
     options: SizingOptions,
     newest_day: int = 0,
 ) -> Advice:
-    # 1. The strategy's estimate for each container, adjusted for its limits and its runtime.
-    pods, history = _draft_containers(summary, matching, options, newest_day)
-    # 2. What the pod, its autoscaler, its namespace and the nodes allow.
+    # 1. The strategy's estimate for each container, and the doubts about its history.
+    pods, history = _draft_containers(summary, matching, cluster, options, newest_day)
+    raise_doubts(pods, summary, cluster, options, newest_day)
+    # 2. Requests for cost, and limits for safety.
+    for pod in pods:
+        for draft in pod.containers:
+            size_requests(draft, pod.workload, now=newest_day == 0, settle=options.is_default)
+        size_limits(pod, options)
+        _leave_held_alone(pod)
+    # 3. What the pod, its autoscaler, its namespace and the nodes allow.
     decline_unmerged(pods, cluster.superseded)
     bounds, days = PodBounds(cluster), options.days(newest_day)
-    scalings = [_size_workload(pod, bounds, summary, days) for pod in pods]
+    scalings = [_size_workload(pod, bounds, summary, days, options.is_default) for pod in pods]
     decline_above_quotas(pods, cluster.quotas)
-    # 3. Replica counts and overrun risks at the final sizes.
+    # 4. Replica counts and risks at the final sizes.
     replicas = [
         replayed(pod, scaling.retarget(), summary)
         if scaling
         else fixed_replicas(pod, summary, days)
         for pod, scaling in zip(pods, scalings, strict=True)
     ]
-    risks = iter(_risks(history, [draft for pod in pods for draft in pod.containers]))
+    risks = iter(_risks(history, pods))
     recommendations = [
         _recommendation(draft, pod, scaling, next(risks), options)
         for pod, scaling in zip(pods, replicas, strict=True)
@@ -81,7 +94,11 @@ def full_advice(
 
 
 def _draft_containers(
-    summary: UsageSummary, matching: Matching, options: SizingOptions, newest_day: int
+    summary: UsageSummary,
+    matching: Matching,
+    cluster: Cluster,
+    options: SizingOptions,
+    newest_day: int,
 ) -> tuple[list[PodDraft], UsageHistory]:
     members = [(workload, containers_of(workload)) for workload in matching.workloads]
     groups = as_groups(
@@ -90,49 +107,130 @@ def _draft_containers(
     history = history_of(summary, options, newest_day, groups)
     sizes = estimate(history, options)
     evidence = gather_evidence(summary, history, groups, options.days(newest_day))
-    rows = zip(evidence, sizes.cpu_cores.tolist(), sizes.memory_bytes.tolist(), strict=True)
-    settle = options.strategy == DEFAULT_STRATEGY
+    low_risk = risk.memory_for(history, KILL_RISK)
+    rows = zip(evidence, np.column_stack([*sizes, low_risk]).tolist(), strict=True)
     pods = []
     for workload, containers in members:
         pods.append(PodDraft(workload, []))
-        for container, (seen, cores, memory_bytes) in zip(containers, rows, strict=False):
-            draft = ContainerDraft(container, seen, matching.series_of(workload, container))
-            needs = {CPU: cores * 1000, MEMORY: memory_bytes}
-            size_container(draft, workload, needs, now=newest_day == 0, settle=settle)
+        of_namespace = cluster.namespace_annotations.get(workload.namespace, {})
+        for container, (seen, figures) in zip(containers, rows, strict=False):
+            cores, memory_bytes, low_risk_bytes = figures
+            draft = ContainerDraft(
+                container.with_config_maps(workload.namespace, cluster.config_maps),
+                seen,
+                matching.series_of(workload, container),
+                sizing_policy(workload, container.name, of_namespace),
+                {CPU: cores * 1000, MEMORY: memory_bytes},
+                low_risk_bytes,
+                _in_use(cluster, workload, container.name),
+            )
+            draft.declined |= draft.policy.skipped
             pods[-1].containers.append(draft)
     return pods, history
 
 
+def _in_use(cluster: Cluster, workload: Workload, container: str) -> Amounts:
+    pods = workload.live_pods if cluster.current_usage else ()
+    return largest([cluster.current_usage.get((pod.key, container), {}) for pod in pods])
+
+
+def _leave_held_alone(pod: PodDraft) -> None:
+    """A value that may not fall and need not rise gets no advice."""
+    for draft in pod.containers:
+        today = draft.container
+        for resource, why in draft.held.items():
+            if resource not in draft.requests:
+                continue
+            is_same = draft.requests[resource] == today.requests.get(resource)
+            limit = today.limits.get(resource)
+            if is_same and (limit is None or draft.limits.get(resource) == limit):
+                draft.decline(resource, why)
+            elif is_same:
+                draft.notes.append(f"{LABELS[resource]} is not lowered: {why}")
+
+
 def _size_workload(
-    pod: PodDraft, bounds: PodBounds, summary: UsageSummary, days: slice
+    pod: PodDraft, bounds: PodBounds, summary: UsageSummary, days: slice, settle: bool
 ) -> AutoscaledWorkload | None:
     autoscaler = pod.workload.autoscaler
     scaling = None if autoscaler is None else AutoscaledWorkload(pod, autoscaler, summary, days)
     if scaling is not None:
         scaling.make_room()
+    for draft in pod.containers if settle else ():
+        undo_small_decreases(draft)
     bounds.apply_limit_ranges(pod)
-    size_pod(pod)
+    size_pod(pod, settle=settle)
     bounds.decline_what_cannot_run(pod)
     return scaling
 
 
-def _risks(history: UsageHistory, drafts: list[ContainerDraft]) -> list[dict[str, float]]:
-    """For each draft, the risks of the resources that have advice and a whole history."""
+def _risks(history: UsageHistory, pods: list[PodDraft]) -> list[dict[str, float]]:
+    """For each container, the risks of the resources that have advice and a whole history."""
+    drafts = [draft for pod in pods for draft in pod.containers]
     millicores, memory_bytes = (
         np.array([draft.requests.get(resource, 1) for draft in drafts], float)
         for resource in RESOURCES
     )
-    both = np.column_stack(
-        [risk.of_cpu(history, millicores / 1000), risk.of_memory(history, memory_bytes)]
+    limits = np.array([_memory_limit(d, pod) for pod in pods for d in pod.containers], float)
+    chances = np.column_stack(
+        [
+            risk.of_cpu(history, millicores / 1000),
+            risk.of_memory(history, memory_bytes),
+            risk.of_memory(history, np.maximum(limits, 1)),
+        ]
     )
-    return [
-        {
-            resource: round(chance, 4)
-            for resource, chance in zip(RESOURCES, chances, strict=True)
-            if resource in draft.requests and resource not in draft.cut_off
-        }
-        for draft, chances in zip(drafts, both.tolist(), strict=True)
-    ]
+    risks = []
+    for draft, limit, row in zip(drafts, limits.tolist(), chances.tolist(), strict=True):
+        sizes = draft.requests.get(CPU), draft.requests.get(MEMORY), limit
+        about = zip((*RESOURCES, _KILL), (*RESOURCES, MEMORY), sizes, row, strict=True)
+        risks.append(
+            {
+                name: round(chance, 4)
+                for name, of, size, chance in about
+                if of in draft.requests and of not in draft.cut_off
+                # The model knows nothing of what only the doubts have seen.
+                if size and size >= draft.may_reach.get(of, 0)
+            }
+        )
+    return risks
+
+
+def _memory_limit(draft: ContainerDraft, pod: PodDraft) -> int:
+    """0 where it has none. Under its pod's limit, it has what the others do not request."""
+    spec = pod.workload.template
+    if (own := draft.new_limits.get(MEMORY)) or MEMORY not in spec.pod_limits:
+        return own or 0
+    whole = spec.pod_limits[MEMORY]
+    if whole == spec.pod_requests.get(MEMORY) or whole < pod.size.get(MEMORY, 0):
+        whole = pod.size.get(MEMORY, whole)
+    others = sum(each.new_requests.get(MEMORY, 0) for each in pod.running if each is not draft)
+    return max(whole - others, 1)
+
+
+def _unadvised_use(draft: ContainerDraft, resource: str) -> int | None:
+    if resource in draft.requests:
+        return None
+    evidence = draft.evidence
+    seen = evidence.p95_cores * 1000 if resource == CPU else evidence.peak_bytes
+    used = max(0 if resource in draft.misread else seen, draft.in_use.get(resource, 0))
+    return rounded_up(resource, used) or None
+
+
+def _least_memory_request(draft: ContainerDraft) -> int | None:
+    if (request := draft.requests.get(MEMORY)) is None:
+        return None
+    if draft.policy.equal_memory_limit or MEMORY in draft.cut_off or MEMORY in draft.held:
+        return request
+    return (
+        min(max(draft.least_requests.get(MEMORY, 0), draft.policy.floors.get(MEMORY, 0)), request)
+        or None
+    )
+
+
+def _burstable(draft: ContainerDraft, resource: str) -> int | None:
+    request = draft.burstable.get(resource)
+    is_less = request is not None and request < draft.new_requests.get(resource, 0)
+    return request if is_less else None
 
 
 def _recommendation(
@@ -144,6 +242,8 @@ def _recommendation(
 ) -> Recommendation:
     current = draft.container
     replay = scaling if scaling is not None and scaling.autoscaler is not None else None
+    is_excluded = len(draft.policy.skipped) == len(RESOURCES)
+    warnings = [] if is_excluded else draft.warnings + _promise_warnings(draft, risks, options)
     return Recommendation(
         workload=pod.workload.key,
         container=current.name,
@@ -157,6 +257,7 @@ def _recommendation(
         current_cpu_limit_cores=_cores(current.limits.get(CPU)),
         current_memory_limit_bytes=current.limits.get(MEMORY),
         memory_overrun_risk=risks.get(MEMORY),
+        memory_kill_risk=risks.get(_KILL),
         cpu_overrun_risk=risks.get(CPU),
         cpu_target_utilisation=pod.targets.get(CPU),
         memory_target_utilisation=pod.targets.get(MEMORY),
@@ -164,7 +265,12 @@ def _recommendation(
         current_peak_replicas=None if replay is None else replay.current_peak_replicas,
         pod_cpu_cores=_cores(pod.size.get(CPU)),
         pod_memory_bytes=pod.size.get(MEMORY),
-        warnings=tuple(dict.fromkeys(draft.warnings + _promise_warnings(draft, risks, options))),
+        burstable_cpu_request_cores=_cores(_burstable(draft, CPU)),
+        burstable_memory_request_bytes=_burstable(draft, MEMORY),
+        least_memory_request_bytes=_least_memory_request(draft),
+        used_cpu_cores=_cores(_unadvised_use(draft, CPU)),
+        used_memory_bytes=_unadvised_use(draft, MEMORY),
+        warnings=tuple(dict.fromkeys(warnings)),
     )
 
 

@@ -160,7 +160,8 @@ class AutoscaledWorkload:
         if advised and short > 0:
             factor = 1 + short / sum(each.requests[resource] for each in advised)
             for each in advised:
-                each.raise_request(resource, each.requests[resource] * factor)
+                most = each.policy.ceilings.get(resource, math.inf)
+                each.raise_request(resource, min(each.requests[resource] * factor, most))
                 each.notes.append(f"{LABELS[resource]} raised so that it adds no replicas")
 
     def _has_usage(self) -> Longs:
@@ -187,11 +188,11 @@ def total_demand(
     """What all replicas use together in each five minutes, in millicores or bytes."""
     series = [row for each in drafts for row in each.series]
     demand = summary.timelines[resource].summed(series, days) * _PER_BASE_UNIT[resource]
-    return demand if names_pods(pod, summary) else demand * usual_replicas(pod.workload)
+    return demand if _counts_pods(pod, summary) else demand * usual_replicas(pod.workload)
 
 
-def names_pods(pod: PodDraft, summary: UsageSummary) -> bool:
-    return any(summary.series[row].pod for each in pod.containers for row in each.series)
+def _counts_pods(pod: PodDraft, summary: UsageSummary) -> bool:
+    return summary.counts_pods([row for each in pod.containers for row in each.series])
 
 
 def usual_replicas(workload: Workload) -> int:
@@ -218,7 +219,7 @@ def replayed(pod: PodDraft, replay: ReplicaHistory, summary: UsageSummary) -> Re
     reasons = [f"{LABELS[name]} target {share:.0%}" for name, share in pod.targets.items()]
     if autoscaler.has_other_metrics:
         reasons.append("its other metrics are not replayed")
-    if not names_pods(pod, summary):
+    if not _counts_pods(pod, summary):
         reasons.append(
             f"a guess: usage names no pods, so {usual_replicas(pod.workload)} are assumed"
         )

@@ -17,16 +17,18 @@ from tonnage.errors import InputError
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import VIEW_ONLY, Result, Skipped
 from tonnage.model.units import DAY_MS
+from tonnage.model.workload import containers_of
 from tonnage.parallel import map_ordered
 from tonnage.rightsize.history import Mask, ResourceHistory, UsageHistory, as_groups
-from tonnage.rightsize.options import SizingOptions
-from tonnage.rightsize.scoring import Resampler, Score, Trials, score
+from tonnage.rightsize.limits import first_limits
+from tonnage.rightsize.options import KRR_STRATEGY, SizingOptions
+from tonnage.rightsize.scoring import LimitScore, Resampler, Score, Trials, score, score_limits
 from tonnage.rightsize.sizes import ContainerSizes, estimate, history_of
-from tonnage.usage.matching import Matching, containers_of
+from tonnage.usage.matching import Matching
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, UsageSource
 from tonnage.usage.summary import UsageSummary
 
-BASELINE = "peak"
+BASELINE = KRR_STRATEGY
 CURRENT = "current"
 
 MIN_HISTORY_DAYS = 3
@@ -43,6 +45,7 @@ class StrategyScores:
     risk: float | None
     cpu: Score
     memory: Score
+    memory_limit: LimitScore
 
 
 @dataclass(frozen=True)
@@ -130,6 +133,8 @@ def compare(
     current = [] if np.isnan(requests).all() else [ContainerSizes(requests[0] / 1000, requests[1])]
     cpu, memory = walk_forward(walk, source, strategies, current, executor)
 
+    today = [[c.limits.get(MEMORY, np.nan)] for _, c, _ in members]
+    limits = past_limits(walk, strategies, memory) + [np.array(today)] * len(current)
     baseline = [each.strategy for each in strategies].index(BASELINE)
     tried = ~(np.isnan(cpu.advice) & np.isnan(memory.advice))[:, :, baseline].all(axis=1)
     if not tried.any():
@@ -147,7 +152,10 @@ def compare(
         advised_at_ms=[walk.given_ms(fold) for fold in reversed(range(walk.folds))],
         runs=[
             StrategyScores(
-                *label, score(cpu, i, baseline, resampler), score(memory, i, baseline, resampler)
+                *label,
+                score(cpu, i, baseline, resampler),
+                score(memory, i, baseline, resampler),
+                score_limits(memory, i, limits[i], resampler),
             )
             for i, label in enumerate(labels)
         ],
@@ -170,6 +178,18 @@ def past_advice(walk: WalkForward, options: SizingOptions) -> ContainerSizes:
         for fold in range(walk.folds)
     ]
     return ContainerSizes(*np.transpose(folds, (1, 2, 0))).as_requests()
+
+
+def past_limits(
+    walk: WalkForward, strategies: Sequence[SizingOptions], memory: Trials
+) -> list[Floats]:
+    """For each strategy, [container, fold]: the limits that go with its requests."""
+    histories = (
+        history_of(walk.summary, strategies[0], walk.horizon_days + fold, walk.groups)
+        for fold in range(walk.folds)
+    )
+    peaks = np.column_stack([each.memory.peak for each in histories])
+    return [first_limits(peaks, memory.advice[:, :, i], each) for i, each in enumerate(strategies)]
 
 
 def walk_forward(

@@ -1,4 +1,4 @@
-"""What changes a strategy's figures for one container: its limits, its runtime, its evidence."""
+"""One container's requests: the strategy's figures, adjusted for its runtime and its evidence."""
 
 import math
 
@@ -8,15 +8,10 @@ from tonnage.model.runtimes.ceiling import Ceiling
 from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.runtimes.memory import MemorySettings, memory_settings
 from tonnage.model.workload import Workload
-from tonnage.rightsize.draft import LABELS, ContainerDraft, Evidence, rounded_up, spelled
+from tonnage.rightsize.doubts import runs_to_completion
+from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, rounded_up, spelled
 from tonnage.rightsize.sizes import MIN_MEMORY_BYTES, MIN_MILLICORES
 
-MIN_SAMPLES = 100
-_MIN_RUNS, _MIN_JOB_SAMPLES = 3, 12
-_WEEK_DAYS = 7
-
-#: Samples are means, and a CPU quota is enforced every 100 ms.
-_CAP_MARGIN = 1.25
 #: What KRR adds to the limit of a container that was OOM-killed.
 _OOM_MARGIN = 1.25
 _THROTTLED_SHARE = 0.05
@@ -30,40 +25,57 @@ _HEAP_MARGIN, _LEAST_OFF_HEAP_BYTES = 1.25, 128 * MIB
 _AMPLE_HEAP_PERCENT = 70
 _START_UP_MULTIPLE, _START_UP_MIN_MILLICORES = 3, 250
 
-#: A request is kept if it is within this share of the advice, or above it by at most the amount.
-_SMALL_SHARE = 0.1
+#: A value is not worth a rollout for a decrease of this share or amount, or for such an increase.
+_SMALL_DECREASE, _SMALL_INCREASE = 0.1, 0.05
 _SMALL_AMOUNT = {CPU: 10, MEMORY: 16 * MIB}
+_FLOORS = {CPU: MIN_MILLICORES, MEMORY: MIN_MEMORY_BYTES}
 
 
-def size_container(
-    draft: ContainerDraft, workload: Workload, needs: dict[str, float], *, now: bool, settle: bool
-) -> None:
-    """Fill in the draft from the strategy's `needs`.
-
-    With `now`, the pods' present status counts. With `settle`, small changes are dropped.
-    """
-    evidence, container = draft.evidence, draft.container
-    for resource, samples in ((CPU, evidence.cpu_samples), (MEMORY, evidence.memory_samples)):
-        if why := _too_little(samples, evidence, container, workload):
-            draft.decline(resource, why)
-        elif math.isnan(needs[resource]):
-            draft.decline(resource, "the strategy gave none")
-        elif resource in container.unknown:
-            draft.decline(resource, "its current value cannot be resolved")
-    if len(draft.declined) == len(needs):
-        return
+def size_requests(draft: ContainerDraft, workload: Workload, *, now: bool, settle: bool) -> None:
+    """With `now`, the pods' present status counts. With `settle`, small changes are dropped."""
+    container = draft.container
     ceiling = thread_ceiling(container, workload) if workload.platform != "table" else Ceiling()
-    if CPU not in draft.declined:
-        _size_cpu(draft, workload, needs[CPU], ceiling, settle)
-    if MEMORY not in draft.declined:
-        need = _above_oom_kills(draft, workload, needs[MEMORY], now)
-        _size_memory(draft, workload, need, ceiling, settle)
-    _warn_of_thin_history(draft, workload)
+    for resource in RESOURCES:
+        if resource in container.unknown:
+            draft.decline(resource, "its current value cannot be resolved")
+        if resource in draft.declined:
+            continue
+        if resource == CPU:
+            _find_cpu_need(draft, workload, ceiling)
+        else:
+            _find_memory_need(draft, workload, ceiling, now)
+        is_first = resource not in container.requests and resource not in draft.cut_off
+        if math.isnan(draft.needs[resource]) or (resource in draft.too_thin and is_first):
+            is_thin = resource in draft.too_thin
+            draft.decline(resource, draft.held[resource] if is_thin else "the strategy gave none")
+        else:
+            draft.requests[resource] = _request(draft, workload, resource, settle)
+    if CPU in draft.requests:
+        _warn_of_start_up(draft, workload)
+        if workload.ecs and workload.ecs.leaves_cpu_unreserved(container):
+            draft.notes.append("it reserves no CPU today, which patches and scaling targets keep")
 
 
-def cpu_cap(draft: ContainerDraft) -> int:
-    """The least that a hard cap on the container's CPU may be."""
-    return max(rounded_up(CPU, draft.evidence.peak_cores * 1000 * _CAP_MARGIN), MIN_MILLICORES)
+def is_small_increase(resource: str, today: float, amount: float) -> bool:
+    """Memory is allowed no fixed amount, since that may be all the margin of a small container."""
+    spare = max(today * _SMALL_INCREASE, _SMALL_AMOUNT[CPU] if resource == CPU else 0)
+    return amount <= today + spare
+
+
+def is_small_decrease(resource: str, today: float, amount: float) -> bool:
+    return today <= max(amount * (1 + _SMALL_DECREASE), amount + _SMALL_AMOUNT[resource])
+
+
+def undo_small_decreases(draft: ContainerDraft) -> None:
+    """Later rules may have brought a request back to nearly what it is today."""
+    for resource, request in draft.requests.items():
+        today = draft.container.requests.get(resource, 0)
+        is_allowed = today <= draft.policy.ceilings.get(resource, today)
+        if request < today and is_allowed and is_small_decrease(resource, today, request):
+            draft.requests[resource] = today
+            if draft.limits.get(resource, today) < today:
+                draft.limits[resource] = today
+            draft.notes.append(_too_small(resource))
 
 
 def limit_of(container: Container, workload: Workload, resource: str) -> int | None:
@@ -71,54 +83,45 @@ def limit_of(container: Container, workload: Workload, resource: str) -> int | N
     return container.limits.get(resource) or workload.template.pod_limits.get(resource)
 
 
-def _runs_to_completion(container: Container, workload: Workload) -> bool:
-    return container.role == "init" or workload.kind in ("Job", "CronJob")
+def _request(draft: ContainerDraft, workload: Workload, resource: str, settle: bool) -> int:
+    container, policy, need = draft.container, draft.policy, draft.needs[resource]
+    today, floor = container.requests.get(resource, 0), _FLOORS[resource]
+    if settle or resource in draft.held:
+        floor = min(floor, container.limits.get(resource) or floor)
+    request = max(rounded_up(resource, need), policy.floors.get(resource, floor))
+    fits = need <= today or (
+        resource not in draft.cut_off and is_small_increase(resource, today, need)
+    )
+    if today and fits and resource in draft.held:
+        request = today
+    elif today and fits and settle and is_small_decrease(resource, today, request):
+        draft.notes += [_too_small(resource)] * (request != today)
+        request = today
+    if request < (floor := policy.floors.get(resource, 0)) or request == floor > need:
+        request = floor
+        draft.notes.append(f"{LABELS[resource]} is at the least that is stated for it")
+    if request > (most := policy.ceilings.get(resource, request)):
+        request = most
+        draft.notes.append(f"{LABELS[resource]} is at the most that is stated for it")
+        if need > most:
+            draft.warnings.append(f"it needs more {LABELS[resource]} than is stated as its most")
+    least = draft.least_of(resource, today)
+    if workload.platform == "table" and resource == MEMORY and resource not in draft.held:
+        # Nothing says that a table's request is also its limit, so an old peak goes to the limit.
+        least = min(least, draft.evidence.risen_bytes)
+    least = min(rounded_up(resource, least), today)
+    draft.least_requests[resource] = max(least, draft.least_requests.get(resource, 0))
+    return max(request, least)
 
 
-def _too_little(
-    samples: float, evidence: Evidence, container: Container, workload: Workload
-) -> str | None:
-    if samples >= MIN_SAMPLES:
-        return None
-    if not samples:
-        return "no usage in the history"
-    if not _runs_to_completion(container, workload):
-        return f"{samples:.0f} samples, and {MIN_SAMPLES} are needed"
-    if evidence.runs >= _MIN_RUNS and samples >= _MIN_JOB_SAMPLES:
-        return None
-    needed = f"{_MIN_JOB_SAMPLES} from {_MIN_RUNS} runs are needed"
-    return f"{samples:.0f} samples from {evidence.runs:.0f} of its runs, and {needed}"
+def _too_small(resource: str) -> str:
+    return f"{LABELS[resource]} kept, as the change is too small to matter"
 
 
-def _size_cpu(
-    draft: ContainerDraft, workload: Workload, need: float, ceiling: Ceiling, settle: bool
-) -> None:
-    container, spec = draft.container, workload.template
-    need = _within_ceiling(draft, need, ceiling)
-    limit, cap = container.limits.get(CPU), cpu_cap(draft)
-    if _is_throttled(draft, limit_of(container, workload, CPU)):
-        need = max(need, container.requests.get(CPU, 0))
-        cap = max(cap, rounded_up(CPU, (limit or 0) * _CAP_MARGIN))
-    guaranteed = workload.platform == "kubernetes" and spec.qos_class == "Guaranteed"
-    is_cap = limit is not None and (guaranteed or (workload.ecs and workload.ecs.windows))
-    if is_cap:
-        need = max(need, cap)
-        draft.notes.append("CPU is also its limit, so it is at least peak + 25%")
-    request = draft.requests[CPU] = _request(draft, CPU, need, MIN_MILLICORES, settle)
-    if workload.ecs and workload.ecs.leaves_cpu_unreserved(container):
-        draft.notes.append("it reserves no CPU today, which patches and scaling targets keep")
-    if limit is None:
-        _warn_of_start_up(draft, workload)
-    elif is_cap:
-        draft.limits[CPU] = request
-        if guaranteed and limit % 1000 == 0 and request % 1000:
-            draft.warnings.append("under the static CPU manager, only whole cores stay pinned")
-    else:
-        # A lower limit frees nothing, and some runtimes size their thread pools from it.
-        draft.limits[CPU] = max(limit, cap, request)
-        if draft.limits[CPU] > limit:
-            draft.notes.append("CPU limit raised to clear its peak")
-        _warn_of_start_up(draft, workload)
+def _find_cpu_need(draft: ContainerDraft, workload: Workload, ceiling: Ceiling) -> None:
+    draft.needs[CPU] = _within_ceiling(draft, draft.needs[CPU], ceiling)
+    if _is_throttled(draft, limit_of(draft.container, workload, CPU)):
+        draft.needs[CPU] = max(draft.needs[CPU], draft.container.requests.get(CPU, 0))
 
 
 def _within_ceiling(draft: ContainerDraft, need: float, ceiling: Ceiling) -> float:
@@ -139,6 +142,7 @@ def _is_throttled(draft: ContainerDraft, limit: int | None) -> bool:
     if not (at_limit or evidence.throttled_share > _THROTTLED_SHARE):
         return False
     draft.cut_off.add(CPU)
+    draft.is_throttled = True
     draft.notes.append("throttled, so CPU is not lowered")
     draft.warnings.append("CPU was throttled, so its history is a lower bound: size it again later")
     return True
@@ -147,9 +151,25 @@ def _is_throttled(draft: ContainerDraft, limit: int | None) -> bool:
 def _warn_of_start_up(draft: ContainerDraft, workload: Workload) -> None:
     start_up = draft.evidence.start_up_cores * 1000
     least = max(_START_UP_MULTIPLE * draft.requests[CPU], _START_UP_MIN_MILLICORES)
-    if start_up > least and not _runs_to_completion(draft.container, workload):
+    if start_up > least and not runs_to_completion(draft.container, workload):
         draft.notes.append(f"start-up takes {spelled(CPU, start_up)} of CPU")
         draft.warnings.append("start-up uses far more CPU than this: allow for it in the probes")
+
+
+def _find_memory_need(
+    draft: ContainerDraft, workload: Workload, ceiling: Ceiling, now: bool
+) -> None:
+    need = _above_oom_kills(draft, workload, draft.needs[MEMORY], now)
+    if workload.platform != "table":
+        told = memory_settings(draft.container)
+        draft.shows_heap = bool(told.heap)
+        if why := _why_not_lowered(told, ceiling):
+            draft.hold(MEMORY, why)
+        limit = limit_of(draft.container, workload, MEMORY) or math.inf
+        need = _with_room_for(told, draft, need, limit)
+    if draft.evidence.memory_samples and not draft.evidence.peak_bytes:
+        draft.warnings.append("every memory sample is 0: check the metric")
+    draft.needs[MEMORY] = need
 
 
 def _above_oom_kills(draft: ContainerDraft, workload: Workload, need: float, now: bool) -> float:
@@ -157,7 +177,7 @@ def _above_oom_kills(draft: ContainerDraft, workload: Workload, need: float, now
     container, evidence = draft.container, draft.evidence
     limit = limit_of(container, workload, MEMORY)
     if workload.platform == "table":
-        limit = container.requests.get(MEMORY)
+        limit = limit or container.requests.get(MEMORY)
     killed_at = [
         each.limits.get(MEMORY, 0)
         for pod in (workload.pods if now else ())
@@ -172,30 +192,18 @@ def _above_oom_kills(draft: ContainerDraft, workload: Workload, need: float, now
             draft.warnings.append("memory reached its limit, so its history is a lower bound")
             return max(need, own_limit)
         return need
-    if limit and evidence.oom_kills:
-        recent = evidence.oom_kills_on_last_day or evidence.peak_bytes >= _NEAR_LIMIT * limit
-        # An older kill may have been under a lower limit, or in a spike between samples.
-        killed_at.append(limit if recent else math.ceil(limit / _OOM_MARGIN))
+    # An older kill may have been under a lower limit, or in a spike between samples.
+    recent = evidence.oom_kills_on_last_day or evidence.peak_bytes >= _NEAR_LIMIT * (limit or 0)
+    if limit and evidence.oom_kills and recent:
+        killed_at.append(limit)
     draft.cut_off.add(MEMORY)
-    draft.notes.append("OOM-killed, so memory is 25% above where that happened")
+    draft.hold(MEMORY, "it was OOM-killed")
     draft.warnings.append("it was OOM-killed, so its history is a lower bound: size it again later")
-    return max(need, _OOM_MARGIN * max([evidence.peak_bytes, *killed_at]))
-
-
-def _size_memory(
-    draft: ContainerDraft, workload: Workload, need: float, ceiling: Ceiling, settle: bool
-) -> None:
-    limit = limit_of(draft.container, workload, MEMORY) or math.inf
-    if workload.platform != "table":
-        told = memory_settings(draft.container)
-        if need < limit and (why := _why_not_lowered(told, ceiling)):
-            draft.decline(MEMORY, why)
-            return
-        need = _with_room_for(told, draft, need, limit)
-    if not draft.evidence.peak_bytes:
-        draft.warnings.append("every memory sample is 0: check the metric")
-    request = _request(draft, MEMORY, need, MIN_MEMORY_BYTES, settle)
-    draft.requests[MEMORY] = draft.limits[MEMORY] = request
+    above = _OOM_MARGIN * max([evidence.peak_bytes, *killed_at])
+    if above and not above <= need:
+        draft.notes.append("OOM-killed, so memory is 25% above where that happened")
+        return above
+    return need
 
 
 def _why_not_lowered(told: MemorySettings, ceiling: Ceiling) -> str | None:
@@ -203,6 +211,8 @@ def _why_not_lowered(told: MemorySettings, ceiling: Ceiling) -> str | None:
         return None
     if told.heap_is_hidden:
         return "its heap's size is known only when it starts"
+    if told.cache_is_hidden:
+        return "it fills a cache or heap whose size is not shown"
     is_jvm = told.has_jvm_image or ceiling.runtime == "java"
     if is_jvm and (told.heap_percent or 0) < _AMPLE_HEAP_PERCENT:
         return "a JVM's heap may shrink with its limit, and no -Xmx is shown"
@@ -217,32 +227,8 @@ def _with_room_for(told: MemorySettings, draft: ContainerDraft, need: float, lim
         # Only a heap that cannot fit today's limit is a reason to raise that.
         if limit > size or not told.heap:
             room = min(room, limit)
+        draft.least_requests[MEMORY] = max(size, draft.least_requests.get(MEMORY, 0))
         if room > need:
             need, held = room, f"{spelled(MEMORY, size)} {name}"
             draft.notes.append(f"memory holds its {held}: lower that to save")
     return need
-
-
-def _request(draft: ContainerDraft, resource: str, need: float, floor: int, settle: bool) -> int:
-    request = max(rounded_up(resource, need), floor)
-    current = draft.container.requests.get(resource)
-    if settle and current and current != request:
-        most = max(request * (1 + _SMALL_SHARE), request + _SMALL_AMOUNT[resource])
-        if need <= current <= most:
-            draft.notes.append(f"{LABELS[resource]} kept, as the change is too small to matter")
-            return current
-    return request
-
-
-def _warn_of_thin_history(draft: ContainerDraft, workload: Workload) -> None:
-    evidence = draft.evidence
-    if _runs_to_completion(draft.container, workload):
-        if evidence.memory_samples < 10 * evidence.runs:
-            draft.warnings.append("its runs are so short that samples may miss their peaks")
-        return
-    if evidence.days < _WEEK_DAYS:
-        draft.warnings.append("under a week of history, so a weekly peak may be missing")
-    if evidence.days_absent:
-        draft.warnings.append(
-            "it has no usage in the last day, so this rests on pods that are gone"
-        )

@@ -1,93 +1,17 @@
-"""A recommendation while it is worked out, and the evidence for it. In millicores and bytes."""
+"""A recommendation while it is worked out. In millicores and bytes."""
 
 import math
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
-import numpy as np
-
-from tonnage.engine.kernel import Floats
-from tonnage.engine.pooled import Groups
 from tonnage.model.container import Container
 from tonnage.model.quantity import format_amount
 from tonnage.model.resources import CPU, MEMORY, MIB, Amounts
-from tonnage.model.units import STEPS_PER_DAY
+from tonnage.model.sizing_policy import SizingPolicy
 from tonnage.model.workload import Workload
-from tonnage.rightsize.history import ResourceHistory, UsageHistory, reduce_groups
-from tonnage.usage.samples import OOM_KILLS
-from tonnage.usage.summary import UsageSummary
-
-#: A series that begins within an hour of the oldest sample was probably running before it.
-_ALREADY_RUNNING_SLOTS = 12
+from tonnage.rightsize.evidence import Evidence
 
 RESOURCES = (CPU, MEMORY)
 LABELS = {CPU: "CPU", MEMORY: "memory"}
-
-
-class Evidence(NamedTuple):
-    """What a container's history shows besides its size, such as how far it can be trusted."""
-
-    cpu_samples: float
-    memory_samples: float
-    #: How many days have samples, and how many days ago the newest of them was.
-    days: float
-    days_absent: float
-    #: How often a job has run, judging by its pods or else by its days.
-    runs: float
-    peak_cores: float
-    p95_cores: float
-    peak_bytes: float
-    #: The most that a new pod used in its first minutes.
-    start_up_cores: float
-    #: The share of CFS periods throttled, for the worst pod on its worst day.
-    throttled_share: float
-    oom_kills: float
-    oom_kills_on_last_day: float
-
-
-def gather_evidence(
-    summary: UsageSummary, history: UsageHistory, groups: Groups, days: slice
-) -> list[Evidence]:
-    cpu, memory = history.cpu, history.memory
-    seen = cpu.seen | memory.seen
-    kills = _oom_kills(summary, groups, days, memory)
-    columns = [
-        cpu.samples.sum(axis=1),
-        memory.samples.sum(axis=1),
-        seen.sum(axis=1),
-        seen.argmax(axis=1),
-        np.maximum(reduce_groups(np.add, groups, np.sign(memory.pods.peak)), seen.sum(axis=1)),
-        cpu.peak,
-        cpu.quantiles([0.95])[:, 0],
-        memory.peak,
-        cpu.busiest(_start_up_cores(summary, groups, days)),
-        cpu.busiest(_throttled_shares(summary, groups, days)),
-        kills.sum(axis=1),
-        kills[:, 0],
-    ]
-    return [Evidence(*row) for row in np.column_stack(columns).tolist()]
-
-
-def _oom_kills(
-    summary: UsageSummary, groups: Groups, days: slice, memory: ResourceHistory
-) -> Floats:
-    if OOM_KILLS not in summary.extras:
-        return np.zeros(memory.samples.shape)
-    return reduce_groups(np.add, groups, summary.extras[OOM_KILLS].total[groups.rows, days])
-
-
-def _throttled_shares(summary: UsageSummary, groups: Groups, days: slice) -> Floats:
-    if (throttled := summary.throttled) is None:
-        return np.zeros(len(groups.rows))
-    daily = throttled.total[groups.rows, days] / np.maximum(throttled.samples[groups.rows, days], 1)
-    return np.asarray(daily.max(axis=1, initial=0))
-
-
-def _start_up_cores(summary: UsageSummary, groups: Groups, days: slice) -> Floats:
-    first_age = summary.start_ups.first_age
-    oldest = min(days.stop * STEPS_PER_DAY, first_age.max(initial=0) - _ALREADY_RUNNING_SLOTS)
-    began = (first_age > days.start * STEPS_PER_DAY) & (first_age < oldest)
-    return np.asarray((summary.start_ups.peaks.max(axis=1) * began)[groups.rows])
 
 
 def rounded_up(resource: str, amount: float) -> int:
@@ -106,13 +30,35 @@ class ContainerDraft:
     container: Container
     evidence: Evidence
     series: list[int]
+    policy: SizingPolicy
+    #: What it needs: the strategy's figure, raised by the rules. NaN where nothing is known.
+    needs: dict[str, float]
+    #: The least memory limit at which a kill is unlikely.
+    low_risk_bytes: float
+    #: The most that the dump shows any of its pods to use.
+    in_use: Amounts
     #: A resource that is absent has no advice.
     requests: dict[str, int] = field(default_factory=dict)
     limits: dict[str, int] = field(default_factory=dict)
     #: Why each resource without advice has none.
     declined: dict[str, str] = field(default_factory=dict)
+    #: Why each of these resources may be raised, but not lowered.
+    held: dict[str, str] = field(default_factory=dict)
+    #: Of those, the resources whose history is too little to give a first value from.
+    too_thin: set[str] = field(default_factory=set)
+    #: The resources whose usage is in the wrong unit.
+    misread: set[str] = field(default_factory=set)
+    #: What it may come to use, though its history does not show that. Nothing is lowered past it.
+    may_reach: dict[str, float] = field(default_factory=dict)
+    #: The least that those doubts, and a heap that it will fill, leave of each request.
+    least_requests: dict[str, int] = field(default_factory=dict)
+    #: Where a request is tied to its limit, what it would be without that.
+    burstable: dict[str, int] = field(default_factory=dict)
     #: The resources whose history is only a lower bound, so that no risk can be given.
     cut_off: set[str] = field(default_factory=set)
+    is_throttled: bool = False
+    #: Whether its heap's size is known, so that no variable can hide a larger one.
+    shows_heap: bool = False
     #: Why the figures differ from the strategy's.
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
@@ -129,6 +75,13 @@ class ContainerDraft:
         self.requests.pop(resource, None)
         self.limits.pop(resource, None)
         self.declined.setdefault(resource, why)
+
+    def hold(self, resource: str, why: str) -> None:
+        self.held.setdefault(resource, why)
+
+    def least_of(self, resource: str, today: float) -> float:
+        """How far a request or limit may fall from `today`, given the doubts about the history."""
+        return today if resource in self.held else min(today, self.may_reach.get(resource, 0))
 
     def raise_request(self, resource: str, amount: float) -> None:
         """The limit goes up with it where it must."""

@@ -6,12 +6,15 @@ import numpy as np
 
 from tonnage.engine.kernel import Floats
 from tonnage.model.resources import MIB
-from tonnage.rightsize.history import Mask, ResourceHistory, UsageHistory
+from tonnage.rightsize.history import Mask, ResourceHistory
 
 _WEEK_DAYS = 7
 _MIN_TREND_DAYS = 5
 #: Below this correlation with time, a rise in the daily peaks may be chance or a single step.
 _MIN_TREND_CORRELATION = 0.9
+#: A recent rise is one of these last days, to this many times the peaks and the means before.
+_RECENT_DAYS, _PEAK_RISE, _MEAN_RISE = 3, 1.1, 1.02
+_CPU_RISE = 1.25
 
 
 def decay(ages: Floats, half_life_days: float) -> Floats:
@@ -22,32 +25,6 @@ def by_horizon(horizon_days: float, for_a_day: Floats, for_a_week: Floats) -> Fl
     """Settings between those for a day and those for a week or more."""
     weekly = min(math.log(max(horizon_days, 1), _WEEK_DAYS), 1)
     return for_a_day + weekly * (for_a_week - for_a_day)
-
-
-def weekend_share(history: UsageHistory) -> float:
-    """The share of the horizon's days that fall on a weekend."""
-    ahead = np.arange(np.ceil(history.horizon_days), dtype=float)
-    return float(history.is_weekend(-1 - ahead).mean())
-
-
-def day_type_weights(history: UsageHistory) -> Floats:
-    """[day]: 1 for the type of day, working or weekend, that the horizon covers more of.
-
-    The other type gets less, down to 0 if the horizon has none of it. From a week on, all get 1.
-    """
-    ages = history.cpu.ages
-    if history.horizon_days >= _WEEK_DAYS:
-        return np.ones(len(ages))
-    weekend = weekend_share(history)
-    on_weekends, on_workdays = weekend / 2, (1 - weekend) / 5
-    weights = np.where(history.is_weekend(ages), on_weekends, on_workdays)
-    return np.asarray(weights / max(on_weekends, on_workdays))
-
-
-def same_weekday(history: UsageHistory) -> Floats:
-    """[day]: 1 where the day's weekday comes round again within the horizon."""
-    days_until = _WEEK_DAYS - history.cpu.ages % _WEEK_DAYS
-    return np.asarray(days_until <= math.ceil(history.horizon_days), float)
 
 
 def peak_ratios(usage: ResourceHistory) -> Floats:
@@ -79,6 +56,27 @@ def projected_peak(usage: ResourceHistory, horizon_days: float) -> Floats:
     rising = xy > _MIN_TREND_CORRELATION * np.sqrt(xx * yy)
     rising &= usage.seen.sum(axis=1) >= _MIN_TREND_DAYS
     return np.where(rising, mean_peak + xy / np.maximum(xx, 1) * (horizon_days - mean_time), 0)
+
+
+def risen_peak(usage: ResourceHistory, horizon_days: float) -> Floats:
+    """Where the last days set new highs, the peak that their pace would lead to. Elsewhere 0.
+
+    The mean must have risen too, which it does with a leak and hardly with a spike.
+    """
+    means = usage.total / np.maximum(usage.samples, 1)
+    newest, pace = usage.daily_peak[:, 0], np.zeros(len(usage.peak))
+    for age in range(1, min(_RECENT_DAYS + 1, len(usage.ages))):
+        peak, mean = usage.daily_peak[:, age:].max(axis=1), means[:, age:].max(axis=1)
+        rose = (peak > 0) & (newest > _PEAK_RISE * peak) & (means[:, 0] > _MEAN_RISE * mean)
+        pace = np.maximum(pace, rose * (newest - peak) / age)
+    return np.where((pace > 0) & (newest >= usage.peak), newest + pace * horizon_days, 0)
+
+
+def risen_cores(cpu: ResourceHistory) -> Floats:
+    """The last day's p95 where that is well above nearly all that came before. Elsewhere 0."""
+    is_last = (cpu.ages == 0).astype(float)
+    last, before = cpu.quantiles([0.95], is_last)[:, 0], cpu.quantiles([0.99], 1 - is_last)[:, 0]
+    return np.where(cpu.seen[:, 1:].any(axis=1) & (last > _CPU_RISE * before), last, 0)
 
 
 def long_lived(usage: ResourceHistory) -> Mask:

@@ -11,9 +11,9 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.container import Container
 from tonnage.model.resources import GIB, gpu_count
 from tonnage.model.selectors import GPU_MODEL
-from tonnage.model.workload import Workload
-from tonnage.rightsize.container_rules import MIN_SAMPLES
-from tonnage.usage.matching import Matching, containers_of
+from tonnage.model.workload import Workload, containers_of
+from tonnage.rightsize.doubts import MIN_SAMPLES
+from tonnage.usage.matching import Matching
 from tonnage.usage.samples import GPU_MEMORY_BYTES, GPU_UTIL_PERCENT
 from tonnage.usage.summary import UsageSummary
 

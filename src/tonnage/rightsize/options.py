@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from tonnage.rightsize.history import UsageHistory
 
 DEFAULT_STRATEGY = "tonnage"
+#: KRR's rule, which also sets the memory limit to the request.
+KRR_STRATEGY = "peak"
 
 
 class Strategy(Protocol):
@@ -34,6 +36,11 @@ class SizingOptions:
         if isinstance(self.strategy, str):
             return self.strategy
         return str(getattr(self.strategy, "__name__", type(self.strategy).__name__))
+
+    @property
+    def is_default(self) -> bool:
+        """The other strategies are shown as their authors meant them, small changes included."""
+        return self.strategy == DEFAULT_STRATEGY
 
     def days(self, newest_day: int) -> slice:
         """The days of a summary that advice rests on."""

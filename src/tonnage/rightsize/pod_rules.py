@@ -13,8 +13,9 @@ from tonnage.model.policies import LimitRange, ResourceQuota
 from tonnage.model.quotas import charge, counted
 from tonnage.model.resources import CPU, MEMORY, MIB, UNLIMITED, Amounts
 from tonnage.model.workload import Workload
-from tonnage.rightsize.container_rules import cpu_cap
-from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, spelled
+from tonnage.rightsize.container_rules import is_small_decrease
+from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, rounded_up, spelled
+from tonnage.rightsize.limits import cpu_cap, least_memory_limit, start_up_millicores
 from tonnage.sources.kubernetes.workloads import CONTROLLER_KINDS
 
 #: The least task-level CPU that ECS accepts on EC2.
@@ -23,7 +24,7 @@ _MIN_TASK_UNITS = 128
 _UNMERGED = "one of its manifests patches another; pass the output of kubectl kustomize"
 
 
-def size_pod(pod: PodDraft) -> None:
+def size_pod(pod: PodDraft, *, settle: bool) -> None:
     """Where the pod or task states a size of its own, make it hold the containers' advice."""
     spec = pod.workload.template
     for resource in RESOURCES:
@@ -33,12 +34,20 @@ def size_pod(pod: PodDraft) -> None:
         is_cap = resource == CPU and spec.pod_limits.get(CPU) is not None
         size = sum(_share_of_pod(each, resource, is_cap) for each in pod.running)
         size = max([size, pod.size.get(resource, 0), new_spec(pod).container_requests()[resource]])
-        size = max([size, *(each.new_limits.get(resource, 0) for each in pod.containers)])
-        if any(resource not in each.requests for each in pod.running):
-            # A container without advice may be using any part of what there is.
+        is_tied = spec.pod_limits.get(resource) == current
+        if is_tied:
+            size = max([size, *(each.new_limits.get(resource, 0) for each in pod.containers)])
+        if is_tied and resource == CPU:
+            start_up = max(start_up_millicores(each, pod.workload) for each in pod.containers)
+            size = max(size, min(current, start_up) if pod.workload.ecs else current)
+        # A container without advice, or with a doubt, may be using any part of what there is.
+        if any(
+            resource not in each.requests or resource in each.cut_off or resource in each.held
+            for each in pod.running
+        ) or (settle and is_small_decrease(resource, current, size)):
             size = max(size, current)
-        if any(resource in each.cut_off for each in pod.running):
-            size = max(size, current)
+        reach = sum(each.may_reach.get(resource, 0) for each in pod.running)
+        size = max(size, min(rounded_up(resource, reach), current))
         pod.size[resource] = size
     if pod.workload.ecs is not None and pod.size:
         _as_valid_task(pod, pod.workload.ecs)
@@ -109,10 +118,12 @@ class PodBounds:
         for limit_range in self._limit_ranges(pod.workload, "Container"):
             for resource in RESOURCES:
                 for draft in pod.advised(resource):
-                    _into_range(draft, resource, limit_range)
+                    _into_range(draft, pod.workload, resource, limit_range)
 
     def decline_what_cannot_run(self, pod: PodDraft) -> None:
         for limit_range in self._limit_ranges(pod.workload, "Pod"):
+            if not _pod_in_range(pod, MEMORY, limit_range):
+                _trim_raised_limits(pod)
             for resource in RESOURCES:
                 if pod.advised(resource) and not _pod_in_range(pod, resource, limit_range):
                     pod.decline(resource, f"the pod would break LimitRange {limit_range.name}")
@@ -138,17 +149,23 @@ class PodBounds:
         return self._sizes[selector]
 
 
-def _into_range(draft: ContainerDraft, resource: str, limit_range: LimitRange) -> None:
+def _into_range(
+    draft: ContainerDraft, workload: Workload, resource: str, limit_range: LimitRange
+) -> None:
     before = draft.requests[resource], draft.limits.get(resource)
     draft.raise_request(resource, limit_range.minimum.get(resource, 0))
-    ratio = limit_range.max_limit_request_ratio.get(resource)
-    if ratio and resource in draft.limits:
-        least = max(cpu_cap(draft) if resource == CPU else 0, draft.requests[resource])
-        if resource not in draft.cut_off:
-            allowed = math.floor(draft.requests[resource] * ratio)
-            draft.limits[resource] = min(draft.limits[resource], max(least, allowed))
-        draft.raise_request(resource, math.ceil(draft.limits[resource] / ratio))
     most = limit_range.maximum.get(resource, UNLIMITED)
+    if draft.requests[resource] <= most < draft.limits.get(resource, 0):
+        draft.limits[resource] = most
+    ratio = limit_range.max_limit_request_ratio.get(resource)
+    request = draft.requests[resource]
+    if ratio and draft.limits.get(resource, 0) > (allowed := math.floor(request * ratio)):
+        if resource == MEMORY:
+            # Here a lower limit does free room.
+            least = max(least_memory_limit(draft, workload), allowed // MIB * MIB, request)
+            draft.limits[MEMORY] = min(draft.limits[MEMORY], least)
+        draft.raise_request(resource, math.ceil(draft.limits[resource] / ratio))
+        draft.burstable.setdefault(resource, request)
     for amounts in (draft.requests, draft.limits):
         if amounts.get(resource, 0) > most:
             amounts[resource] = most
@@ -156,6 +173,14 @@ def _into_range(draft: ContainerDraft, resource: str, limit_range: LimitRange) -
             draft.warnings.append(warning)
     if (draft.requests[resource], draft.limits.get(resource)) != before:
         draft.notes.append(f"{LABELS[resource]} held within LimitRange {limit_range.name}")
+
+
+def _trim_raised_limits(pod: PodDraft) -> None:
+    """Room above the request is given up before the increase itself is."""
+    for each in pod.advised(MEMORY):
+        if MEMORY in each.limits:
+            least = max(each.requests[MEMORY], each.container.limits.get(MEMORY, 0))
+            each.limits[MEMORY] = min(each.limits[MEMORY], least)
 
 
 def _pod_in_range(pod: PodDraft, resource: str, limit_range: LimitRange) -> bool:
@@ -201,6 +226,10 @@ def _keep_within(quota: ResourceQuota, key: str, pods: Sequence[PodDraft]) -> No
     """The largest increases are withheld until the rest fit."""
     block, resource = counted(key)
     charges = [_charges(pod, block, resource) for pod in pods]
+    if (block, resource) == ("limits", MEMORY) and sum(c[1] for c in charges) > quota.hard[key]:
+        for pod in pods:
+            _trim_raised_limits(pod)
+        charges = [_charges(pod, block, resource) for pod in pods]
     total = sum(after for _, after in charges)
     why = f"the namespace would need {spelled(resource, total)} of {key}, above quota {quota.name}"
     growths = [after - before for before, after in charges]

@@ -8,11 +8,10 @@ from typing import Generic, TypeVar
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import VIEW_ONLY, Result, Skipped
-from tonnage.model.workload import Workload
+from tonnage.model.workload import Workload, containers_of
 from tonnage.rightsize.autoscaling import ReplicaAdvice
 from tonnage.rightsize.gpus import GpuAdvice
 from tonnage.rightsize.history import UsageHistory
-from tonnage.usage.matching import containers_of
 
 #: The type of the patches, which a higher layer makes.
 P = TypeVar("P", bound=Result)
@@ -26,6 +25,9 @@ class RequestTotals:
     cpu_cores: float
     current_memory_bytes: int
     memory_bytes: int
+    #: How much less they would be if no request had to equal its limit.
+    burstable_saving_cores: float = 0.0
+    burstable_saving_bytes: int = 0
 
 
 def totals(
@@ -34,17 +36,24 @@ def totals(
     by_workload = defaultdict(list)
     for each in recommendations:
         by_workload[each.workload].append(each)
-    sums = [0.0] * 4
+    sums = [0.0] * 6
     for workload in workloads:
         replicas = len(workload.live_pods) or max(workload.replicas, int(workload.per_node))
         for index, amount in enumerate(_per_pod(workload, by_workload[workload.key])):
             sums[index] += replicas * amount
-    return RequestTotals(round(sums[0], 3), round(sums[1], 3), round(sums[2]), round(sums[3]))
+    return RequestTotals(
+        round(sums[0], 3),
+        round(sums[1], 3),
+        round(sums[2]),
+        round(sums[3]),
+        round(sums[4], 3),
+        round(sums[5]),
+    )
 
 
 def _per_pod(workload: Workload, advice: Sequence[Recommendation]) -> list[float]:
     """In the order of `RequestTotals`."""
-    amounts = [0.0] * 4
+    amounts = [0.0] * 6
     for container, each in zip(containers_of(workload), advice, strict=False):
         if container.role != "init" and each.cpu_request_cores is not None:
             amounts[0] += each.current_cpu_request_cores or 0
@@ -52,10 +61,16 @@ def _per_pod(workload: Workload, advice: Sequence[Recommendation]) -> list[float
         if container.role != "init" and each.memory_request_bytes is not None:
             amounts[2] += each.current_memory_request_bytes or 0
             amounts[3] += each.memory_request_bytes
+        if container.role != "init" and each.burstable_cpu_request_cores is not None:
+            cores = each.cpu_request_cores or each.current_cpu_request_cores or 0
+            amounts[4] += cores - each.burstable_cpu_request_cores
+        if container.role != "init" and each.burstable_memory_request_bytes is not None:
+            memory_bytes = each.memory_request_bytes or each.current_memory_request_bytes or 0
+            amounts[5] += memory_bytes - each.burstable_memory_request_bytes
     if advice and advice[0].pod_cpu_cores is not None:
         amounts[:2] = workload.template.requests().get(CPU, 0) / 1000, advice[0].pod_cpu_cores
     if advice and advice[0].pod_memory_bytes is not None:
-        amounts[2:] = workload.template.requests().get(MEMORY, 0), advice[0].pod_memory_bytes
+        amounts[2:4] = workload.template.requests().get(MEMORY, 0), advice[0].pod_memory_bytes
     return amounts
 
 
@@ -69,6 +84,8 @@ class RecommendResult(Result, Generic[P]):
     horizon_days: float
     risk: float | None
     history_days: int
+    #: The time of the newest sample, which counts as now.
+    usage_until_ms: int
     totals: RequestTotals
     recommendations: list[Recommendation]
     replicas: list[ReplicaAdvice]

@@ -61,6 +61,16 @@ class Score:
     unserved: Estimate
 
 
+@dataclass(frozen=True)
+class LimitScore:
+    """How one strategy's memory limits fared."""
+
+    #: The share of trials in which usage passed the limit, which kills the container.
+    kills: Estimate
+    #: The limits, as a multiple of the requests.
+    limit_vs_request: Estimate
+
+
 class Resampler:
     """A bootstrap over workloads, which gives each figure its interval."""
 
@@ -105,4 +115,18 @@ def score(trials: Trials, candidate: int, baseline: int, resampler: Resampler) -
         samples_over=resampler.ratio(over, samples, tried),
         size_weighted_samples_over=resampler.ratio(over * size, samples * size, tried),
         unserved=resampler.ratio(trials.excess[:, :, candidate], trials.total, tried),
+    )
+
+
+def score_limits(
+    memory: Trials, candidate: int, limits: Floats, resampler: Resampler
+) -> LimitScore:
+    """`limits[container, fold]` is NaN where there is none."""
+    requests = memory.advice[:, :, candidate]
+    tried, limits = ~np.isnan(requests), np.broadcast_to(limits, requests.shape)
+    has_limit = tried & ~np.isnan(limits)
+    killed = (memory.peak > limits * (1 + 1e-6)).astype(float)
+    return LimitScore(
+        kills=resampler.ratio(killed, np.ones(killed.shape), tried & has_limit.any()),
+        limit_vs_request=resampler.ratio(limits, requests, has_limit),
     )

@@ -22,12 +22,12 @@ from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.tier import Tier
 from tonnage.model.tier_mapping import TierMapping, unknown_tier
 from tonnage.model.units import STEPS_PER_DAY
-from tonnage.model.workload import Workload
+from tonnage.model.workload import Workload, containers_of
 from tonnage.scheduling.pods import PodOptions, pods_of
 from tonnage.simulation.constraints import device_sizes, gpu_milli, pods_for_nodes
 from tonnage.simulation.services import Services, SimulatedService
 from tonnage.usage.grid import Curve, SeriesGrid, WorkloadUsage
-from tonnage.usage.matching import containers_of, match_usage
+from tonnage.usage.matching import match_usage
 from tonnage.usage.samples import UsageSource
 from tonnage.usage.summary import summarise
 

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import msgspec
 
-from tonnage.model.config import Config, StatedCeiling, Waiver
+from tonnage.model.config import Config, StatedCeiling, StatedSizing, Waiver, sizing_field
 from tonnage.model.finding import RULES
 from tonnage.model.origin import Origin
 from tonnage.model.runtimes.inference import RUNTIMES
+from tonnage.model.sizing_policy import fix_for_sizing_annotation
 from tonnage.sources.documents.decoding import decode_text
 from tonnage.sources.documents.toml_document import toml_document
 from tonnage.sources.files import PathLike, input_file
@@ -20,6 +21,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     version: int
     ceiling: tuple[StatedCeiling, ...] = ()
     waive: tuple[Waiver, ...] = ()
+    sizing: tuple[StatedSizing, ...] = ()
 
 
 def config_path(named: PathLike | None) -> PathLike | None:
@@ -38,7 +40,7 @@ def read_config(path: PathLike | None) -> Config:
         raise origin.at("version").error(cause)
     read = document.decode(_File)
     _check_names(read, origin)
-    return Config(read.ceiling, read.waive, file.name)
+    return Config(read.ceiling, read.waive, read.sizing, file.name)
 
 
 def _check_names(read: _File, origin: Origin) -> None:
@@ -52,3 +54,11 @@ def _check_names(read: _File, origin: Origin) -> None:
         if waiver.rule not in RULES:
             cause = f"unknown rule {waiver.rule!r}; the rules are {', '.join(RULES)}"
             raise origin.at("waive", index, "rule").error(cause)
+    for index, sizing in enumerate(read.sizing):
+        if not sizing.values():
+            cause = "this needs 'skip', 'memory_limit', or a bound such as 'min_cpu'"
+            raise origin.at("sizing", index).error(cause)
+        for annotation, value in sizing.values().items():
+            if fix := fix_for_sizing_annotation(annotation, value):
+                key = sizing_field(annotation)
+                raise origin.at("sizing", index, key).error(f"{key}: {fix}")

@@ -77,6 +77,13 @@ class DailyHistograms:
             *_, table, pages, used = self._arrays
             done += histograms.count_places(table.ravel(), pages.ravel(), used, places[done:count])
 
+    def repeat(self, series: Ints, days: Ints, values: Floats, times: NDArray[np.uint16]) -> None:
+        """Give samples that were added that much more weight in the quantiles."""
+        places = np.empty(len(values), np.int64)
+        histograms.find_places(self._scale, self.days, series, days, values, places)
+        pages = self._arrays.page_table.ravel()[places // PAGE_BUCKETS]
+        np.add.at(self._arrays.pages, (pages, places % PAGE_BUCKETS), times)
+
     def merge(self, other: "DailyHistograms", rows: Ints) -> None:
         """Add another summary of the same days. Its series `i` is series `rows[i]` here."""
         ours, theirs = self._arrays, other._arrays
@@ -92,16 +99,6 @@ class DailyHistograms:
         weights = np.zeros(BUCKETS)
         histograms.add_up(self._arrays, np.array(series, np.int32), day_weights, weights)
         return weights
-
-    def quantiles(self, quantile: float, day_weights: Floats) -> Floats:
-        """For each series, a value from its quantile to 1% above. 0 where it has no samples."""
-        buckets = np.zeros(len(self.samples), np.int32)
-        histograms.quantile_buckets(self._arrays, day_weights, quantile, np.zeros(BUCKETS), buckets)
-        peaks = self.peak[:, day_weights > 0].max(axis=1, initial=0)
-        # The last bucket has no upper edge.
-        upper: Floats = np.where(buckets == BUCKETS - 1, np.inf, self.edges[buckets])
-        np.minimum(upper, peaks, out=upper)
-        return upper
 
     def pooled_quantiles(
         self, groups: Groups, quantiles: Sequence[float], day_weights: Floats, by_load: bool = False

@@ -12,8 +12,8 @@ from tonnage.model.pod import PodSpec
 from tonnage.model.resources import CPU, MEMORY, to_millicores
 from tonnage.model.result import Skipped
 from tonnage.model.wording import some
-from tonnage.model.workload import Workload, by_name
-from tonnage.usage.samples import CPU_REQUEST, MEMORY_REQUEST
+from tonnage.model.workload import MAX_REPLICAS, Workload, by_name, containers_of
+from tonnage.usage.samples import CPU_LIMIT, CPU_REQUEST, MEMORY_LIMIT, MEMORY_REQUEST, REPLICAS
 from tonnage.usage.summary import UsageSummary
 
 #: The container of a workload that is known only from a table without a `container` column.
@@ -31,15 +31,6 @@ class Matching:
 
     def series_of(self, workload: Workload, container: Container) -> list[int]:
         return self.series.get((workload.key, container.name), [])
-
-
-def containers_of(workload: Workload) -> list[Container]:
-    """The template's containers, and those that were injected into its pods."""
-    containers = {container.name: container for container in workload.template.containers}
-    for spec in {id(pod.spec): pod.spec for pod in workload.live_pods}.values():
-        for container in spec.containers:
-            containers.setdefault(container.name, container)
-    return list(containers.values())
 
 
 def match_usage(summary: UsageSummary, workloads: Sequence[Workload], source: str) -> Matching:
@@ -97,17 +88,28 @@ def _table_workloads(summary: UsageSummary, origin: Origin) -> Matching:
         unique = name if len(namespaces[name]) == 1 else f"{namespace}/{name}"
         containers = [_table_container(summary, each, series[each], origin) for each in series]
         spec = PodSpec(tuple(sorted(containers, key=lambda c: c.name)), priority=0, origin=origin)
+        stated = summary.latest[REPLICAS].among([row for each in series.values() for row in each])
+        replicas = min(max(round(stated or 1), 1), MAX_REPLICAS)
         matching.workloads.append(
-            Workload("Workload", unique, namespace, spec, platform="table", origin=origin)
+            Workload("Workload", unique, namespace, spec, replicas, platform="table", origin=origin)
         )
         matching.series.update({(unique, each): found for each, found in series.items()})
     return matching
 
 
 def _table_container(summary: UsageSummary, name: str, rows: list[int], at: Origin) -> Container:
-    requests = {}
-    if (cores := summary.latest[CPU_REQUEST].among(rows)) is not None:
-        requests[CPU] = to_millicores(cores)
-    if (memory_bytes := summary.latest[MEMORY_REQUEST].among(rows)) is not None:
-        requests[MEMORY] = math.ceil(memory_bytes)
-    return Container(name, requests, origin=at)
+    requests = _latest_amounts(summary, rows, CPU_REQUEST, MEMORY_REQUEST)
+    # Exports write 0 for a limit that is not set.
+    limits = {k: v for k, v in _latest_amounts(summary, rows, CPU_LIMIT, MEMORY_LIMIT).items() if v}
+    return Container(name, requests, limits, origin=at)
+
+
+def _latest_amounts(
+    summary: UsageSummary, rows: list[int], cpu: str, memory: str
+) -> dict[str, int]:
+    amounts = {}
+    if (cores := summary.latest[cpu].among(rows)) is not None:
+        amounts[CPU] = to_millicores(cores)
+    if (memory_bytes := summary.latest[memory].among(rows)) is not None:
+        amounts[MEMORY] = math.ceil(memory_bytes)
+    return amounts

@@ -10,6 +10,13 @@ CPU_CORES = "cpu_cores"
 MEMORY_BYTES = "memory_bytes"
 CPU_REQUEST = "cpu_request"
 MEMORY_REQUEST = "memory_request"
+CPU_LIMIT = "cpu_limit"
+MEMORY_LIMIT = "memory_limit"
+#: Where a row is a mean over time or over pods, the highest sample behind it.
+CPU_CORES_MAX = "cpu_cores_max"
+MEMORY_BYTES_MAX = "memory_bytes_max"
+#: How many pods the row is the mean of.
+REPLICAS = "replicas"
 #: The share of CFS periods in which the container was throttled, from 0 to 1.
 CPU_THROTTLED_SHARE = "cpu_throttled_share"
 #: How many OOM kills there were since the series' previous sample.

@@ -5,20 +5,28 @@ from concurrent.futures import Executor
 
 import numpy as np
 
+from tonnage import progress
 from tonnage.engine.histograms import find_days, keep_latest
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.model.resources import CPU, MEMORY, MIB
+from tonnage.model.units import DAY_MS
 from tonnage.model.workload import Workload, by_name
+from tonnage.usage.coverage import HOUR_MS, Counts, HourlyCounts
 from tonnage.usage.histograms import DailyHistograms, DailyTotals
 from tonnage.usage.samples import (
     CPU_CORES,
+    CPU_CORES_MAX,
+    CPU_LIMIT,
     CPU_REQUEST,
     CPU_THROTTLED_SHARE,
     GPU_MEMORY_BYTES,
     GPU_UTIL_PERCENT,
     MEMORY_BYTES,
+    MEMORY_BYTES_MAX,
+    MEMORY_LIMIT,
     MEMORY_REQUEST,
     OOM_KILLS,
+    REPLICAS,
     Batch,
     SeriesKey,
     UsageSource,
@@ -28,7 +36,17 @@ from tonnage.usage.timelines import StartUps, Timelines
 
 NEVER_MS = np.iinfo(np.int64).min
 
-_OPTIONAL_COLUMNS = (CPU_THROTTLED_SHARE, OOM_KILLS, GPU_UTIL_PERCENT, GPU_MEMORY_BYTES)
+#: How far before its days a summary still keeps peaks: far enough for one that comes monthly.
+EARLIER_DAYS = 31
+
+_OPTIONAL_COLUMNS = (
+    CPU_CORES_MAX,
+    CPU_THROTTLED_SHARE,
+    GPU_MEMORY_BYTES,
+    GPU_UTIL_PERCENT,
+    OOM_KILLS,
+)
+_LATEST_COLUMNS = (CPU_REQUEST, MEMORY_REQUEST, CPU_LIMIT, MEMORY_LIMIT, REPLICAS)
 
 
 class Latest:
@@ -66,9 +84,14 @@ class UsageSummary:
         #: In cores and in bytes.
         self.cpu = DailyHistograms(days, lowest=0.001)
         self.memory = DailyHistograms(days, lowest=MIB)
+        #: How many pods each row is the mean of. It has no series unless the source says.
+        self.replicas = DailyHistograms(days, lowest=1)
+        self.hours = {CPU: HourlyCounts(days), MEMORY: HourlyCounts(days)}
+        #: By resource: the `EARLIER_DAYS` before the oldest day, where the source goes back so far.
+        self.earlier: dict[str, DailyTotals] = {}
         #: From all samples, those outside the days included.
-        self.latest = {CPU_REQUEST: Latest(), MEMORY_REQUEST: Latest()}
-        #: By column: throttling, OOM kills and GPUs, as far as the source has them.
+        self.latest = {column: Latest() for column in _LATEST_COLUMNS}
+        #: By column: throttling, OOM kills, GPUs and the like, as far as the source has them.
         self.extras: dict[str, DailyTotals] = {}
         self.start_ups = StartUps()
         self.timelines = {
@@ -80,22 +103,66 @@ class UsageSummary:
         """The share of CFS periods that were throttled. None where the source does not say."""
         return self.extras.get(CPU_THROTTLED_SHARE)
 
+    @property
+    def has_replicas(self) -> bool:
+        return len(self.replicas.samples) > 0
+
     def add(self, batch: Batch, series: Sequence[SeriesKey]) -> None:
         """`series` is what the batch's indexes refer to. It may grow from batch to batch."""
         self._extend(series[len(self.series) :])
         ages_ms, days = np.empty(len(batch.series), np.int64), np.empty(len(batch.series), np.int32)
         find_days(batch.timestamp_ms, self.end_ms, self.days, ages_ms, days)
-        self.cpu.add(batch.series, days, batch.values[CPU_CORES])
-        self.memory.add(batch.series, days, batch.values[MEMORY_BYTES])
-        self.start_ups.add(batch.series, ages_ms, batch.values[CPU_CORES])
-        self.timelines[CPU].add(batch.series, ages_ms, batch.values[CPU_CORES])
-        self.timelines[MEMORY].add(batch.series, ages_ms, batch.values[MEMORY_BYTES])
+        used = _used(batch)
+        self.cpu.add(batch.series, days, used[CPU])
+        self.memory.add(batch.series, days, used[MEMORY])
+        self.start_ups.add(batch.series, ages_ms, used[CPU])
+        for resource, column in ((CPU, CPU_CORES), (MEMORY, MEMORY_BYTES)):
+            self.hours[resource].add(batch.series, ages_ms, used[resource])
+            self.timelines[resource].add(batch.series, ages_ms, of_all_pods(batch, column))
+        if ages_ms.max(initial=0) >= self.days * DAY_MS:
+            earlier = np.empty_like(days)
+            find_days(
+                batch.timestamp_ms, self.end_ms - self.days * DAY_MS, EARLIER_DAYS, ages_ms, earlier
+            )
+            for resource, values in used.items():
+                self._earlier(resource).add(batch.series, earlier, values)
+        if REPLICAS in batch.values:
+            self.replicas.make_room(len(self.series))
+            self.replicas.add(batch.series, days, batch.values[REPLICAS])
         for column in _OPTIONAL_COLUMNS:
             if column in batch.values:
                 self._extra(column).add(batch.series, days, batch.values[column])
         for column, latest in self.latest.items():
             if column in batch.values:
                 latest.add(batch.series, batch.timestamp_ms, batch.values[column])
+
+    def weigh_by_time(self, source: UsageSource) -> None:
+        """Where a container's sampling interval changes, read the source again for weights."""
+        weights = {CPU: self.hours[CPU].sample_weights(self.series)}
+        weights[MEMORY] = self.hours[MEMORY].sample_weights(self.series)
+        if not any(weights.values()):
+            return
+        parts = [
+            (resource, histograms, *self._by_series(weights[resource]))
+            for resource, histograms in ((CPU, self.cpu), (MEMORY, self.memory))
+            if weights[resource]
+        ]
+        with progress.task("Weighing samples by their time") as advance:
+            for batch in source.batches():
+                ages_ms, used = self.end_ms - batch.timestamp_ms, _used(batch)
+                inside = (ages_ms >= 0) & (ages_ms < self.days * DAY_MS)
+                for resource, histograms, row_of, table in parts:
+                    rows = row_of[batch.series]
+                    kept = inside & (rows >= 0) & (used[resource] >= 0)
+                    days = (ages_ms[kept] // DAY_MS).astype(np.int32)
+                    more = table[rows[kept], ages_ms[kept] // HOUR_MS] - 1
+                    histograms.repeat(batch.series[kept], days, used[resource][kept], more)
+                advance(len(ages_ms))
+
+    def _by_series(self, weights: dict[int, Counts]) -> tuple[Longs, Counts]:
+        row_of = np.full(len(self.series), -1)
+        row_of[list(weights)] = range(len(weights))
+        return row_of, np.array(list(weights.values()))
 
     def merge(self, other: "UsageSummary") -> None:
         """Add the summary of other samples over the same days."""
@@ -107,16 +174,32 @@ class UsageSummary:
         rows = np.array([row_of[key] for key in other.series], np.int32)
         self.cpu.merge(other.cpu, rows)
         self.memory.merge(other.memory, rows)
+        if other.has_replicas:
+            self.replicas.make_room(len(self.series))
+            self.replicas.merge(other.replicas, rows)
         self.start_ups.merge(other.start_ups, rows)
         for resource, timelines in other.timelines.items():
             self.timelines[resource].merge(timelines, rows)
+            self.hours[resource].merge(other.hours[resource], rows)
+        for resource, totals in other.earlier.items():
+            self._earlier(resource).merge(totals, rows)
         for column, totals in other.extras.items():
             self._extra(column).merge(totals, rows)
         for column, latest in other.latest.items():
             self.latest[column].add(rows, latest.seen_ms, latest.values)
 
+    def counts_pods(self, series: Sequence[int]) -> bool:
+        """Whether the series add up to all the pods, and not to one that stands for each."""
+        has_counts = self.has_replicas and bool(self.replicas.samples[series].any())
+        return has_counts or any(self.series[row].pod for row in series)
+
     def _extra(self, column: str) -> DailyTotals:
         totals = self.extras.setdefault(column, DailyTotals(self.days))
+        totals.make_room(len(self.series))
+        return totals
+
+    def _earlier(self, resource: str) -> DailyTotals:
+        totals = self.earlier.setdefault(resource, DailyTotals(EARLIER_DAYS))
         totals.make_room(len(self.series))
         return totals
 
@@ -126,10 +209,27 @@ class UsageSummary:
             part.make_room(len(self.series))
         for latest in self.latest.values():
             latest.make_room(len(self.series))
-        for totals in self.extras.values():
+        if self.has_replicas:
+            self.replicas.make_room(len(self.series))
+        for hours in self.hours.values():
+            hours.make_room(len(self.series))
+        for totals in (*self.extras.values(), *self.earlier.values()):
             totals.make_room(len(self.series))
         for timelines in self.timelines.values():
             timelines.extend(keys)
+
+
+def _used(batch: Batch) -> dict[str, Floats]:
+    """Memory has to fit at its highest. CPU is shared out over time, so its mean counts."""
+    memory, highest = batch.values[MEMORY_BYTES], batch.values.get(MEMORY_BYTES_MAX)
+    memory = memory if highest is None else np.fmax(memory, highest)
+    return {CPU: batch.values[CPU_CORES], MEMORY: memory}
+
+
+def of_all_pods(batch: Batch, column: str) -> Floats:
+    """The column's values, times the pods that each row is the mean of."""
+    values, replicas = batch.values[column], batch.values.get(REPLICAS)
+    return values if replicas is None else values * np.nan_to_num(replicas, nan=1)
 
 
 def _scaled_by(resource: str, workloads: Sequence[Workload]) -> set[str]:
@@ -155,4 +255,5 @@ def summarise(
     """
     summary = UsageSummary(source.span_ms()[1] if end_ms is None else end_ms, days, workloads)
     fill(summary, source, executor)
+    summary.weigh_by_time(source)
     return summary

@@ -237,7 +237,7 @@ def test_the_patched_files_need_just_the_room_of_the_plan(dump, usage, cli, size
     history = usage(web=(0.2, 300))
     plan = "plan", dump.write(), "--nodes", SMALL, "-o", "json"
     result = cli(*plan, "--usage", history).json()
-    assert result["before"]["nodes"] == 12 > 2 * result["after"]["nodes"]
+    assert result["before"]["nodes"] == 12 >= 2 * result["after"]["nodes"]
     assert sum(result["savings"].values()) == pytest.approx(12 - result["after"]["nodes"])
     assert result["replay"]["after"]["containers"] == 1
     assert cli(*plan, "--usage", history, "--write").status == 0

@@ -38,6 +38,6 @@ def test_mistaken_flags_are_explained_without_their_secrets(cli, url, flags, mes
 
 def test_a_plan_without_cluster_access(cli, url):
     server = ["--prometheus", url, "--until", UNTIL, "--prometheus-namespace", "shop"]
-    plan = cli("plan", *server, "--nodes", "cpu=8,memory=16Gi", "-o", "json").json()
+    plan = cli("plan", *server, "--nodes", "cpu=10,memory=16Gi", "-o", "json").json()
     assert (plan["before"]["nodes"], plan["after"]["nodes"], plan["after"]["unplaced"]) == (2, 1, 0)
     assert sum(each["workload"] == "shop/Deployment/web" for each in plan["assignments"]) == 3

@@ -11,7 +11,8 @@ from tonnage.model.runtimes.inference import (
     USABLE_CPUS_ANNOTATION,
     parse_usable_cpus,
 )
-from tonnage.model.workload import Workload
+from tonnage.model.sizing_policy import SIZING_ANNOTATIONS, fix_for_sizing_annotation
+from tonnage.model.workload import Workload, containers_of
 
 
 def waiver_reason(violation: Violation, workload: Workload) -> str | None:
@@ -21,7 +22,7 @@ def waiver_reason(violation: Violation, workload: Workload) -> str | None:
 
 
 def invalid_annotations(subject: Subject) -> Iterator[Violation]:
-    names = {"", *(member.name for member in subject.members)}
+    names = {"", *(each.name for each in containers_of(subject.workload))}
     for key, value in subject.workload.annotations.items():
         if (fix := _fix_for(key, value, names)) is not None:
             message = f"The annotation {key} has no effect."
@@ -42,6 +43,9 @@ def _fix_for(key: str, value: str, containers: set[str]) -> str | None:
     elif stem == USABLE_CPUS_ANNOTATION:
         if parse_usable_cpus(value) is None:
             return "Give a number above 0, or 'unbounded'."
+    elif stem in SIZING_ANNOTATIONS:
+        if fix := fix_for_sizing_annotation(stem, value):
+            return f"As its value, {fix}."
     else:
         return None
     return None if container in containers else f"No container is named {container!r}."

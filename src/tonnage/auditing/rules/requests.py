@@ -1,12 +1,14 @@
-"""Rules about Kubernetes requests that are legal but absent, or surely not what was meant."""
+"""Rules about sizes that are legal but absent, too small, or surely not what was meant."""
 
+import math
 import re
 from collections.abc import Iterator
 
 from tonnage.auditing.subject import Subject, Violation
 from tonnage.model.container import Container
-from tonnage.model.quantity import parse_amount
+from tonnage.model.quantity import format_amount, parse_amount
 from tonnage.model.resources import CPU, EPHEMERAL_STORAGE, GIB, MEMORY, MIB, is_gpu
+from tonnage.model.wording import counted
 
 _NUMBER_AND_UNIT = re.compile(r"\+?([0-9.]*)([a-zA-Z]*)")
 #: No container starts in less.
@@ -36,6 +38,33 @@ def missing_requests(subject: Subject) -> Iterator[Violation]:
                 f"{first_evicted}.",
                 "Set resources.requests; 'tonnage recommend' gives figures from usage.",
             )
+
+
+def oom_killed(subject: Subject) -> Iterator[Violation]:
+    for member in subject.members:
+        container, limit = member.container, member.container.limits.get(MEMORY)
+        # A pod that ran under a lower limit says nothing of the present one.
+        pods = sum(
+            each.name == member.name and each.limits.get(MEMORY, math.inf) >= (limit or math.inf)
+            for pod in subject.workload.pods
+            if member.name in pod.oom_killed
+            for each in pod.spec.containers
+        )
+        if kills := subject.evidence.oom_kills.get((subject.workload.key, member.name)):
+            seen = f"Its usage records {counted(kills, 'OOM kill')}"
+        elif pods:
+            seen = f"Its last run ended in an OOM kill in {counted(pods, 'pod')}"
+        else:
+            continue
+        size = f"its memory limit is {format_amount(MEMORY, limit)}" if limit else "it has no limit"
+        yield Violation(
+            "oom-killed",
+            "warning",
+            container.origin_of("limits" if limit else "requests", MEMORY),
+            container.name,
+            f"{seen}; {size}.",
+            "Raise its memory, or look for a leak; 'tonnage recommend' gives a figure.",
+        )
 
 
 def suspicious_units(subject: Subject) -> Iterator[Violation]:

@@ -26,7 +26,7 @@ def run(
     Parameters
     ----------
     config
-        Stated thread ceilings. By default tonnage.toml, if the working folder has one.
+        Exclusions, bounds and thread ceilings. By default tonnage.toml in the working folder.
     """
     source = usage.required_source(cluster)
 

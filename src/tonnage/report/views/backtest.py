@@ -19,14 +19,16 @@ from tonnage.report.layout import (
     numeric_columns,
 )
 from tonnage.rightsize.backtest import BASELINE, CURRENT, BacktestResult, StrategyScores
-from tonnage.rightsize.scoring import MIN_WORKLOADS, Estimate, Score
+from tonnage.rightsize.scoring import MIN_WORKLOADS, Estimate, LimitScore, Score
 
 _FIGURES = [field.name for field in dataclasses.fields(Score) if field.name != "trials"]
+_LIMIT_FIGURES = [field.name for field in dataclasses.fields(LimitScore)]
 
 
 def view(result: BacktestResult) -> Report:
     blocks: list[Block] = [
         _memory_table(result),
+        _limit_table(result),
         _cpu_table(result),
         Paragraph(_method(result), "muted"),
         *_charts(result),
@@ -43,12 +45,14 @@ def _headline(result: BacktestResult) -> str:
     first = result.runs[0]
     others = [run for run in result.runs[1:] if run.strategy in (BASELINE, CURRENT)]
     text = (
-        f"Held for {result.horizon_days}d, the memory that {_name(first)} recommended was "
-        f"overrun in {_percent(first.memory.overruns)} of {counted(first.memory.trials, 'trial')}"
+        f"Held for {result.horizon_days}d, the memory limits that {_name(first)} recommended would "
+        f"have killed in {_percent(first.memory_limit.kills)} of "
+        f"{counted(first.memory.trials, 'trial')}"
     )
-    if others:
-        rates = [f"{run.strategy} {_percent(run.memory.overruns)}" for run in others]
+    known = [run for run in others if run.memory_limit.kills.value is not None]
+    if rates := [f"{run.strategy} {_percent(run.memory_limit.kills)}" for run in known]:
         text += f" ({', '.join(rates)})"
+    text += f", and its requests were overrun in {_percent(first.memory.overruns)}"
     if first.strategy == BASELINE:
         return f"{text}."
     memory, cpu = _percent(first.memory.reserved_vs_peak), _percent(first.cpu.reserved_vs_peak)
@@ -93,7 +97,23 @@ def _memory_table(result: BacktestResult) -> Table:
         ]
         for run in result.runs
     ]
-    return Table("Memory", _columns("Trials overrun", "Weighted by size"), rows)
+    caption = "Above its request a pod presses on its node, and may be evicted if that is full."
+    columns = _columns("Trials overrun", "Weighted by size")
+    return Table("Memory requests", columns, rows, caption=caption)
+
+
+def _limit_table(result: BacktestResult) -> Table:
+    rows: list[list[Cell | str]] = [
+        [
+            _name(run),
+            _interval(run.memory_limit.limit_vs_request, lambda ratio: f"{ratio:.2f}", ""),
+            _share(run.memory_limit.kills),
+        ]
+        for run in result.runs
+    ]
+    columns = [Column("Strategy"), *numeric_columns("Against requests", "Trials killed")]
+    caption = "A strategy's limits are those that it advises where today's are not known."
+    return Table("Memory limits", columns, rows, caption=caption)
 
 
 def _cpu_table(result: BacktestResult) -> Table:
@@ -145,7 +165,7 @@ def _charts(result: BacktestResult) -> list[Chart]:
 
 
 def _csv(runs: Sequence[StrategyScores]) -> Table:
-    keys = [f"{name}{end}" for name in _FIGURES for end in ("", "_low", "_high")]
+    keys = [f"{name}{end}" for name in _FIGURES + _LIMIT_FIGURES for end in ("", "_low", "_high")]
     columns = [
         Column("Strategy"),
         Column("Resource"),
@@ -155,5 +175,7 @@ def _csv(runs: Sequence[StrategyScores]) -> Table:
     for run in runs:
         for resource, score in (("cpu_cores", run.cpu), ("memory_bytes", run.memory)):
             values = [v for name in _FIGURES for v in dataclasses.astuple(getattr(score, name))]
+            of_limit = [v for each in dataclasses.astuple(run.memory_limit) for v in each]
+            values += of_limit if score is run.memory else [None] * len(of_limit)
             rows.append([_name(run), resource, *map(formatting.number, [score.trials, *values])])
     return Table("Backtest", columns, rows)

@@ -1,6 +1,7 @@
 """The report of `recommend`."""
 
 from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from tonnage.report.layout import (
     Figure,
     Gallery,
     Notes,
+    Paragraph,
     Report,
     Table,
     left_out,
@@ -49,7 +51,8 @@ _COLUMNS = [
     Column("Mem now", numeric=True, key="current_memory_request_bytes"),
     Column("Memory", numeric=True, key="memory_request_bytes"),
     Column("Risk", numeric=True, key="memory_overrun_risk"),
-    Column("Memory limit", numeric=True, key="memory_limit_bytes", detail=True),
+    Column("Limit", numeric=True, key="memory_limit_bytes"),
+    Column("Kill", numeric=True, key="memory_kill_risk"),
     Column("CPU target", numeric=True, key="cpu_target_utilisation", detail=True),
     Column("Memory target", numeric=True, key="memory_target_utilisation", detail=True),
     Column("Pod CPU", numeric=True, key="pod_cpu_cores", detail=True),
@@ -61,14 +64,18 @@ _COLUMNS = [
 
 def view(result: RecommendResult[Patches], with_charts: bool = True) -> Report:
     advice = sorted(result.recommendations, key=_change, reverse=True)
+    until = datetime.fromtimestamp(result.usage_until_ms // 1000, UTC)
     caption = (
-        f"Strategy {result.strategy}: {result.rule}. Over is the share of time with CPU above the "
-        f"request. Risk is the chance that memory exceeds it within {result.horizon_days:g}d. Both "
-        "are estimates; tonnage backtest measures them on your history."
+        f"Strategy {result.strategy}: {result.rule}, from usage up to {until:%Y-%m-%d %H:%M} UTC. "
+        "Over is the share of time with CPU above the request. Risk is the chance that memory "
+        f"passes the request within {result.horizon_days:g}d, which may get the pod evicted from a "
+        "full node, and Kill that it reaches the limit. They are estimates; tonnage backtest "
+        "measures them on your history."
     )
     table = Table("Requests", _COLUMNS, [_row(each) for each in advice], _BRIEF_ROWS, caption)
     blocks: list[Block] = [
         table,
+        *_burstable_saving(result),
         _pod_table(advice),
         _replica_table(result.replicas),
         _gpu_table(result.gpus),
@@ -92,8 +99,10 @@ def _headline(result: RecommendResult[Patches]) -> str:
     totals = result.totals
     cpu = _movement(totals.current_cpu_cores, totals.cpu_cores, formatting.cores_text)
     memory = _movement(totals.current_memory_bytes, totals.memory_bytes, formatting.bytes_text)
+    both = {f"CPU {cpu}": totals.cpu_cores, f"memory {memory}": totals.memory_bytes}
+    amounts = [text for text, total in both.items() if total] or list(both)
     part = "" if advised == count else f"{advised:,} of "
-    return f"For {part}{counted(count, 'container')}, request CPU {cpu} and memory {memory}."
+    return f"For {part}{counted(count, 'container')}, request {' and '.join(amounts)}."
 
 
 def _movement(current: float, advised: float, text: Callable[[float], str]) -> str:
@@ -105,7 +114,7 @@ def _movement(current: float, advised: float, text: Callable[[float], str]) -> s
 def _figures(result: RecommendResult[Patches]) -> list[Figure]:
     totals = result.totals
     now_cpu, now_memory = totals.current_cpu_cores, totals.current_memory_bytes
-    risks = [each.memory_overrun_risk or 0 for each in result.recommendations]
+    risks = [each.memory_kill_risk or 0 for each in result.recommendations]
     return [
         Figure(
             "CPU", formatting.cores_text(totals.cpu_cores), f"now {formatting.cores_text(now_cpu)}"
@@ -115,7 +124,7 @@ def _figures(result: RecommendResult[Patches]) -> list[Figure]:
             formatting.bytes_text(totals.memory_bytes),
             f"now {formatting.bytes_text(now_memory)}",
         ),
-        Figure("Memory overruns", f"{sum(risks):.1f}", f"expected in {result.horizon_days:g}d"),
+        Figure("OOM kills", f"{sum(risks):.1f}", f"expected in {result.horizon_days:g}d"),
     ]
 
 
@@ -141,6 +150,7 @@ def _row(each: Recommendation) -> list[Cell | str]:
         exact_memory(each.memory_request_bytes),
         formatting.share(each.memory_overrun_risk),
         exact_memory(each.memory_limit_bytes),
+        formatting.share(each.memory_kill_risk),
         formatting.share(each.cpu_target_utilisation, 0),
         formatting.share(each.memory_target_utilisation, 0),
         exact_cores(each.pod_cpu_cores),
@@ -150,6 +160,24 @@ def _row(each: Recommendation) -> list[Cell | str]:
     ]
 
 
+def _burstable_saving(result: RecommendResult[Patches]) -> list[Block]:
+    tied = [
+        label(each)
+        for each in result.recommendations
+        if each.burstable_cpu_request_cores or each.burstable_memory_request_bytes
+    ]
+    cores, memory_bytes = result.totals.burstable_saving_cores, result.totals.burstable_saving_bytes
+    amounts = [f"{formatting.cores_text(cores)} of CPU"] * bool(cores)
+    amounts += [f"{formatting.bytes_text(memory_bytes)} of memory"] * bool(memory_bytes)
+    if not amounts:
+        return []
+    text = (
+        f"Requests are tied to limits in {some(tied)}, by the Guaranteed class, a LimitRange or a "
+        f"hard limit. Setting them apart would free {' and '.join(amounts)} more."
+    )
+    return [Paragraph(text, "muted")]
+
+
 def _pod_table(advice: Sequence[Recommendation]) -> Table:
     sizes = {e.workload: e for e in advice if e.pod_cpu_cores or e.pod_memory_bytes}
     rows: list[list[Cell | str]] = [
@@ -157,7 +185,10 @@ def _pod_table(advice: Sequence[Recommendation]) -> Table:
         for name, each in sizes.items()
     ]
     columns = [Column("Workload"), Column("CPU", numeric=True), Column("Memory", numeric=True)]
-    caption = "CPU here is a hard cap, so it is sized from peaks. Fargate tasks get a valid size."
+    caption = (
+        "These are hard caps: CPU is sized from peaks, with room to start. Fargate tasks get a "
+        "valid size."
+    )
     return Table("Whole tasks and pods", columns, rows, 15, caption)
 
 

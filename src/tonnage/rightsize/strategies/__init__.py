@@ -15,10 +15,8 @@ class BuiltInStrategy(NamedTuple):
 
 
 STRATEGIES = {
-    "tonnage": BuiltInStrategy(
-        default.size, "CPU near p95, memory at peak + a margin for its pattern"
-    ),
-    "peak": BuiltInStrategy(peak.size, "CPU at p95, memory at peak + 15%"),
+    "tonnage": BuiltInStrategy(default.size, "CPU at p95, memory at peak + 15% or on its trend"),
+    "peak": BuiltInStrategy(peak.size, "CPU at p95, memory and its limit at peak + 15%"),
     "vpa": BuiltInStrategy(vpa.size, "CPU and daily memory peaks at a decaying p90 + 15%"),
     "autopilot-window": BuiltInStrategy(
         autopilot.moving_window, "CPU at p95, memory at p98, by load and decaying, + 10 to 15%"

@@ -3,10 +3,10 @@
 from tonnage.engine.kernel import Floats
 from tonnage.rightsize.history import UsageHistory
 
-_CPU_QUANTILE = 0.95
-_MEMORY_MARGIN = 1.15
+CPU_QUANTILE = 0.95
+MEMORY_MARGIN = 1.15
 
 
 def size(history: UsageHistory) -> tuple[Floats, Floats]:
-    cores = history.cpu.pods.quantiles([_CPU_QUANTILE])[:, 0]
-    return history.cpu.busiest(cores), history.memory.peak * _MEMORY_MARGIN
+    cores = history.cpu.pods.quantiles([CPU_QUANTILE])[:, 0]
+    return history.cpu.busiest(cores), history.memory.peak * MEMORY_MARGIN

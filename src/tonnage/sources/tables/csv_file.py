@@ -111,6 +111,12 @@ class CsvFile:
         for chunk in decode_chunks(read_chunks(self._path, self._name, BLOCK_BYTES), self._name):
             self._is_windows_1252 |= chunk.encoding == "cp1252"
             data = rest + chunk.text.encode()
+            # Only the first line can be longer than a block.
+            if len(data) > MAX_LINE_BYTES and not any(
+                data.find(ending, 0, MAX_LINE_BYTES + 1) >= 0 for ending in (b"\n", b"\r")
+            ):
+                cause = f"the line is over {MAX_LINE_BYTES // 2**20} MiB long; is this a table?"
+                raise InputError(cause, self._name, line)
             # A carriage return at the very end may yet be followed by its line feed.
             end = (data.rfind(b"\n") + 1) or (data.rfind(b"\r", 0, -1) + 1)
             block, rest = _with_line_feeds(data[:end]), data[end:]
@@ -118,9 +124,6 @@ class CsvFile:
                 yield line, block
                 # Several times as fast as bytes.count.
                 line += int(np.count_nonzero(np.frombuffer(block, np.uint8) == ord("\n")))
-            if len(rest) > MAX_LINE_BYTES:
-                cause = f"the line is over {MAX_LINE_BYTES // 2**20} MiB long; is this a table?"
-                raise InputError(cause, self._name, line)
         # DOS tools end a file with Ctrl-Z.
         if rest := rest.removesuffix(b"\x1a"):
             yield line, _with_line_feeds(rest + b"\n")

@@ -33,6 +33,11 @@ GPUS = [
 OTHER_VALUES = [
     TableColumn(samples.CPU_REQUEST, "cores"),
     TableColumn(samples.MEMORY_REQUEST, "bytes"),
+    TableColumn(samples.CPU_LIMIT, "cores"),
+    TableColumn(samples.MEMORY_LIMIT, "bytes"),
+    TableColumn(samples.CPU_CORES_MAX, "cores"),
+    TableColumn(samples.MEMORY_BYTES_MAX, "bytes"),
+    TableColumn(samples.REPLICAS, "number"),
     TableColumn(samples.CPU_THROTTLED_SHARE, "number"),
     TableColumn(samples.OOM_KILLS, "number"),
 ]

@@ -93,7 +93,7 @@ def replay_warning(result: PlanResult[Any]) -> str:
     if replay is None or not (over := len(replay.after.containers_over_memory)):
         return ""
     among = f"{over:,} of {counted(replay.after.containers, 'container')}"
-    return f" In a replay of {counted(replay.days, 'unseen day')}, {among} went over their memory."
+    return f" In a replay of {counted(replay.days, 'unseen day')}, {among} would be OOM-killed."
 
 
 def figures(result: PlanResult[Any]) -> list[Figure]:
@@ -114,7 +114,7 @@ def figures(result: PlanResult[Any]) -> list[Figure]:
     if replay := result.replay:
         over = len(replay.after.containers_over_memory)
         note = f"of {replay.after.containers:,} containers, in {replay.days} unseen days"
-        shown.append(Figure("Over memory", f"{over:,}", note, "warning" if over else "good"))
+        shown.append(Figure("OOM-killed", f"{over:,}", note, "warning" if over else "good"))
     if after.unplaced:
         shown.append(Figure("Pods without a node", f"{after.unplaced:,}", tone="bad"))
     return shown

@@ -70,7 +70,7 @@ def replay(result: PlanResult[Any]) -> list[Block]:
     caption = "The recommendations above have since taken these peaks into account."
     return [
         _replay_table(result.replay),
-        Table("Containers over memory in the replay", columns, containers, 3, caption),
+        Table("Containers OOM-killed in the replay", columns, containers, 3, caption),
         Table("Nodes over memory in the replay", node_columns, nodes, 3),
     ]
 
@@ -84,8 +84,12 @@ def _replay_table(replay: Replay) -> Table:
 
     rows = [
         row(
-            "Containers over their memory",
+            "Containers OOM-killed",
             lambda side: among(len(side.containers_over_memory), side.containers),
+        ),
+        row(
+            "Others above their memory request",
+            lambda side: among(len(side.containers_over_request), side.containers),
         ),
         row(
             "Node-days over memory", lambda side: among(side.node_days_over_memory, side.node_days)
@@ -95,8 +99,8 @@ def _replay_table(replay: Replay) -> Table:
     ]
     days = counted(replay.days, "day")
     caption = (
-        "Above its CPU request a container uses what the node has free. On a node, each replica "
-        "counts as the busiest one."
+        "Above its request a container uses what the node has free, and a node that is over its "
+        "memory evicts pods. On a node, each replica counts as the busiest one."
     )
     if not replay.with_spare_room:
         caption += " The replayed plan keeps no headroom, so its nodes are a little fuller."
@@ -119,7 +123,7 @@ def memory_overcommit(result: PlanResult[Any]) -> list[Block]:
         )
         return [Paragraph(text, "warning")]
     items = [
-        f"{counted(overcommit.containers, 'container')} request less memory than their limit, "
+        f"{counted(overcommit.containers, 'container')} request less memory than they may need, "
         f"which saves {saving}.",
         f"Under random placements, {overcommit.tested_over_share or 0:.2%} of "
         f"{overcommit.tested_node_days:,} node-days went over memory; "
