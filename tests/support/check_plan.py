@@ -13,6 +13,7 @@ import sys
 from collections import Counter, defaultdict
 from pathlib import Path
 
+from tests.support.messy_cluster import ATTACH_LIMIT
 from tests.support.plain_cluster import (
     ARCH,
     HOST,
@@ -188,7 +189,8 @@ class Checker:
             if node := dump.node_of(row["pod"]):
                 # One whose node is lost anyway may have nowhere to go, if no room was given up.
                 pod = dump.plain_pod(row["pod"], row["workload"])
-                excused = is_doomed(node) and not PlainCluster(given_up).nodes_with_room(pod)
+                tied, room = dump.ties(pod.name), PlainCluster(given_up).nodes_with_room(pod)
+                excused = is_doomed(node) and (tied or not room)
                 self.expect(excused, "pod that runs today has no node", row)
 
     def check_nodes(self):
@@ -205,9 +207,12 @@ class Checker:
                     self.expect(takes_pods(node), "pod lands on a node that takes none", where)
                     self.expect(admits(node, pod.spec), "selector or taint broken", where)
                     self.expect(pod.runs_on(node), "pod changes its OS or architecture", where)
-                elif is_doomed(node):
-                    held = self.dump.ties(pod.name) or self.dump.blockers(pod.name)
-                    self.expect(held, "pod left on a node that is down or deleting", where)
+                else:
+                    self.expect(
+                        not is_doomed(node), "pod left on a node that is down or deleting", where
+                    )
+            volumes = sum(len(pod.volume_terms) for pod in pods)
+            self.expect(volumes <= ATTACH_LIMIT, "too many volumes on a node", name)
 
     def check_evictions(self):
         dump, homes = self.dump, {pod.name: home for pod, home in self.after.home.items()}

@@ -25,6 +25,7 @@ FEATURES = (
     *("cordoned", "notready", "windows", "arm", "fargate", "gpu", *HAZARDS),
 )
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+DRIVER, ATTACH_LIMIT = "disk.example.com", 25
 ONE_DISK = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "10Gi"}}}
 # name: vCPU, GiB, architecture, GPUs, price
 TYPES = {
@@ -133,6 +134,8 @@ class Builder:
                         "conditions": [{"type": "Ready", "status": "True"}],
                     },
                 )
+                driver = {"name": DRIVER, "nodeID": name, "allocatable": {"count": ATTACH_LIMIT}}
+                self.add("storage.k8s.io/v1", "CSINode", name, spec={"drivers": [driver]})
                 self.nodes.append(node)
                 self.pools[pool].append((name, labels[ZONE]))
 
@@ -348,7 +351,7 @@ class Builder:
         volume = {
             "accessModes": ONE_DISK["accessModes"],
             "capacity": ONE_DISK["resources"]["requests"],
-            "csi": {"driver": "disk.example.com", "volumeHandle": pod},
+            "csi": {"driver": DRIVER, "volumeHandle": pod},
             "nodeAffinity": {"required": {"nodeSelectorTerms": [term]}},
         }
         self.add("v1", "PersistentVolume", f"pv-{pod}", spec=volume)

@@ -21,7 +21,7 @@ from tests.support.plain_cluster import (
 
 #: In the order of creation, owners before what they own. The dump's Jobs have all ended.
 _KINDS = (
-    *("Node", "PersistentVolume", "PersistentVolumeClaim", "Deployment", "ReplicaSet"),
+    *("Node", "CSINode", "PersistentVolume", "PersistentVolumeClaim", "Deployment", "ReplicaSet"),
     *("StatefulSet", "DaemonSet", "HorizontalPodAutoscaler", "PodDisruptionBudget", "Pod"),
 )
 _REVISED_KINDS = ("StatefulSet", "DaemonSet")
