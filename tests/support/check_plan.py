@@ -237,18 +237,18 @@ class Checker:
                 self.expect(cause, "pod moves, but no step moves it", name)
 
     def check_rules_between_pods(self):
-        after, seen = self.after, set()
+        after, short = self.after, {row["workload"] for row in self.plan["unplaced"]}
         for pod, home in after.home.items():
             for side, wanted in (("podAntiAffinity", False), ("podAffinity", True)):
                 for term in pod.terms(side):
                     found = after.domains_of_matches(pod, term)[after.domain(home, term)] > 0
                     self.expect(found == wanted, f"{side} broken", pod.name)
-            for rule in pod.hard_spreads() if pod.workload not in seen else ():
-                seen.add(pod.workload)
+            # Pods that have no node leave a gap, for which those that stay put are not to blame.
+            for rule in pod.hard_spreads() if self.moved(pod) or pod.workload not in short else ():
                 counts = after.spread_counts(pod, rule)
                 counts[after.domain(home, rule)] += 1
-                skew = max(counts.values()) - min(counts.values())
-                self.expect(skew <= rule["maxSkew"], "spread broken", f"{pod.workload} {counts}")
+                skew = counts[after.domain(home, rule)] - min(counts.values())
+                self.expect(skew <= rule["maxSkew"], "spread broken", f"{pod.name} {counts}")
 
     def check_zones(self):
         """Pods that exist only at an autoscaler's peak are no help when a zone fails."""

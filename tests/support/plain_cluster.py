@@ -1,10 +1,10 @@
 """Kubernetes' placement rules over plain dicts, for checks that share no code with tonnage."""
 
-import copy
+import json
 import re
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 
 HOST, ZONE = "kubernetes.io/hostname", "topology.kubernetes.io/zone"
 OS, ARCH, TYPE = "kubernetes.io/os", "kubernetes.io/arch", "node.kubernetes.io/instance-type"
@@ -13,6 +13,7 @@ _UNITS = {"": 1, "m": 1e-3, "k": 1e3, "M": 1e6, "G": 1e9}
 _UNITS |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 
 
+@cache
 def quantity(text):
     number, unit = re.fullmatch(r"([\d.]+)(\w*)", str(text)).groups()
     return float(number) * _UNITS[unit]
@@ -124,7 +125,7 @@ def requests(spec):
 
 def resized(spec, recommendations):
     """The spec with one workload's `recommendations` applied."""
-    spec, advice = copy.deepcopy(spec), {each["container"]: each for each in recommendations}
+    spec, advice = json.loads(json.dumps(spec)), {e["container"]: e for e in recommendations}
     for container in (*spec["containers"], *spec.get("initContainers", ())):
         own = advice.get(container["name"], {})
         for side in ("request", "limit"):
@@ -183,18 +184,27 @@ class PlainCluster:
     def __init__(self, nodes):
         self.nodes, self.free, self.on, self.home = {}, {}, {}, {}
         self._by_app = defaultdict(list)
+        #: What depends on the nodes alone, by workload.
+        self._admitting, self._domains = {}, {}
         for node in nodes:
             self.add_node(node)
 
     def add_node(self, node):
         name, room = node["metadata"]["name"], node["status"]["allocatable"]
         self.nodes[name], self.on[name] = node, []
+        self._admitting, self._domains = {}, {}
         self.free[name] = Counter({resource: quantity(each) for resource, each in room.items()})
 
     def remove_node(self, name):
         for pod in list(self.on[name]):
             self.unbind(pod)
         del self.nodes[name], self.free[name], self.on[name]
+        self._admitting, self._domains = {}, {}
+
+    def cordon(self, name, closed):
+        node = self.nodes[name]
+        self.nodes[name] = node | {"spec": node["spec"] | {"unschedulable": closed}}
+        self._admitting = {}
 
     def bind(self, pod, name):
         self.home[pod] = name
@@ -224,21 +234,26 @@ class PlainCluster:
 
     def spread_counts(self, pod, rule):
         """Of the other pods, in each domain that counts, as cordoned and tainted nodes' do."""
-        domains = {self.domain(name, rule) for name, n in self.nodes.items() if wants(pod.spec, n)}
+        if (known := (pod.workload, rule["topologyKey"])) not in self._domains:
+            wanted = (name for name, node in self.nodes.items() if wants(pod.spec, node))
+            self._domains[known] = {self.domain(name, rule) for name in wanted} - {None}
         matches = self.domains_of_matches(pod, rule)
-        return {domain: matches[domain] for domain in domains - {None}}
+        return {domain: matches[domain] for domain in self._domains[known]}
 
     def nodes_with_room(self, pod):
         """By the rules that more pods can only tighten."""
+        if pod.workload not in self._admitting:
+            self._admitting[pod.workload] = [
+                name
+                for name, node in self.nodes.items()
+                if takes_pods(node) and admits(node, pod.spec) and pod.runs_on(node)
+            ]
         shunned = [(t, self.domains_of_matches(pod, t)) for t in pod.terms("podAntiAffinity")]
         return [
             name
-            for name, node in self.nodes.items()
+            for name in self._admitting[pod.workload]
             if all(amount <= self.free[name][each] + 1e-6 for each, amount in pod.needs.items())
-            and takes_pods(node)
-            and admits(node, pod.spec)
-            and pod.runs_on(node)
-            and pod.reaches_volumes(node)
+            and pod.reaches_volumes(self.nodes[name])
             and not (pod.host_ports and any(pod.host_ports & o.host_ports for o in self.on[name]))
             and not any(taken[self.domain(name, term)] for term, taken in shunned)
         ]

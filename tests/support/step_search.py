@@ -66,8 +66,7 @@ class _Attempt:
 
     def cordon(self, step, closed=True):
         for name in step["nodes"]:
-            node = self.cluster.nodes[name]
-            self.cluster.nodes[name] = node | {"spec": node["spec"] | {"unschedulable": closed}}
+            self.cluster.cordon(name, closed)
 
     def uncordon(self, step):
         self.cordon(step, closed=False)
