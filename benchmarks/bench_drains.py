@@ -12,9 +12,13 @@ from pathlib import Path
 
 from tests.support.control_plane import PROGRAMS
 from tests.support.messy_cluster import write_cluster
-from tests.support.messy_plans import SMALL_CLUSTER_NODES, plan_of
+from tests.support.messy_plans import plan_of
 from tests.support.programs import find_program
 from tests.support.real_steps import StepError, real_cluster
+
+NODES = 22
+#: Pools of three nodes take many rollouts, and seldom give up a node to drain.
+WITHOUT = "memory,batch"
 
 
 def carry_out(nodes: int, seed: int, without: list[str]) -> bool:
@@ -43,8 +47,8 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first", type=int, default=1, help="the first seed")
-    parser.add_argument("--nodes", type=int, default=SMALL_CLUSTER_NODES)
-    parser.add_argument("--without", default="", help="features of messy_cluster to leave out")
+    parser.add_argument("--nodes", type=int, default=NODES)
+    parser.add_argument("--without", default=WITHOUT, help="features of messy_cluster to leave out")
     args = parser.parse_args()
     if missing := [name for name in PROGRAMS if not find_program(name)]:
         print(f"skipped: {', '.join(missing)} not installed; .ci/install-programs installs them")

@@ -83,7 +83,8 @@ class ControlPlane:
                 stdout=log,
                 stderr=log,
                 cwd=self.directory,
-                env={"HOME": str(self.directory)},
+                # Collecting garbage less often saves CPU, and these runs are short.
+                env={"HOME": str(self.directory), "GOGC": "400"},
             )
 
     def start_api(self, flags: Sequence[str], rbac: bool) -> None:

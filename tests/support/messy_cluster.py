@@ -22,7 +22,8 @@ ZONES = ["eu-1a", "eu-1b", "eu-1c"]
 MI = 2**20
 FEATURES = (
     *("spread", "anti", "affinity", "ports", "pdb", "hpa", "volumes", "leftovers", "init"),
-    *("cordoned", "notready", "windows", "arm", "fargate", "gpu", *HAZARDS),
+    *("cordoned", "notready", "fargate", "memory", "batch", "windows", "arm", "gpu"),
+    *HAZARDS,
 )
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 DRIVER, ATTACH_LIMIT = "disk.example.com", 25
