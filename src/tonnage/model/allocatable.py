@@ -22,7 +22,7 @@ def cloud_allocatable(instance: InstanceType) -> dict[str, int]:
     cloud, millicores = "eks", allocatable_millicores(instance.vcpu)
     if instance.name.startswith("Standard_"):
         cloud, millicores = "aks", round(instance.vcpu * 1000) - _aks_millicores(instance.vcpu)
-        left_mib = _visible_mib(mib) - min(20 * pods + 50, mib / 4) - _EVICTION_MIB
+        left_mib = visible_mib(mib) - min(20 * pods + 50, mib / 4) - _EVICTION_MIB
     elif "-" in instance.name and "." not in instance.name:
         reserved = max(_tiered(mib, _GKE_TIERS), _RESERVED_MIB)
         cloud, left_mib = "gke", mib - (mib / 64 + 80) - reserved - _EVICTION_MIB
@@ -38,11 +38,12 @@ def allocatable_millicores(vcpus: float) -> int:
 
 def allocatable_mib(memory_mib: int, max_pods: int, arch: str | None) -> int:
     """On EKS."""
-    capacity = _visible_mib(memory_mib - (_HIDDEN_ON_ARM_MIB if arch == "arm64" else 0))
+    capacity = visible_mib(memory_mib - (_HIDDEN_ON_ARM_MIB if arch == "arm64" else 0))
     return max(capacity - _RESERVED_MIB - _RESERVED_MIB_PER_POD * max_pods - _EVICTION_MIB, 0)
 
 
-def _visible_mib(installed: int) -> int:
+def visible_mib(installed: int) -> int:
+    """The memory that the kubelet sees."""
     return installed - math.ceil(installed * _HIDDEN_SHARE)
 
 

@@ -25,6 +25,7 @@ class InstanceType(msgspec.Struct, frozen=True):
     #: The resources for which the catalogue gives no allocatable amount, so that a nominal one or
     #: a default stands in.
     unstated: tuple[str, ...] = ()
+    spot_hourly_price: float | None = None
 
     @property
     def burstable(self) -> bool:

@@ -1,10 +1,12 @@
 """Everything that was read from a user's manifests, dumps or live cluster."""
 
+import re
 from dataclasses import dataclass, field
 
 from tonnage.errors import InputError
 from tonnage.model.container import Unresolved
 from tonnage.model.node import Node
+from tonnage.model.node_autoscalers import KarpenterPool, NodeGroup
 from tonnage.model.pod import Owner, Pod
 from tonnage.model.policies import (
     BUILT_IN_PRIORITY_CLASSES,
@@ -59,6 +61,10 @@ class Cluster:
     config_maps: dict[tuple[str, str], dict[str, str | Unresolved]] = field(
         default_factory=dict, repr=False
     )
+    karpenter_pools: dict[str, KarpenterPool] = field(default_factory=dict)
+    #: From cluster-autoscaler's ConfigMaps. None where its status is not in the input.
+    node_groups: list[NodeGroup] | None = None
+    expander_priorities: dict[int, list[re.Pattern[str]]] = field(default_factory=dict)
     #: From metrics-server, by pod key and container name.
     current_usage: dict[tuple[str, str], Amounts] = field(default_factory=dict)
 

@@ -44,6 +44,27 @@ class ScalingTarget(msgspec.Struct, frozen=True):
     origin: Origin = GENERATED
 
 
+class ScalingPolicy(msgspec.Struct, frozen=True):
+    """How many pods, or what share of them, an HPA may add or remove in a period."""
+
+    period_seconds: int
+    pods: int = 0
+    share: float = 0
+
+
+class ScalingRules(msgspec.Struct, frozen=True):
+    """One direction of an HPA's `behavior`."""
+
+    window_seconds: int
+    policies: tuple[ScalingPolicy, ...]
+    select: Literal["Max", "Min", "Disabled"] = "Max"
+    tolerance: float = 0.1
+
+
+DEFAULT_SCALE_UP = ScalingRules(0, (ScalingPolicy(15, pods=4), ScalingPolicy(15, share=1)))
+DEFAULT_SCALE_DOWN = ScalingRules(300, (ScalingPolicy(15, share=1),))
+
+
 class Autoscaler(msgspec.Struct, frozen=True):
     """A HorizontalPodAutoscaler, a KEDA ScaledObject, or ECS target tracking."""
 
@@ -57,6 +78,8 @@ class Autoscaler(msgspec.Struct, frozen=True):
     version: ObjectVersion | None = None
     #: Other definitions that may just as well be the one in use.
     rivals: tuple[Origin, ...] = ()
+    scale_up: ScalingRules = DEFAULT_SCALE_UP
+    scale_down: ScalingRules = DEFAULT_SCALE_DOWN
 
 
 class RollingUpdate(msgspec.Struct, frozen=True):

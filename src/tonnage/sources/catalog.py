@@ -16,6 +16,7 @@ from tonnage.sources.tables.table import LINE, TableColumn, TableFile
 MAX_TYPES = 20_000
 
 _PRICE = "usd_per_hour"
+_SPOT_PRICE = "spot_usd_per_hour"
 _ARCHITECTURES = {"x86_64": "amd64", "aarch64": "arm64"}
 _ALLOCATABLE = {CPU: "allocatable_cpu", MEMORY: "allocatable_memory", PODS: "max_pods"}
 _COUNTS = ("gpus", "network_interfaces", "max_pods")
@@ -31,6 +32,7 @@ _COLUMNS = [
     TableColumn("max_pods", "number"),
     TableColumn("allocatable_cpu", "cores"),
     TableColumn("allocatable_memory", "bytes"),
+    TableColumn(_SPOT_PRICE, "number"),
 ]
 
 
@@ -116,4 +118,5 @@ def instance_type(row: dict[str, Any], hourly_price: float) -> InstanceType:
         row.get("gpu_name") or "",
         int(row.get("network_interfaces") or 0) or None,
         unstated=tuple(name for name, column in _ALLOCATABLE.items() if column not in stated),
+        spot_hourly_price=row.get(_SPOT_PRICE) or None,
     )

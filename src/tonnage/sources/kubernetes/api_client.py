@@ -74,12 +74,15 @@ class ApiClient:
     def __exit__(self, *_: object) -> None:
         self._pool.clear()
 
-    def pages(self, path: str) -> Iterator[JsonDocument]:
-        """Each page stays as bytes: the library's own models take fifty times as long."""
+    def pages(self, path: str, name: str = "") -> Iterator[JsonDocument]:
+        """Each page stays as bytes: the library's own models take fifty times as long.
+
+        With a `name` it lists only that object, which a role can allow by `resourceNames`.
+        """
         url = self._credentials.configuration.host + path
         token = ""
         while True:
-            status, body = self._get(url, token)
+            status, body = self._get(url, token, name)
             reply = _decoded(body)
             # A token expires after five minutes. The server then offers one that goes on from
             # the same place in its present state.
@@ -94,8 +97,9 @@ class ApiClient:
                 raise InputError("the server sends the same page again and again", url)
             token = reply.metadata.token
 
-    def _get(self, url: str, token: str) -> tuple[int, bytes]:
-        query = urlencode({"limit": PAGE_SIZE} | ({"continue": token} if token else {}))
+    def _get(self, url: str, token: str, name: str) -> tuple[int, bytes]:
+        wanted = {"fieldSelector": f"metadata.name={name}"} if name else {}
+        query = urlencode({"limit": PAGE_SIZE} | wanted | ({"continue": token} if token else {}))
         try:
             response = self._pool.request(
                 "GET",

@@ -1,13 +1,23 @@
 """HorizontalPodAutoscalers, and KEDA's ScaledObjects as the autoscalers that KEDA makes of them."""
 
-from msgspec import field
+from typing import Annotated, Literal
+
+from msgspec import Meta, field
 
 from tonnage.model.kinds import qualified_kind
 from tonnage.model.origin import Origin
 from tonnage.model.quantity import Written
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.selectors import ApiStruct
-from tonnage.model.workload import Autoscaler, ScalingTarget, workload_key
+from tonnage.model.workload import (
+    DEFAULT_SCALE_DOWN,
+    DEFAULT_SCALE_UP,
+    Autoscaler,
+    ScalingPolicy,
+    ScalingRules,
+    ScalingTarget,
+    workload_key,
+)
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import amounts, name_of, namespace_of, text, version_of
@@ -36,12 +46,31 @@ class _Metric(ApiStruct, frozen=True):
     container_resource: _ResourceMetric | None = None
 
 
+class _Policy(ApiStruct, frozen=True):
+    type: Literal["Pods", "Percent"]
+    value: wire.Count
+    period_seconds: Annotated[int, Meta(ge=1, le=1800)]
+
+
+class _Rules(ApiStruct, frozen=True):
+    stabilization_window_seconds: Annotated[int, Meta(ge=0, le=3600)] | None = None
+    select_policy: Literal["Max", "Min", "Disabled"] = "Max"
+    policies: tuple[_Policy, ...] = ()
+    tolerance: Written | None = None
+
+
+class _Behavior(ApiStruct, frozen=True):
+    scale_up: _Rules = _Rules()
+    scale_down: _Rules = _Rules()
+
+
 class _AutoscalerSpec(ApiStruct, frozen=True):
     scale_target_ref: wire.OwnerReference
     max_replicas: wire.Count
     min_replicas: wire.Count = 1
     metrics: tuple[_Metric, ...] = ()
     cpu_percent: wire.Count | None = field(default=None, name="targetCPUUtilizationPercentage")
+    behavior: _Behavior = _Behavior()
 
 
 class HorizontalPodAutoscaler(wire.VersionedObject, frozen=True):
@@ -74,6 +103,27 @@ def read_autoscaler(document: Document) -> tuple[str, Autoscaler]:
         has_other_metrics,
         document.origin,
         version_of(hpa.metadata),
+        scale_up=_rules(spec.behavior.scale_up, DEFAULT_SCALE_UP, spec_origin),
+        scale_down=_rules(spec.behavior.scale_down, DEFAULT_SCALE_DOWN, spec_origin),
+    )
+
+
+def _rules(written: _Rules, default: ScalingRules, origin: Origin) -> ScalingRules:
+    window, tolerance = written.stabilization_window_seconds, default.tolerance
+    if written.tolerance is not None:
+        # A quantity, such as 50m. CPU is the one resource that keeps its thousandths.
+        tolerance = amounts({CPU: written.tolerance}, origin, "behavior")[CPU] / 1000
+    policies = tuple(
+        ScalingPolicy(each.period_seconds, pods=each.value)
+        if each.type == "Pods"
+        else ScalingPolicy(each.period_seconds, share=each.value / 100)
+        for each in written.policies
+    )
+    return ScalingRules(
+        default.window_seconds if window is None else window,
+        policies or default.policies,
+        written.select_policy,
+        tolerance,
     )
 
 
@@ -98,11 +148,20 @@ class _ScaleTarget(ApiStruct, frozen=True):
     api_version: str = ""
 
 
+class _AutoscalerConfig(ApiStruct, frozen=True):
+    behavior: _Behavior = _Behavior()
+
+
+class _Advanced(ApiStruct, frozen=True):
+    horizontal_pod_autoscaler_config: _AutoscalerConfig = _AutoscalerConfig()
+
+
 class _ScaledObjectSpec(ApiStruct, frozen=True):
     scale_target_ref: _ScaleTarget
     min_replica_count: wire.Count = 0
     max_replica_count: wire.Count = 100
     triggers: tuple[_Trigger, ...] = ()
+    advanced: _Advanced = _Advanced()
 
 
 class _ScaledObject(wire.Object, frozen=True):
@@ -118,6 +177,7 @@ def read_scaled_object(document: Document) -> tuple[str, Autoscaler]:
         for index, trigger in enumerate(spec.triggers)
         if trigger.type in (CPU, MEMORY)
     )
+    behavior = spec.advanced.horizontal_pod_autoscaler_config.behavior
     kind = qualified_kind(target.kind, target.api_version)
     return workload_key(namespace_of(scaled.metadata), kind, target.name), Autoscaler(
         f"keda-hpa-{name_of(scaled.metadata, origin)}",
@@ -127,6 +187,8 @@ def read_scaled_object(document: Document) -> tuple[str, Autoscaler]:
         targets,
         len(targets) < len(spec.triggers),
         origin,
+        scale_up=_rules(behavior.scale_up, DEFAULT_SCALE_UP, origin),
+        scale_down=_rules(behavior.scale_down, DEFAULT_SCALE_DOWN, origin),
     )
 
 

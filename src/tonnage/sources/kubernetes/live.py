@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tonnage import progress
 from tonnage.errors import InputError, MissingExtraError
+from tonnage.model.node_autoscalers import PRIORITY_CONFIG_MAP, STATUS_CONFIG_MAP
 from tonnage.model.result import Skipped
 from tonnage.sources.files import PathLike
 from tonnage.sources.manifests import ClusterReader
@@ -25,12 +26,15 @@ class ApiResource(NamedTuple):
     #: What a result lacks if it cannot be listed. None where no result could be trusted.
     loss: str | None
     namespaced: bool = True
+    #: Set where only the object of this name in kube-system is wanted.
+    only: str = ""
 
     @property
     def name(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
     def path(self, namespace: str | None) -> str:
+        namespace = "kube-system" if self.only else namespace
         root = f"/apis/{self.group}" if self.group else "/api"
         scope = f"/namespaces/{namespace}" if namespace and self.namespaced else ""
         return f"{root}/{self.version}{scope}/{self.plural}"
@@ -47,6 +51,13 @@ _STORAGE = "storage.k8s.io"
 NODES = ApiResource("", "v1", "nodes", None, namespaced=False)
 SERVICES = ApiResource("", "v1", "services", _UNSPREAD)
 POD_METRICS = ApiResource("metrics.k8s.io", "v1beta1", "pods", "current usage is not known")
+_UNSET = "a replay infers the node autoscaler's settings"
+#: Most clusters lack some of these, and nothing is lost by that.
+AUTOSCALER_SETTINGS = (
+    ApiResource("karpenter.sh", "v1", "nodepools", _UNSET, namespaced=False),
+    ApiResource("", "v1", "configmaps", _UNSET, only=STATUS_CONFIG_MAP),
+    ApiResource("", "v1", "configmaps", _UNSET, only=PRIORITY_CONFIG_MAP),
+)
 #: Pods come before nodes, so that a node that joins meanwhile leaves no pod without its node.
 RESOURCES = (
     ApiResource("", "v1", "pods", None),
@@ -73,6 +84,7 @@ RESOURCES = (
     ApiResource(_STORAGE, "v1", "csidrivers", _NO_CAPACITY, namespaced=False),
     ApiResource(_STORAGE, "v1", "csistoragecapacities", _NO_CAPACITY),
     ApiResource(_STORAGE, "v1", "volumeattachments", _DETACHED, namespaced=False),
+    *AUTOSCALER_SETTINGS,
     POD_METRICS,
 )
 
@@ -126,7 +138,9 @@ class LiveCluster:
         """Returns what was left out, if anything."""
         if resource is NODES and self.namespace:
             return f"nodes, and all namespaces but {self.namespace}, since one namespace was named"
-        for page in client.pages(resource.path(self.namespace)):
+        if resource in AUTOSCALER_SETTINGS and self.namespace:
+            return None
+        for page in client.pages(resource.path(self.namespace), resource.only):
             reader.read_document(page)
         return None
 
@@ -138,7 +152,7 @@ def require_client() -> None:
         raise MissingExtraError("Reading a live cluster", "k8s") from error
 
 
-def _reason_to_go_on(resource: ApiResource, refusal: "ApiRefusal") -> str:
+def _reason_to_go_on(resource: ApiResource, refusal: "ApiRefusal") -> str | None:
     """Raises unless a result is still worth having without the resource."""
     if refusal.status == HTTPStatus.FORBIDDEN:
         if resource.loss is None:
@@ -147,7 +161,10 @@ def _reason_to_go_on(resource: ApiResource, refusal: "ApiRefusal") -> str:
                 "docs/live-cluster.md, or name a namespace that you may read with --namespace"
             )
             raise InputError(cause, refusal.file) from refusal
-        return f"no permission to list {resource.name}, so {resource.loss}"
+        what = f"the ConfigMap {resource.only}" if resource.only else resource.name
+        return f"no permission to list {what}, so {resource.loss}"
+    if resource in AUTOSCALER_SETTINGS and refusal.status == HTTPStatus.NOT_FOUND:
+        return None
     if resource is POD_METRICS:
         state = "not installed" if refusal.status == HTTPStatus.NOT_FOUND else "not answering"
         return f"metrics-server is {state}, so {resource.loss}"

@@ -21,6 +21,7 @@ from tonnage.sources.kubernetes.autoscalers import read_autoscaler, read_scaled_
 from tonnage.sources.kubernetes.config_maps import add_config_map
 from tonnage.sources.kubernetes.custom_resources import read_custom_resource
 from tonnage.sources.kubernetes.fields import kind_of
+from tonnage.sources.kubernetes.node_autoscalers import add_settings, settings_shape
 from tonnage.sources.kubernetes.nodes import read_node
 from tonnage.sources.kubernetes.pods import PodDecoder, read_pod_metrics
 from tonnage.sources.kubernetes.policies import POLICY_KINDS
@@ -116,6 +117,8 @@ class KubernetesReader:
             key, autoscaler = _AUTOSCALER_KINDS[kind](document)
             self._autoscalers[key] = self._autoscalers_by_folder[key, _folder(origin)] = autoscaler
             self._cluster.autoscalers.setdefault(key, []).append(autoscaler)
+        elif settings_shape(document, kind):
+            add_settings(document, kind, self._cluster)
         elif kind == "ConfigMap":
             add_config_map(document, self._cluster)
         elif kind == "PodMetrics":

@@ -21,6 +21,7 @@ from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.autoscalers import HorizontalPodAutoscaler
 from tonnage.sources.kubernetes.fields import kept_annotations, kind_of
+from tonnage.sources.kubernetes.node_autoscalers import settings_shape
 from tonnage.sources.kubernetes.pods import PodMetrics, pod_spec
 from tonnage.sources.kubernetes.policies import POLICY_KINDS
 from tonnage.sources.kubernetes.scheduler_config import SchedulerConfiguration
@@ -81,8 +82,8 @@ class SnapshotWriter(ClusterReader):
             stream.writelines(snapshot_text(self._objects.values(), header, taken_at))
 
     def _add(self, document: Document, kind: str) -> None:
-        if kind in SHAPES:
-            reduced = self._reducer.reduce(document, kind)
+        if shape := SHAPES.get(kind) or settings_shape(document, kind):
+            reduced = self._reducer.reduce(document, kind, shape)
             metadata = reduced.get("metadata", {})
             name = metadata.get("name") or metadata.get("generateName") or str(len(self._objects))
             key = kind, metadata.get("namespace", "default"), name
@@ -98,8 +99,8 @@ class _Reducer:
     def __init__(self) -> None:
         self._containers: dict[bytes, tuple[wire.V1Container, ...]] = {}
 
-    def reduce(self, document: Document, kind: str) -> dict[str, Any]:
-        decoded = document.decode(SHAPES[kind])
+    def reduce(self, document: Document, kind: str, shape: type[msgspec.Struct]) -> dict[str, Any]:
+        decoded = document.decode(shape)
         return {"kind": kind, **msgspec.to_builtins(self._scrubbed(decoded, document.origin))}
 
     def _scrubbed(self, value: Any, origin: Origin) -> Any:
