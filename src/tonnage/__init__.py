@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from tonnage.api.probe import probe
     from tonnage.api.profile import profile
     from tonnage.api.recommend import recommend
+    from tonnage.api.replay import replay
     from tonnage.api.simulate import simulate
     from tonnage.api.snapshot import snapshot
     from tonnage.packing.policies import PackChoice
@@ -49,6 +50,7 @@ __all__ = [
     "probe",
     "profile",
     "recommend",
+    "replay",
     "simulate",
     "snapshot",
 ]
@@ -71,6 +73,7 @@ _HOMES = {
     "Prometheus": "sources.prometheus.settings",
     "TableFormat": "sources.tables.options",
     "probe": "api.probe",
+    "replay": "api.replay",
     "simulate": "api.simulate",
     "snapshot": "api.snapshot",
     "profile": "api.profile",

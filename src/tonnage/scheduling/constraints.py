@@ -14,7 +14,7 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.constraints import NO_AFFINITY, PodAffinityTerm, SpreadConstraint
 from tonnage.model.container import HostPort
 from tonnage.model.scheduler_profile import SchedulerProfile
-from tonnage.model.selectors import HOSTNAME, ZONE, Selector, equal_to
+from tonnage.model.selectors import HOSTNAME, ZONE, Selector, equal_to, selects
 from tonnage.model.storage import ClaimKey
 from tonnage.scheduling.interning import Numbering, RowTable, columns, int32s, joined, starts
 from tonnage.scheduling.node_classes import Mask, NodeClass, NodeIndex
@@ -158,6 +158,21 @@ class RuleBuilder:
         arrays = PodRules(starts(rules), *columns(rules, len(Rule._fields)))
         scratch = new_scratch(len(self._nodes.nodes), len(arrays.kind))
         return Constraints(arrays, self._counters.topology(len(rules), resources), scratch)
+
+    def preferred_rules(self, number: int) -> list[Rule]:
+        """The soft spread and pod affinity that the shape itself states, as if they were hard."""
+        shape = self._shapes.shapes[number]
+        soft = [each for each in shape.spec.spread if not each.hard]
+        rules = []
+        for constraint, (counter, max_skew) in zip(soft, self.spread[number], strict=False):
+            selector = constraint.label_selector
+            is_own = selector is not None and selects(selector.requirements, shape.labels)
+            rules.append(Rule(reasons.SPREAD, counter, is_own, max_skew, 1))
+        own_terms = zip(_preferences(shape), self.pod_affinity[number], strict=False)
+        for (term, weight), (counter, _) in own_terms:
+            kind = reasons.POD_AFFINITY if weight > 0 else reasons.ANTI_AFFINITY
+            rules.append(Rule(kind, counter, number in self._shapes.targeted(term, shape)))
+        return rules
 
     def entangled(self) -> Mask:
         """[shape]: whether it has a rule, or a rule counts it."""

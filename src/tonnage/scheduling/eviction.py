@@ -4,6 +4,7 @@ The API server's refusals, the blockers of Karpenter and of cluster-autoscaler, 
 does not understand. docs/plan.md lists them.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -99,7 +100,7 @@ class EvictionRules:
             return f"{pod.key} is marked as not safe to evict"
         if self._is_protected(pod):
             return f"{pod.key} is marked do-not-disrupt"
-        budgets = self._budgets_of(pod)
+        budgets = self.budgets_of(pod)
         names = [f"{each.namespace}/{each.name}" for each in budgets]
         if len(budgets) > 1:
             listed = " and ".join(names)
@@ -142,7 +143,7 @@ class EvictionRules:
                 return f"{pod.key} shares the volume {claim} with {other.key}"
         return None
 
-    def _budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
+    def budgets_of(self, pod: Pod) -> list[DisruptionBudget]:
         if not (budgets := self._budgets.get(pod.namespace)):
             return []
         key = pod.namespace, id(pod.labels)
@@ -151,14 +152,8 @@ class EvictionRules:
         return self._covering[key]
 
     def _is_protected(self, pod: Pod) -> bool:
-        """A duration runs from the pod's start. A value that cannot be read protects too."""
-        value = pod.annotations.get(_DO_NOT_DISRUPT, "false")
-        if value in ("false", ""):
-            return False
-        try:
-            return self._age_seconds(pod.started) < parse_duration_seconds(value, _DO_NOT_DISRUPT)
-        except InputError:
-            return True
+        seconds = karpenter_protection_seconds(pod)
+        return seconds > 0 and self._age_seconds(pod.started) < seconds
 
     def _is_young(self, pod: Pod) -> bool:
         return self._age_seconds(pod.created or pod.started) < _SYSTEM_POD_GRACE_SECONDS
@@ -171,6 +166,35 @@ class EvictionRules:
             ).total_seconds()
         except (TypeError, ValueError):
             return 0
+
+
+def karpenter_protection_seconds(pod: Pod) -> float:
+    """For how long after its start Karpenter leaves it alone. An unreadable value is for ever."""
+    value = pod.annotations.get(_DO_NOT_DISRUPT, "false")
+    if value in ("false", ""):
+        return 0
+    try:
+        return parse_duration_seconds(value, _DO_NOT_DISRUPT)
+    except InputError:
+        return math.inf
+
+
+def cluster_autoscaler_protection_seconds(
+    pod: Pod, *, keeps_local_storage: bool, keeps_system_pod: bool
+) -> float:
+    """The same for cluster-autoscaler. A kube-system pod under a budget is never kept."""
+    if (marked := pod.annotations.get(_SAFE_TO_EVICT)) in ("true", "false"):
+        return 0 if marked == "true" else math.inf
+    if pod.owner is None or pod.owner.kind not in _RECREATING_KINDS:
+        return math.inf
+    if keeps_local_storage and (_local_data(pod, "emptyDir") or _local_data(pod, "hostPath")):
+        return math.inf
+    return _SYSTEM_POD_GRACE_SECONDS if keeps_system_pod and pod.namespace == "kube-system" else 0
+
+
+def forbids_removal(node: Node, *, by_karpenter: bool) -> bool:
+    """Whether the node is marked against that autoscaler, or else against cluster-autoscaler."""
+    return node.annotations.get(_DO_NOT_DISRUPT if by_karpenter else _NO_SCALE_DOWN) == "true"
 
 
 def unmodelled_features(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, str]:

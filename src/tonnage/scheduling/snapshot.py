@@ -16,7 +16,7 @@ from tonnage.engine.bindings import NO_POD, Bindings, move_all
 from tonnage.engine.devices import TIGHTEST
 from tonnage.engine.filter import NOT_PINNED, has_rules
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs
-from tonnage.engine.ledger import ABSENT, DOWN, NO_NODE, UP, set_states
+from tonnage.engine.ledger import ABSENT, DOWN, GPU_ROW, NO_NODE, UP, set_states
 from tonnage.engine.score_cache import new_score_cache
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
@@ -33,7 +33,7 @@ from tonnage.scheduling.node_classes import Mask, NodeIndex
 from tonnage.scheduling.pods import missing_daemons
 from tonnage.scheduling.scorers import image_arrays, score_plugins, scored_resources
 from tonnage.scheduling.shapes import Shape, ShapeIndex, ShapeTable
-from tonnage.scheduling.state import ClusterState
+from tonnage.scheduling.state import ClusterState, amount_matrix
 
 Indexes = Sequence[int] | Ints | Longs
 #: From a pod and its feasible nodes, a score for each of those. The first highest wins.
@@ -144,6 +144,11 @@ class ClusterSnapshot:
         """Each pod's node, or `NO_NODE`. A view, which follows moves until the snapshot grows."""
         return self._bindings.node
 
+    @property
+    def bindings(self) -> Bindings:
+        """An argument of the engine's kernels. Only this package may use it."""
+        return self._bindings
+
     def up_nodes(self) -> list[int]:
         return np.flatnonzero(self._ledger.state == UP).tolist()
 
@@ -184,6 +189,17 @@ class ClusterSnapshot:
 
     def free_on(self, node: int) -> Floats:
         return np.asarray(self._ledger.allocatable[:, node] - self._ledger.requested[:, node])
+
+    def daemon_requests(self, node: int) -> Floats:
+        """[resource]: what the daemons that come with the node request."""
+        return np.asarray(self.request_of(int32s(self._daemons.get(node, []))).sum(axis=0))
+
+    def unwanted_nodes(self) -> Iterator[Mask]:
+        """For each shape, the nodes with a soft taint against it, or that it prefers others to."""
+        preferences = self._scoring[0][1].preferences
+        for taints, liked in zip(preferences.taint_row, preferences.affinity_row, strict=True):
+            points = preferences.values[liked]
+            yield (preferences.values[taints] > 0) | (points < points.max(initial=0))
 
     def fullness(self) -> Floats:
         """Each node's requested share of its scarcest resource."""
@@ -252,6 +268,15 @@ class ClusterSnapshot:
         if not standby:
             self.restore_nodes(added)
         return added
+
+    def resize_standby(self, index: int, node: Node) -> None:
+        """Give a standby node another size and price, without rebuilding the arrays.
+
+        Only its CPU, memory and pods may differ, and labels that nothing selects.
+        """
+        self.nodes[index], self.prices[index] = node, node.hourly_price or 0
+        rows = self.state.resources[:GPU_ROW]
+        self._ledger.allocatable[:GPU_ROW, index] = amount_matrix([node.allocatable], rows)[:, 0]
 
     def start_daemons(self) -> None:
         """From now on, every node that is up runs those of its daemons that it can hold."""
@@ -508,6 +533,7 @@ class ClusterSnapshot:
         asked = demands_of(self._shapes, self.node_index, pooled_gpus=False)
         profiles = [self._profiles[number] for number in self._profile_of_shape]
         rules = RuleBuilder(cluster, profiles, self.node_index, self._shape_index, asked.classes)
+        self.rule_builder = rules
         scored = set().union(*map(scored_resources, self._profiles))
         #: The amounts on the nodes, and the sizes of the pods.
         self.state = state = ClusterState(self.nodes, asked.demands, rules, scored)

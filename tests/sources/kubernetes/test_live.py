@@ -13,6 +13,7 @@ import httpx
 import pytest
 import yaml
 
+from tests.support import autoscaled
 from tests.support.control_plane import control_plane
 from tests.support.kube_api import HOST, KINDS
 from tests.support.mixed_cluster import SECRET, mixed_cluster, plain
@@ -21,7 +22,7 @@ from tests.support.scenarios.parts import manifest
 from tonnage import InputError, LiveCluster
 from tonnage.api.inputs import open_cluster
 from tonnage.sources.kubernetes import api_client
-from tonnage.sources.kubernetes.live import RESOURCES
+from tonnage.sources.kubernetes.live import AUTOSCALER_SETTINGS, POD_METRICS, RESOURCES
 
 MANUAL = Path(__file__).parents[3] / "docs" / "live-cluster.md"
 ROLE = yaml.safe_load(re.search(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1])
@@ -81,7 +82,7 @@ def test_the_documented_role_reads_what_kubectl_dumps(plane, as_user, tmp_path, 
     live = open_cluster(as_user({"token": token_of(plane, "reader", "tonnage")}))
     readme = (MANUAL.parents[1] / "README.md").read_text()
     kinds = ",".join(re.findall(r"^(?:kinds|storage)=(.*)", readme, re.MULTILINE))
-    assert kinds.count(",") + 1 == sum(each.group != "metrics.k8s.io" for each in RESOURCES)
+    assert kinds.count(",") + 1 == len(set(RESOURCES) - {POD_METRICS, *AUTOSCALER_SETTINGS})
     dump = subprocess.check_output(
         [program("kubectl"), "--kubeconfig", plane.kubeconfig, "get", kinds, "-A", "-o", "json"],
         env={"HOME": str(tmp_path)},
@@ -172,8 +173,8 @@ def test_a_list_goes_on_when_its_continue_token_expires(plane, monkeypatch):
     monkeypatch.setattr(api_client, "PAGE_SIZE", 10)
     statuses, get = [], api_client.ApiClient._get
 
-    def get_then_compact(client, url, token):
-        status, body = get(client, url, token)
+    def get_then_compact(client, url, token, name):
+        status, body = get(client, url, token, name)
         statuses.append(status)
         if len(statuses) == 1:
             written = plane.api.create(manifest("v1", "ServiceAccount", "newer", "default"))
@@ -219,3 +220,30 @@ def test_a_server_that_the_kubeconfig_does_not_vouch_for_is_refused(plane, tmp_p
     (tmp_path / "kubeconfig").write_text(json.dumps(kubeconfig))
     with pytest.raises(InputError, match="TLS failed"):
         open_cluster(LiveCluster(kubeconfig=tmp_path / "kubeconfig"))
+
+
+def test_the_documented_role_reads_the_node_autoscalers_settings(plane, as_user):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definition = manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "")
+    definition["metadata"] = {"name": "nodepools.karpenter.sh"}
+    definition["spec"] = {
+        "group": "karpenter.sh",
+        "scope": "Cluster",
+        "names": {"plural": "nodepools", "kind": "NodePool"},
+        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+    }
+    path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+    plane.api.call("POST", path, definition)
+
+    def established():
+        found = plane.api.call("GET", f"{path}/nodepools.karpenter.sh")["status"]["conditions"]
+        return any((c["type"], c["status"]) == ("Established", "True") for c in found or ())
+
+    plane.wait("the definition", established)
+    plane.api.call("POST", "/apis/karpenter.sh/v1/nodepools", autoscaled.node_pool(weight=7))
+    status = autoscaled.status(main=(2, 9))
+    plane.api.call("POST", "/api/v1/namespaces/kube-system/configmaps", status)
+    cluster = open_cluster(as_user({"token": token_of(plane, "replayer", "tonnage")}))
+    assert cluster.karpenter_pools["default"].weight == 7
+    assert [(each.min_size, each.max_size) for each in cluster.node_groups] == [(2, 9)]
+    assert reasons(cluster) == [NO_METRICS]

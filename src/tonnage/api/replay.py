@@ -1,0 +1,76 @@
+"""`tonnage replay`."""
+
+import dataclasses
+import math
+
+from tonnage.api.catalogs import Catalog, open_catalog
+from tonnage.api.inputs import Inputs, open_cluster
+from tonnage.api.usage import Usage, open_usage
+from tonnage.autoscaling.history import read_replica_history
+from tonnage.autoscaling.prices import PriceList
+from tonnage.autoscaling.replay import replay_cluster
+from tonnage.autoscaling.result import ReplayResult
+from tonnage.autoscaling.settings import find_pools
+from tonnage.errors import InputError
+from tonnage.model.cluster import Cluster
+from tonnage.model.prices import parse_rates
+from tonnage.model.units import DAY_SECONDS, parse_duration_seconds
+from tonnage.sources.manifests import collector_paused
+from tonnage.sources.tables.options import TableFormat
+
+_SERVER_DAYS = 14
+_MAX_LOAD = 100
+
+
+def replay(
+    inputs: Inputs = (),
+    *,
+    usage: Usage | None = None,
+    catalog: Catalog | None = None,
+    rates: str | None = None,
+    load: float = 1,
+    history: str | None = None,
+    seed: int = 0,
+    table_format: TableFormat | None = None,
+) -> ReplayResult:
+    """What the cluster costs in every five minutes of its history, under its own autoscalers.
+
+    `load` multiplies the traffic. `history` keeps the last part of a table, such as `7d`; a server
+    is asked for 14 days by default.
+    """
+    if seed < 0:
+        raise InputError(f"{seed} is negative", "--seed")
+    if not 0 < load <= _MAX_LOAD:
+        raise InputError(f"{load:g} is not a factor above 0 and up to {_MAX_LOAD}", "--load")
+    if usage is None:
+        raise InputError("a replay needs a history of replica counts; add --usage or --prometheus")
+    days = None if history is None else parse_duration_seconds(history, "--history") / DAY_SECONDS
+    unit_rates = parse_rates(rates)
+    cluster = open_cluster(inputs)
+    _check_inputs(cluster)
+    types = open_catalog(catalog, cluster.skipped, table_format) if catalog else ()
+    pools = find_pools(cluster, PriceList(types, unit_rates))
+    source = open_usage(usage, cluster, math.ceil(days or _SERVER_DAYS), table_format)
+    if not cluster.workloads:
+        raise InputError("the input has no workloads; add their manifests, or a dump with pods")
+    past = read_replica_history(source, cluster.workloads, days)
+    cluster.skipped += source.skipped
+    with collector_paused():
+        result = replay_cluster(cluster, None, past, pools, load, seed)
+        if load == 1:
+            return result
+        baseline = replay_cluster(cluster, None, past, pools, 1, seed)
+    return dataclasses.replace(result, baseline_hourly_cost=baseline.hourly_cost)
+
+
+def _check_inputs(cluster: Cluster) -> None:
+    if other := next((each for each in cluster.workloads if each.platform != "kubernetes"), None):
+        raise other.origin.error(f"only Kubernetes can be replayed, and {other.name} is not on it")
+    pools = cluster.karpenter_pools.values()
+    if all(node.serverless or node.ailment for node in cluster.nodes) and not any(
+        each.replicas is None for each in pools
+    ):
+        raise InputError(
+            "the input has no nodes and no NodePool; pass a dump of "
+            "`kubectl get nodes,pods,deployments,daemonsets,hpa,pdb -A -o json`, or use --live"
+        )

@@ -1,0 +1,1 @@
+"""An offline twin of the autoscalers: pods and nodes over time."""

@@ -1,0 +1,171 @@
+"""The cluster that the controllers of a replay act on, with kube-scheduler's part in it."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from msgspec.structs import replace
+
+from tonnage.autoscaling.fleet import Fleet
+from tonnage.autoscaling.result import LimitHit
+from tonnage.engine.kernel import Floats, Ints, Longs
+from tonnage.engine.ledger import NO_NODE
+from tonnage.model.policies import DisruptionBudget
+from tonnage.scheduling.eviction import EvictionRules, disruptions_allowed, unmodelled_features
+from tonnage.scheduling.interning import Numbering
+from tonnage.scheduling.node_classes import Mask
+from tonnage.scheduling.snapshot import ClusterSnapshot, Indexes
+
+MICROSECONDS = 1_000_000
+NO_BUDGET = -1
+
+
+class ReplayState:
+    """A snapshot that has every pod that will ever exist, and which of them exist now.
+
+    The arrays by pod leave out the daemons of nodes that are added later.
+    """
+
+    def __init__(
+        self, snapshot: ClusterSnapshot, fleet: Fleet, random: np.random.Generator
+    ) -> None:
+        self.snapshot, self.fleet, self.random = snapshot, fleet, random
+        pods = snapshot.pods
+        self.is_ordinary: Mask = np.zeros(len(pods), bool)
+        self.is_ordinary[snapshot.ordinary_pods()] = True
+        self.exists = self.is_ordinary.copy()
+        #: When each pod started, in seconds. Those of the input count as old.
+        self.started: Floats = np.zeros(len(pods))
+        self.priority: Longs = np.array([pod.spec.priority or 0 for pod in pods], np.int64)
+        self.budgets = PodBudgets(snapshot)
+        unknown = unmodelled_features(snapshot.cluster, pods)
+        #: Pods that tonnage does not understand, or that the API server refuses to evict.
+        self.immovable: Mask = np.array([pod.key in unknown for pod in pods], bool)
+        self.immovable = (self.immovable | self.budgets.under_several) & self.exists
+        #: Nodes that the scheduler uses only when nothing else fits, as under a soft taint.
+        self.avoided: list[int] = []
+        #: It rises with every change, so that a controller can tell that there was none.
+        self.version = 0
+        self.evictions = 0
+        #: The first time that each limit left pods pending, by its kind and name.
+        self.limits: dict[tuple[str, str], LimitHit] = {}
+
+    @property
+    def node_of(self) -> Ints:
+        return self.snapshot.node_of[: len(self.exists)]
+
+    def pending(self) -> Longs:
+        return np.flatnonzero(self.exists & (self.node_of == NO_NODE))
+
+    def per_node(self, amounts: Floats) -> Floats:
+        """[node]: the sum of an amount by pod over the pods that run there."""
+        sums = np.bincount(self.node_of + 1, amounts, len(self.fleet.nodes) + 1)
+        return sums[1:].astype(np.float64)
+
+    def holding(self, pods: Mask | Longs) -> Mask:
+        """[node]: whether any of these pods runs there."""
+        found = np.zeros(len(self.fleet.nodes) + 1, bool)
+        found[self.node_of[pods]] = True
+        return found[:-1]
+
+    def forget_events(self) -> None:
+        self.evictions = 0
+        self.limits.clear()
+        self.fleet.launches.clear()
+        self.version += 1
+
+    def unbind(self, pods: Indexes, now: float) -> None:
+        nodes = self.node_of[pods]
+        self.fleet.nodes["last_event"][nodes[nodes != NO_NODE]] = now
+        self.snapshot.move(pods, NO_NODE)
+        self.version += 1
+
+    def schedule(self, now: float) -> None:
+        """Let kube-scheduler try every pending pod."""
+        snapshot, queue = self.snapshot, self._queue()
+        if len(queue) and self.avoided:
+            with snapshot.fork():
+                snapshot.mark_down(self.avoided)
+                self._schedule(queue)
+                nodes = self.node_of[queue]
+            snapshot.move(queue, nodes)
+        self._schedule(queue[self.node_of[queue] == NO_NODE])
+        self._note_started(queue, now)
+
+    def launch(self, offerings: Sequence[int], now: float) -> list[int]:
+        """Nodes come up one by one, and each takes the pending pods that fit, whoever it is for."""
+        nodes, queue = self.fleet.reserve(offerings, now), self._queue()
+        left = queue
+        for node in self.random.permutation(nodes).tolist():
+            self.fleet.start(node)
+            if len(left):
+                fits = self.fleet.solver().first_fit(left, [node]) != NO_NODE
+                self.snapshot.move(left[fits], node)
+                left = left[~fits]
+        self.version += 1
+        self._schedule(left)
+        self._note_started(queue, now)
+        return nodes
+
+    def drain(self, nodes: Sequence[int], now: float) -> None:
+        """Their pods' replacements go where the scheduler puts them, or stay pending."""
+        snapshot = self.snapshot
+        pods = [pod for node in nodes for pod in snapshot.residents(node)]
+        snapshot.remove_nodes(nodes)
+        self.fleet.retire(nodes)
+        self.avoided = [node for node in self.avoided if node not in nodes]
+        self.evictions += len(pods)
+        self.unbind(np.array(pods, np.int64), now)
+        self.schedule(now)
+
+    def _queue(self) -> Longs:
+        """Controllers make their pods side by side, so only priority gives them an order."""
+        pods = self.random.permutation(self.pending())
+        return np.asarray(pods[np.argsort(-self.priority[pods], kind="stable")])
+
+    def _schedule(self, queue: Longs) -> None:
+        """Pods that no node has room for are set aside, since each refusal is a call."""
+        snapshot = self.snapshot
+        if len(queue) and (placed := snapshot.schedule(queue)) < len(queue):
+            left = queue[placed:]
+            left = left[snapshot.state.fitting_sizes()[snapshot.size_of(left)]]
+            snapshot.schedule_with_retries(left)
+
+    def _note_started(self, queue: Longs, now: float) -> None:
+        if len(placed := queue[self.node_of[queue] != NO_NODE]):
+            self.started[placed] = now
+            self.fleet.nodes["last_event"][self.node_of[placed]] = now
+            self.version += 1
+
+
+class PodBudgets:
+    """PodDisruptionBudgets, as the number of their pods changes."""
+
+    def __init__(self, snapshot: ClusterSnapshot) -> None:
+        rules, numbers = EvictionRules(snapshot.cluster), Numbering[DisruptionBudget]()
+        covering = [[] if pod.per_node else rules.budgets_of(pod) for pod in snapshot.pods]
+        self.of_pod = np.array([numbers[b[0]] if b else NO_BUDGET for b in covering], np.int64)
+        self.under_several: Mask = np.array([len(each) > 1 for each in covering], bool)
+        # A status tells of one moment, so it counts only where there is no spec.
+        self._budgets = [
+            each
+            if each.min_available is None and each.max_unavailable is None
+            else replace(each, disruptions_allowed=None)
+            for each in numbers
+        ]
+        self._expected, self._allowed = np.full((2, len(numbers) + 1), -1)
+        self._entry_of_pod = self.of_pod % (len(numbers) + 1)
+        self._existing: Mask = np.zeros(0, bool)
+
+    def allowed(self, state: ReplayState) -> Longs:
+        """The evictions that each allows now. The last entry, for `NO_BUDGET`, has no end."""
+        count = len(self._expected)
+        if not np.array_equal(state.exists, self._existing):
+            self._existing = state.exists.copy()
+            expected = np.bincount(self._entry_of_pod[state.exists], minlength=count)
+            for budget in np.flatnonzero(expected[:-1] != self._expected[:-1]).tolist():
+                pods = int(expected[budget])
+                self._allowed[budget] = disruptions_allowed(self._budgets[budget], pods)
+            self._expected = expected
+        allowed = self._allowed - np.bincount(self._entry_of_pod[state.pending()], minlength=count)
+        allowed[NO_BUDGET] = len(self.of_pod) + 1
+        return np.asarray(allowed)

@@ -1,0 +1,83 @@
+"""ReplicaSets and StatefulSets: they make and delete pods as their counts change."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from tonnage.autoscaling.state import MICROSECONDS, ReplayState
+from tonnage.engine.kernel import Longs
+from tonnage.engine.ledger import NO_NODE
+from tonnage.model.kinds import plain_kind
+from tonnage.model.units import STEP_SECONDS
+
+_UNSCALED = -1
+
+
+class WorkloadController:
+    """The controller that gives each workload its count in every step."""
+
+    def __init__(
+        self, state: ReplayState, counts: Mapping[str, Longs], start_seconds: int, first_step: int
+    ) -> None:
+        """Steps before 0 have the counts of step 0."""
+        self._start, self._step = start_seconds, first_step
+        self._counts = np.array(list(counts.values()) or [np.zeros(1, np.int64)], np.int32).T.copy()
+        numbers, pods = {key: number for number, key in enumerate(counts)}, state.snapshot.pods
+        owners = [numbers.get(pod.workload, _UNSCALED) for pod in pods[: len(state.exists)]]
+        self._workload = np.array(owners, np.int64)
+        scaled = np.flatnonzero(self._workload != _UNSCALED).tolist()
+        #: By workload and then by ordinal.
+        self._pods = np.array(
+            sorted(scaled, key=lambda pod: (owners[pod], len(pods[pod].name), pods[pod].name)),
+            np.int64,
+        )
+        self._owners = self._workload[self._pods]
+        kinds = {each.key: plain_kind(each.kind) for each in state.snapshot.cluster.workloads}
+        self._by_ordinal = np.array([kinds[key] == "StatefulSet" for key in counts], bool)
+        state.exists[self._pods] = state.node_of[self._pods] != NO_NODE
+        running = self._owners[state.exists[self._pods]]
+        self._present = np.bincount(running, minlength=self._counts.shape[1])
+
+    def next_time(self) -> int:
+        return (self._start + self._step * STEP_SECONDS) * MICROSECONDS
+
+    def step(self, state: ReplayState, now_us: int, alone_until_us: int) -> None:
+        now, wanted = (
+            now_us / MICROSECONDS,
+            self._counts[min(max(self._step, 0), len(self._counts) - 1)],
+        )
+        self._step += 1
+        change, exists = wanted - self._present, state.exists[self._pods]
+        self._present = wanted.astype(np.int64)
+        if (change < 0).any():
+            shrinking = self._pods[exists & (change < 0)[self._owners]]
+            going = self._first_of_each(self._in_order_of_deletion(state, shrinking, now), -change)
+            state.exists[going] = False
+            state.unbind(going, now)
+        if (change > 0).any():
+            unused = self._pods[~exists & (change > 0)[self._owners]]
+            state.exists[self._first_of_each(unused, change)] = True
+            state.version += 1
+        state.schedule(now)
+
+    def _first_of_each(self, pods: Longs, counts: Longs) -> Longs:
+        """`pods` are grouped by workload."""
+        owners = self._workload[pods]
+        place = np.arange(len(pods)) - np.searchsorted(owners, owners)
+        return np.asarray(pods[place < counts[owners]])
+
+    def _in_order_of_deletion(self, state: ReplayState, pods: Longs, now: float) -> Longs:
+        """A ReplicaSet takes pending pods, then those with most peers on their node, then new ones.
+
+        It ranks them once, and compares ages only by their power of two. A StatefulSet takes its
+        highest ordinals.
+        """
+        owners, nodes = self._workload[pods], state.node_of[pods]
+        places = owners * (len(state.fleet.nodes) + 1) + nodes + 1
+        _, place, peers = np.unique(places, return_inverse=True, return_counts=True)
+        age = np.floor(np.log2(np.maximum(now - state.started[pods], 1) * 1e9))
+        crowding = np.where(nodes == NO_NODE, len(pods) + 1, peers[place])
+        rank = np.where(self._by_ordinal[owners], np.arange(len(pods)), crowding)
+        # One key sorts several times faster than four. No age reaches 2**64 nanoseconds.
+        key = (owners * (len(pods) + 2) - rank) * 64 + age + state.random.random(len(pods))
+        return np.asarray(pods[np.argsort(key)])
