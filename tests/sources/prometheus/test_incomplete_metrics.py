@@ -7,7 +7,7 @@ from tests.sources.prometheus.planted import END, HOUR, MIB, UNTIL
 from tests.support.builders import cluster_of, workload
 from tests.support.prometheus import Metrics, prometheus
 from tests.support.usage_rows import reasons, rows_of
-from tonnage import InputError, Prometheus
+from tonnage import InputError, Prometheus, recommend
 from tonnage.api.usage import open_usage
 from tonnage.model.cluster import Cluster
 
@@ -134,43 +134,48 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def fetched(server):
-    cluster = Cluster()
-    return open_usage(server(), cluster, 2), {each.key: each for each in cluster.workloads}
+def source(server):
+    return open_usage(server(), Cluster(), 2)
 
 
-@pytest.fixture
-def source(fetched):
-    return fetched[0]
+@pytest.fixture(scope="module")
+def advice(server):
+    result = recommend(usage=server(), history="2d", horizon="1d")
+    return {each.workload: each for each in result.recommendations}
+
+
+def lowered(advice):
+    cores, memory = advice.cpu_request_cores or 1, advice.memory_request_bytes or GIB
+    memory = min(memory, advice.memory_limit_bytes or GIB)
+    return {name for name, is_lower in [("cpu", cores < 1), ("memory", memory < GIB)] if is_lower}
 
 
 @pytest.mark.parametrize(
     ("key", "resources", "reason"),
     [
-        ("plain/Deployment/web", "", ""),
-        ("job-killed/CronJob/etl", "", ""),
-        ("job-unseen/CronJob/etl", "memory", "without kube_pod_container_status_terminated_reason"),
-        ("job-succeeded/CronJob/etl", "", ""),
-        ("restart-killed/Deployment/web", "", ""),
-        ("restart-unseen/Deployment/web", "memory", "last_terminated_reason"),
-        ("no-restarts/Deployment/web", "memory", "restarts_total"),
-        ("lower-case/Deployment/web", "", ""),
-        ("same-name/Deployment/web", "cpu memory", "no targets for its HPA web"),
-        ("same-name/Deployment/api", "", ""),
-        ("other-name/Deployment/web", "cpu memory", "what the HPA scaler scales"),
-        ("other-name/Deployment/api", "", ""),
-        ("rescaled/Deployment/web", "cpu memory", "replicas keep changing"),
+        ("plain/Deployment/web", {"cpu", "memory"}, ""),
+        ("job-killed/CronJob/etl", {"cpu"}, "OOM-killed"),
+        ("job-lower-case/CronJob/etl", {"cpu"}, "OOM-killed"),
+        ("job-unseen/CronJob/etl", {"cpu"}, "without kube_pod_container_status_terminated_reason"),
+        ("job-succeeded/CronJob/etl", {"cpu", "memory"}, ""),
+        ("restart-killed/Deployment/web", {"cpu"}, "OOM-killed"),
+        ("restart-unseen/Deployment/web", {"cpu"}, "last_terminated_reason"),
+        ("no-restarts/Deployment/web", {"cpu"}, "restarts_total"),
+        ("lower-case/Deployment/web", {"cpu", "memory"}, "autoscaler's CPU target"),
+        ("same-name/Deployment/web", set(), "no targets for its HPA web"),
+        ("same-name/Deployment/api", {"cpu", "memory"}, ""),
+        ("other-name/Deployment/web", set(), "what the HPA scaler scales"),
+        ("other-name/Deployment/api", {"cpu", "memory"}, ""),
+        ("rescaled/Deployment/web", set(), "replicas keep changing"),
     ],
 )
-def test_what_the_server_cannot_show_is_a_blind_spot(fetched, key, resources, reason):
-    spots = fetched[1][key].blind_spots
-    assert sorted(spots) == resources.split()
-    assert all(reason in each for each in spots.values())
+def test_only_what_the_server_can_vouch_for_is_lowered(advice, key, resources, reason):
+    assert lowered(advice[key]) == resources
+    assert reason in advice[key].reason
 
 
-def test_kinds_in_lower_case_are_understood(fetched):
-    [target] = fetched[1]["lower-case/Deployment/web"].autoscaler.targets
-    assert target.utilisation == 0.5
+def test_what_cannot_be_lowered_is_still_raised(advice):
+    assert advice["growing/Deployment/web"].memory_request_bytes > 1500 * MIB
 
 
 def test_an_autoscaler_that_the_manifests_lack_keeps_their_requests(server, tmp_path):
