@@ -25,9 +25,12 @@ def open_usage(
 ) -> "UsageSource":
     """A server is asked for `history_days`, and gives `cluster` its workloads if it has none."""
     if not isinstance(usage, Prometheus | CloudWatch):
+        from tonnage.sources.prometheus.blind_spots import add_saved_blind_spots
         from tonnage.sources.usage.table import UsageTable
 
-        return UsageTable(usage, table_format)
+        table = UsageTable(usage, table_format)
+        add_saved_blind_spots(table, cluster)
+        return table
     check_outputs([Output(usage.save_to, USAGE_TABLE, "--save-usage")])
     spool = _fetch(usage, cluster, history_days)
     if usage.save_to is not None:

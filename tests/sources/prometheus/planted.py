@@ -68,6 +68,10 @@ def _web(cluster):
     cluster.usage("web-new", new, steady(0.01), 30 * MIB, container="proxy")
     cluster.pod("web-new", "ReplicaSet/web-v2", new, 2, 2048 * MIB)
     sidecar = {"pod": "web-new", "container": "proxy"}
+    cluster.state(
+        "pod_container_status_restarts_total", new[::4], 0, pod="web-new", container="app"
+    )
+    cluster.state("pod_init_container_status_restarts_total", new[::4], 0, **sidecar)
     cluster.state("pod_init_container_info", new[::4], restart_policy="Always", **sidecar)
     cluster.state("pod_init_container_resource_requests", new[::4], 0.1, resource="cpu", **sidecar)
     for name, times in [("web-v1", old), ("web-v2", new)]:

@@ -186,6 +186,21 @@ def test_an_autoscaler_that_the_manifests_lack_keeps_their_requests(server, tmp_
     assert read.blind_spots["cpu"] == "its HPA scaler is not in the input"
 
 
+@pytest.mark.parametrize("name", ["usage.parquet", "usage.csv"])
+def test_a_saved_table_keeps_the_blind_spots(source, tmp_path, name):
+    source.save(tmp_path / name, as_csv=name.endswith("csv"))
+    expected = {
+        "plain": [],
+        "no-restarts": ["memory"],
+        "other-name": ["cpu", "memory"],
+        "lower-case": ["cpu", "memory"],
+    }
+    webs = [workload("web") | {"metadata": {"name": "web", "namespace": n}} for n in expected]
+    cluster = cluster_of(tmp_path, *webs)
+    open_usage(tmp_path / name, cluster, 2)
+    assert {each.namespace: sorted(each.blind_spots) for each in cluster.workloads} == expected
+
+
 def test_each_kill_counts_once_and_an_unseen_one_is_not_a_zero(source):
     kills = pl.col("oom_kills")
     found = rows_of(source).group_by("namespace").agg(pl.when(kills.count() > 0).then(kills.sum()))

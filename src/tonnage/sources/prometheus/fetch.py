@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 import polars as pl
-from msgspec.structs import replace
 
 from tonnage import progress
 from tonnage.errors import InputError
@@ -16,7 +15,7 @@ from tonnage.model.pod import Owner
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.units import DAY_SECONDS, STEP_SECONDS
 from tonnage.model.wording import some
-from tonnage.model.workload import Workload, workload_key
+from tonnage.model.workload import workload_key
 from tonnage.sources.prometheus import queries
 from tonnage.sources.prometheus.autoscalers import (
     SeenAutoscaler,
@@ -24,6 +23,12 @@ from tonnage.sources.prometheus.autoscalers import (
     read_autoscalers,
     unseen_autoscalers,
     with_autoscaler,
+)
+from tonnage.sources.prometheus.blind_spots import (
+    MISSING_OOM_METRIC,
+    SERVER_AUTOSCALER,
+    UNKNOWN,
+    with_blind_spots,
 )
 from tonnage.sources.prometheus.client import PrometheusClient
 from tonnage.sources.prometheus.kube_state_metrics import (
@@ -119,11 +124,10 @@ class _Fetch:
             self._add_workloads(scopes, inventories, members, seen)
         scaling = self._unseen_autoscalers(scopes, seen)
         missing = self._missing_kill_metrics(scopes, inventories, members)
-        self._cluster.workloads = [
-            _with_blind_spots(each, scaling.get(each.key), missing)
-            for each in self._cluster.workloads
-        ]
-        containers = _containers(members, inventories, missing).lazy()
+        marks = self._mark_blind_spots(scaling, missing)
+        containers = (
+            _containers(members, inventories, missing).join(marks, "workload", "left").lazy()
+        )
         rows = self._spool.rows().join(containers, _CONTAINER_KEYS, "left", maintain_order="left")
         rows = rows.with_columns(pl.coalesce(OOM_KILLS, _NO_KILLS)).drop(_NO_KILLS)
         first = ["timestamp", "namespace", "workload", "pod", "container", CPU_CORES]
@@ -318,6 +322,21 @@ class _Fetch:
                         missing[workload_key(scope.namespace, *owner), name] = metric
         return missing
 
+    def _mark_blind_spots(
+        self, scaling: dict[str, str], missing: dict[tuple[str, str], str]
+    ) -> pl.DataFrame:
+        """Returns the columns that keep them in the usage table, by workload."""
+        marks = {}
+        for index, workload in enumerate(self._cluster.workloads):
+            key, autoscaler = workload.key, workload.autoscaler
+            metrics = (missing.get((key, each.name)) for each in containers_of(workload))
+            metric = next(filter(None, metrics), None)
+            self._cluster.workloads[index] = with_blind_spots(workload, scaling.get(key), metric)
+            name = autoscaler.name if autoscaler else UNKNOWN if key in scaling else None
+            marks[key] = key, metric, name
+        schema = dict.fromkeys(["workload", MISSING_OOM_METRIC, SERVER_AUTOSCALER], pl.String)
+        return pl.DataFrame(list(marks.values()), schema, orient="row")
+
     def _no_usage(self, metric: str = queries.MEMORY_METRIC) -> InputError:
         advice = "check that it scrapes the kubelets' cAdvisor, or see --until"
         series = selector(metric, *self._matchers).removesuffix("{}")
@@ -325,16 +344,6 @@ class _Fetch:
 
     def _error(self, cause: str) -> InputError:
         return InputError(cause, self._client.name)
-
-
-def _with_blind_spots(
-    workload: Workload, unseen_autoscaler: str | None, kill_metrics: dict[tuple[str, str], str]
-) -> Workload:
-    spots = dict.fromkeys([CPU, MEMORY], unseen_autoscaler) if unseen_autoscaler else {}
-    for container in containers_of(workload):
-        if metric := kill_metrics.get((workload.key, container.name)):
-            spots.setdefault(MEMORY, f"the server cannot show its OOM kills without {metric}")
-    return replace(workload, blind_spots=spots | dict(workload.blind_spots)) if spots else workload
 
 
 def _containers(

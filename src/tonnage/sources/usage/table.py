@@ -88,6 +88,18 @@ class UsageTable:
         )
         self.notes = notes
 
+    def workload_labels(self, name: str) -> dict[str, str]:
+        """Each workload's value in a text column that is no part of a sample."""
+        columns = [TableColumn("workload", "label"), TableColumn(name, "label")]
+        tables = [part.table for part in self._parts if isinstance(part, UsageFile)]
+        return {
+            workload: value
+            for table in tables
+            if all(map(table.has, columns))
+            for batch in table.batches(columns)
+            for workload, value in batch.select("workload", name).drop_nulls().unique().rows()
+        }
+
     def shards(self, most_rows: int) -> list["UsageTable"]:
         """Runs of the table's rows, in order. Which ones they are depends only on the files."""
         if any(isinstance(part, UsageFile) and part.table.is_piped for part in self._parts):

@@ -1,0 +1,35 @@
+"""Tells workloads what their server could not show, and keeps that in a saved usage table."""
+
+from msgspec.structs import replace
+
+from tonnage.model.cluster import Cluster
+from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.workload import Workload
+from tonnage.sources.usage.table import UsageTable
+
+#: Columns of a saved table: the metric that OOM kills would need, and the autoscaler's name.
+MISSING_OOM_METRIC, SERVER_AUTOSCALER = "server_missing_oom_metric", "server_autoscaler"
+#: In place of the name, where the workload only may have one.
+UNKNOWN = "(unknown)"
+
+
+def with_blind_spots(
+    workload: Workload, unseen_autoscaler: str | None, oom_metric: str | None
+) -> Workload:
+    spots = dict.fromkeys([CPU, MEMORY], unseen_autoscaler) if unseen_autoscaler else {}
+    if oom_metric:
+        spots.setdefault(MEMORY, f"the server cannot show its OOM kills without {oom_metric}")
+    return replace(workload, blind_spots=spots | dict(workload.blind_spots)) if spots else workload
+
+
+def add_saved_blind_spots(table: UsageTable, cluster: Cluster) -> None:
+    """A saved table is no better evidence than the server that it came from."""
+    if not cluster.workloads:
+        return
+    metrics, autoscalers = map(table.workload_labels, (MISSING_OOM_METRIC, SERVER_AUTOSCALER))
+    for index, workload in enumerate(cluster.workloads):
+        name, unseen = autoscalers.get(workload.key), None
+        # An input that has any autoscaler settles what the server left open.
+        if name and workload.autoscaler is None and not (name == UNKNOWN and cluster.autoscalers):
+            unseen = "the server showed signs of an autoscaler that is not in the input"
+        cluster.workloads[index] = with_blind_spots(workload, unseen, metrics.get(workload.key))
