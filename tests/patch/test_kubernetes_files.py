@@ -307,3 +307,14 @@ def test_every_real_manifest_reads_back_with_the_advice():
                 assert (member.requests["cpu"], member.limits["memory"]) == (123, 654 * MIB)
                 edited += 1
     assert edited > 50
+
+
+@pytest.mark.parametrize("joint", ["\ufeff---\n", "---\n\ufeff", "---\n\ufeff---\n", "\ufeff"])
+def test_files_that_were_joined_with_their_byte_order_marks_are_edited(joint):
+    web = manifest("- name: app\n  resources: {requests: {cpu: 2}}\n")
+    if "---" not in joint:
+        web = json.dumps(yaml.safe_load(web)) + "\n"
+    text = f"\ufeff{web}{joint}{web.replace('web', 'api')}"
+    both = advice(cpu=0.25), advice(cpu=0.25, workload="default/Deployment/api")
+    _, edited = patch_text(text, *both)
+    assert edited == text.replace("cpu: 2", "cpu: 250m").replace('"cpu": 2', '"cpu": "250m"')

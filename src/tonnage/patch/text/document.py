@@ -19,7 +19,9 @@ from tonnage.sources.files import GZIP_MAGIC
 
 #: Helm, Compose and envsubst variables, and CloudFormation's dynamic references.
 _TEMPLATE = re.compile(r"\{\{|\$")
-_NOT_BLANK = re.compile(r"\S")
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")
+#: Files that were joined have a byte-order mark at each joint, before or after the `---`.
+_JOINT = re.compile(r"\ufeff?(?:(?:---[ \t]*)?(?:#[^\r\n]*+)?(?:\r\n|\r|\n))*+\ufeff|\ufeff?")
 
 
 class EditableFile:
@@ -193,6 +195,7 @@ def _json_documents(text: str, position: int) -> list[EditableDocument]:
 def _yaml_documents(text: str, position: int) -> list[EditableDocument]:
     documents = []
     for _, _, piece in split_yaml(text[position:]):
-        documents.append(EditableDocument(piece, position, is_json=False))
+        start = joint.end() if (joint := _JOINT.match(piece)) else 0
+        documents.append(EditableDocument(piece[start:], position + start, is_json=False))
         position += len(piece)
     return documents

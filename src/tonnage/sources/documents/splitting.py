@@ -17,7 +17,7 @@ from tonnage.sources.files import Content
 MAX_YAML_BYTES = 2**30
 
 _LOOKS_LIKE_JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
-_DOCUMENT_START = re.compile(r"^(?=---(?:\s|$))", re.MULTILINE)
+_DOCUMENT_START = re.compile(r"^(?=\ufeff?---(?:\s|$))", re.MULTILINE)
 _BLANKS = re.compile(r"\s*")
 _TEMPLATE = re.compile(r"\{\{.{0,500}?\}\}")
 # Directives such as %YAML 1.2 belong to the document that follows.
