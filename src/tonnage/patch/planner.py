@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from tonnage.model.cluster import Cluster
 from tonnage.model.recommendation import Recommendation, Refusal
+from tonnage.model.workload import containers_of
 from tonnage.patch.edits import CannotEditError, NoSourceError
 from tonnage.patch.resize import Resize, resizes_of
 from tonnage.patch.result import STAGES, LeftAlone, Patches, Source, ValueChange
@@ -14,7 +15,6 @@ from tonnage.patch.targets.cluster import ClusterTarget
 from tonnage.patch.targets.files import FileTarget
 from tonnage.patch.targets.helm import HelmTarget
 from tonnage.patch.targets.kustomize import component_files, component_update
-from tonnage.usage.matching import containers_of
 
 
 def plan_patches(

@@ -15,7 +15,7 @@ from tonnage.model.pod import Owner
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.units import DAY_SECONDS, STEP_SECONDS
 from tonnage.model.wording import some
-from tonnage.model.workload import workload_key
+from tonnage.model.workload import containers_of, workload_key
 from tonnage.sources.prometheus import queries
 from tonnage.sources.prometheus.autoscalers import (
     SeenAutoscaler,
@@ -45,7 +45,6 @@ from tonnage.sources.prometheus.scopes import QueryScope, label_matchers, select
 from tonnage.sources.prometheus.settings import Prometheus
 from tonnage.sources.usage.history import Period
 from tonnage.sources.usage.spool import Spool
-from tonnage.usage.matching import containers_of
 from tonnage.usage.samples import CPU_CORES, CPU_REQUEST, MEMORY_REQUEST, OOM_KILLS
 
 T = TypeVar("T")
