@@ -1,10 +1,10 @@
 """Records scenarios against the real kube-scheduler, and replays each decision in the engine.
 
-Pass a number to start from other seeds. A recording that disagrees is kept, and named.
-To check another release, put its kube-apiserver and kube-scheduler in a folder, and name that in
-TONNAGE_TEST_PROGRAMS.
+A recording that disagrees is kept, and named. To check another release, name the folder of its
+kube-apiserver and kube-scheduler in TONNAGE_TEST_PROGRAMS.
 """
 
+import argparse
 import gzip
 import json
 import sys
@@ -65,10 +65,14 @@ def main() -> int:
     if missing := [name for name in PROGRAMS if not find_program(name)]:
         print(f"skipped: {', '.join(missing)} not installed; .ci/install-programs installs them")
         return 0
-    first_seed = int(sys.argv[1]) if sys.argv[1:] else FIRST_SEED
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seed", type=int, default=FIRST_SEED, help="the first seed")
+    parser.add_argument("--stateful", action="store_true", help="only volumes and resizes")
+    arguments = parser.parse_args()
     titles = ("nodes", "bound", "preempted", "pending", "differing")
     print(f"{'seed':<6}{'profile':<30}" + "".join(f"{title:>11}" for title in titles))
-    results = [replay(seed, case) for seed, case in enumerate(CASES, first_seed)]
+    cases = enumerate(CASES, arguments.seed)
+    results = [replay(seed, case) for seed, case in cases if case.stateful >= arguments.stateful]
     decisions, differing = map(sum, zip(*results, strict=True))
     print(f"{decisions - differing:,} of {decisions:,} decisions agree")
     return 1 if differing else 0

@@ -3,7 +3,7 @@
 import pytest
 
 import tonnage
-from tests.support.builders import node, pod, workload, write_list
+from tests.support.builders import container, node, pod, workload, write_list
 
 
 def on_release(version, name, *size):
@@ -39,3 +39,13 @@ def test_pod_level_requests_of_a_template_count_from_1_34(tmp_path, version, pla
     result = tonnage.place(write_list(tmp_path, on_release(version, "a"), web))
 
     assert result.outcome.placed == placed
+
+
+@pytest.mark.parametrize(("version", "placed", "named"), [("v1.33.4", 2, 1), ("v1.34.0", 1, 0)])
+def test_the_host_port_of_a_sidecar_counts_from_1_34(tmp_path, version, placed, named):
+    proxy = container("proxy", restartPolicy="Always", ports=[{"hostPort": 80}])
+    web = workload("web", 2, initContainers=[proxy])
+
+    result = tonnage.place(write_list(tmp_path, on_release(version, "a"), web))
+
+    assert (result.outcome.placed, len(result.unmodelled)) == (placed, named)

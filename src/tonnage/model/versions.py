@@ -30,11 +30,6 @@ class KubernetesVersion(NamedTuple):
         return self < (1, 34, 2)
 
     @property
-    def names_volume_affinity_conflict(self) -> bool:
-        """Whether it uses the older words for a volume's node affinity."""
-        return self < (1, 33)
-
-    @property
     def deallocates_claims(self) -> bool:
         """Whether DynamicResources is on by default, which adds a clause to that message."""
         return self >= (1, 34)
@@ -48,6 +43,10 @@ class KubernetesVersion(NamedTuple):
     def scores_sidecars(self) -> bool:
         """Whether NodeResourcesFit scores a node with its pods' sidecars added up."""
         return self >= (1, 32)
+
+    @property
+    def checks_sidecar_ports(self) -> bool:
+        return self >= (1, 34)
 
     @property
     def scores_change_in_balance(self) -> bool:

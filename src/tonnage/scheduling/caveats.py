@@ -69,6 +69,10 @@ def _unmodelled_in(pod: Pod, cluster: Cluster, profile: SchedulerProfile) -> Ite
         yield f"the PriorityClass {priority}, which is not in the input and counts as 0"
     if runtime and not spec.overhead and runtime not in cluster.runtime_classes:
         yield f"any overhead of the RuntimeClass {runtime}, which is not in the input"
+    if not cluster.version.checks_sidecar_ports and any(
+        each.host_ports and each.role == "sidecar" for each in spec.containers
+    ):
+        yield "a sidecar's host port, which this release's scheduler does not keep free"
     if spec.has_inline_disk:
         yield "a disk that a pod names itself, with no PersistentVolume"
     if pod.node and pod.resize and pod.resize.infeasible:

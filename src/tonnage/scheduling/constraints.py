@@ -140,7 +140,7 @@ class RuleBuilder:
         self.pod_affinity: list[list[Term]] = [[] for _ in classes]
         self.spread_needs_keys = [True] * len(classes)
 
-        self._add_ports()
+        self._add_ports(("main", "sidecar") if cluster.version.checks_sidecar_ports else ("main",))
         self._add_shared_volumes()
         defaults = self._default_selectors(cluster)
         for number, shape in enumerate(shapes.shapes):
@@ -183,12 +183,12 @@ class RuleBuilder:
             found[list(shapes)] = True
         return found
 
-    def _add_ports(self) -> None:
+    def _add_ports(self, roles: Sequence[str]) -> None:
         users: dict[int, list[tuple[HostPort, int]]] = defaultdict(list)
         wanted: dict[int, list[HostPort]] = defaultdict(list)
         for number, shape in enumerate(self._shapes.shapes):
             for container in shape.spec.containers:
-                for port in container.host_ports if container.role != "init" else ():
+                for port in container.host_ports if container.role in roles else ():
                     users[port.port].append((port, number))
                     wanted[number].append(port)
         counters: dict[HostPort, int] = {}

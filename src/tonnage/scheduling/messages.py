@@ -45,6 +45,16 @@ _TEXTS = {
     reasons.NOT_HELPFUL: "Preemption is not helpful for scheduling",
     reasons.NO_VICTIMS: "No preemption victims found for incoming pod",
 }
+#: Each with the release that replaced it.
+_OLDER_TEXTS = (
+    ((1, 33), reasons.VOLUME_AFFINITY, "node(s) had volume node affinity conflict"),
+    (
+        (1, 34),
+        reasons.CLAIM_IN_USE,
+        "node has pod using PersistentVolumeClaim with the same name and ReadWriteOncePod "
+        "access mode",
+    ),
+)
 
 
 @dataclass(frozen=True)
@@ -63,9 +73,9 @@ KUBERNETES_WORDS = Vocabulary()
 
 
 def words_of(version: KubernetesVersion, words: Vocabulary) -> Vocabulary:
-    if not version.names_volume_affinity_conflict:
+    older = {reason: text for until, reason, text in _OLDER_TEXTS if version < until}
+    if not older:
         return words
-    older = {reasons.VOLUME_AFFINITY: "node(s) had volume node affinity conflict"}
     return replace(words, reasons={**words.reasons, **older})
 
 

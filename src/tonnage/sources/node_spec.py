@@ -8,6 +8,7 @@ from tonnage.model.constraints import Taint
 from tonnage.model.node import MAX_NODES, Node, NodeType
 from tonnage.model.quantity import QuantityError, format_amount, parse_amount, parse_quantity
 from tonnage.model.resources import (
+    ATTACHED_VOLUMES,
     CPU,
     EPHEMERAL_STORAGE,
     MEMORY,
@@ -23,6 +24,7 @@ KUBELET_MAX_PODS = 110
 MAX_HOURLY_PRICE = 1e9
 
 _LABEL_KEYS = {"model": GPU_MODEL, "zone": ZONE, "arch": ARCH}
+_NAMED_RESOURCES = ("hugepages-", ATTACHED_VOLUMES)
 _KEYS = (
     "count, cpu, memory, gpu, gpu-memory, pods, price, name, model, zone, arch, label.KEY and "
     "taint.KEY"
@@ -61,7 +63,7 @@ def _node_type(text: str, default_pods: int, source: str) -> NodeType:
             labels[GPU_MEMORY] = str(_amount(MEMORY, value, source) // MIB)
         elif key.startswith("taint."):
             taints.append(Taint(key.removeprefix("taint."), "NoSchedule", value))
-        elif key in allocatable or key == "gpu" or "/" in key or key.startswith("hugepages-"):
+        elif key in allocatable or key == "gpu" or "/" in key or key.startswith(_NAMED_RESOURCES):
             resource = NVIDIA_GPU if key == "gpu" else key
             allocatable[resource] = _amount(resource, value, source)
         else:

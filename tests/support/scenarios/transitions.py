@@ -42,6 +42,8 @@ def nominated_pods(rng: Dice, nodes: list[Json]) -> list[Json]:
         for node in nodes
         if all(taint["effect"] == "PreferNoSchedule" for taint in node["spec"]["taints"])
     ]
+    if len(usable) < 2:
+        return []
     awaited, free = rng.sample(usable, 2)
     name, cpu = awaited["metadata"]["name"], int(awaited["status"]["allocatable"]["cpu"][:-1])
     # No other pod outranks the victim, so nothing ends it.
