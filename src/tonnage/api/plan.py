@@ -98,6 +98,7 @@ def plan(
         ),
         catalog=open_catalog(catalog, cluster.skipped, table_format) if catalog else (),
         survive=loss,
+        buys_partial_cover=survive is not None,
         surge=bool(cluster.nodes) or loss != "none" if surge is None else surge,
     )
     past = None

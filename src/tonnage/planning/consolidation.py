@@ -52,6 +52,7 @@ class ConsolidationTerms:
     at_peak_only: set[str] = field(default_factory=set)
     #: Where new nodes come from, for pods and failover that today's cannot serve.
     pools: Sequence[NodePool] = ()
+    buys_cover: bool = True
     #: The nodes to remove, where those are already chosen, and whether new ones replace them.
     removing: Sequence[str] | None = None
     replacing: bool = False
@@ -85,7 +86,7 @@ def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
     # 5. A node that was kept late may have made an earlier one spare, or too large.
     if not large and len(snapshot.up_nodes()) <= _MAX_SECOND_TRIES:
         uncovered = search.try_again(uncovered)
-    if terms.pools and not large:
+    if terms.pools and terms.buys_cover and not large:
         uncovered = search.shrink_spares(uncovered)
     return dataclasses.replace(search.layout(uncovered), evictions=evictions)
 
@@ -134,9 +135,8 @@ def _place_resized_pods(snapshot: ClusterSnapshot, terms: ConsolidationTerms) ->
 
     def is_movable(waiting: int, other: Pod) -> bool:
         """An evicted pod would take its room back, unless another is already waiting for it."""
-        evictable = (
-            pods[waiting].key in existing and other.key in existing and terms.may_move(other)
-        )
+        runs = other.node is not None and other.key in existing
+        evictable = runs and pods[waiting].key in existing and terms.may_move(other)
         return evictable or (terms.is_resized(other) and not other.per_node)
 
     for pod in left[:_MAX_PODS_MOVED_FOR]:
@@ -232,13 +232,14 @@ class _Search:
 
     def keep_what_is_needed(self, large: bool) -> list[Exposure]:
         snapshot, terms = self._snapshot, self._terms
+        pools = terms.pools if terms.buys_cover else ()
         for attempt in itertools.count():
             needed = self._simulate_drains()
             if needed and terms.replacing and attempt < _MAX_REPLACEMENTS and self._add_for(needed):
                 continue
             if not needed:
                 launched, uncovered = provision_failover(
-                    snapshot, terms.survive, terms.pools, self._is_usable, until_launch=large
+                    snapshot, terms.survive, pools, self._may_cover, until_launch=large
                 )
                 needed = {node: f"its room is needed for {each}" for node, each in launched.items()}
             if not needed:
@@ -305,6 +306,9 @@ class _Search:
 
     def _is_usable(self, node: Node) -> bool:
         return not node.closed and (node.made_from is not None or not self._terms.replacing)
+
+    def _may_cover(self, node: Node) -> bool:
+        return self._is_usable(node) and (self._terms.buys_cover or not node.made_from)
 
     def _add_for(self, undrained: Iterable[int]) -> bool:
         """Launch new nodes for the pods that these could not be rid of."""

@@ -12,7 +12,6 @@ from tonnage.model.pod import Pod
 from tonnage.model.selectors import ZONE
 from tonnage.model.storage import Claim, Volume
 from tonnage.planning.options import PlanOptions
-from tonnage.scheduling.eviction import EvictionRules
 from tonnage.scheduling.pods import PodOptions, PodSet, pods_of
 from tonnage.scheduling.snapshot import ClusterSnapshot, Platform
 
@@ -43,9 +42,7 @@ class Demand:
         return snapshot
 
 
-def demand_of(
-    cluster: Cluster, options: PlanOptions, peaks: Mapping[str, int], eviction: EvictionRules
-) -> Demand:
+def demand_of(cluster: Cluster, options: PlanOptions, peaks: Mapping[str, int]) -> Demand:
     """`peaks` has the most replicas that the history calls for, where that is known."""
     chosen = PodOptions(
         terminating=False,
@@ -58,9 +55,7 @@ def demand_of(
     if ailing := {node.name for node in cluster.nodes if node.ailment}:
         # Their controllers will replace the pods of a node that has failed, whatever a plan says.
         found.pods = [
-            replace(pod, node=None)
-            if pod.node in ailing and not (pod.per_node or eviction.tie(pod))
-            else pod
+            replace(pod, node=None) if pod.node in ailing and not pod.per_node else pod
             for pod in found.pods
         ]
     position = {workload.key: index for index, workload in enumerate(cluster.workloads)}

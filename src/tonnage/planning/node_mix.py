@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
 
@@ -37,6 +38,8 @@ _GOOD_ENOUGH = 1.025
 _SLACKS = (0.0, 0.02, 0.035, 0.06)
 #: The most that one node may cost, as a share of the whole.
 _LOSS_SHARES = (1 / 12, 1 / 4)
+#: Smaller spares are not expected to save a mix that is dearer than this many times the limit.
+_SHRINKABLE = 1.15
 _MINOR_SHARE = 0.05
 _SINGLE_TYPES = 3
 
@@ -66,20 +69,33 @@ class NodeMix:
         self._fluid_cost = lower_bound(self._lp, whole_nodes=False)
         self._searches = len(demand.pods) <= MAX_PODS_FOR_SEARCH
 
-    def best(self, *, by_scheduler: bool) -> Layout:
-        """The cheapest layout found, packed by tonnage or placed by the cluster's scheduler."""
-        layouts: list[Layout] = []
-        tried: set[bytes] = set()
+    def best(self, *, by_scheduler: bool, max_cost: float = math.inf) -> Layout:
+        """The cheapest layout found, packed by tonnage or placed by the cluster's scheduler.
+
+        After the first, no mix is tried that costs `max_cost` before any spare node.
+        """
+        found: dict[bytes, tuple[Layout, Longs, Longs]] = {}
         fixed_cost = sum(node.hourly_price or 0 for node in self._fixed)
         target = self._fluid_cost * _GOOD_ENOUGH + fixed_cost
         for mix, types in _mixes(self._lp, self._fluid_cost, self._survive, self._searches):
             counts = mix[: len(self._offers)]
-            if counts.tobytes() not in tried:
-                tried.add(counts.tobytes())
-                layouts.append(self._confirm(counts, types, by_scheduler))
-                if layouts[-1].hourly_cost <= target and not layouts[-1].unplaced:
+            too_dear = fixed_cost + counts @ self._lp.price[: len(counts)] >= max_cost
+            if counts.tobytes() not in found and not (found and too_dear):
+                layout = self._confirm(counts, types, by_scheduler)
+                found[counts.tobytes()] = layout, counts, types
+                if layout.hourly_cost <= target and not layout.unplaced:
                     break
-        return min(layouts, key=lambda each: each.rank)
+        layout, counts, types = min(found.values(), key=lambda each: each[0].rank)
+        # Looking for smaller spares is slow, so only the best mix gets that.
+        busy = {pod.node for pod in layout.pods if not pod.per_node}
+        has_spares = any(node.made_from and node.name not in busy for node in layout.nodes)
+        if (
+            has_spares
+            and len(layout.nodes) <= _MAX_NODES_FOR_SHEDDING
+            and layout.rank[2] < max_cost * _SHRINKABLE
+        ):
+            return self._confirm(counts, types, by_scheduler, self._spare_pools)
+        return layout
 
     def by_scheduler_from(self, layout: Layout) -> Layout:
         """Start the scheduler on the layout's nodes, and add nodes until it places every pod."""
@@ -87,7 +103,9 @@ class NodeMix:
         counts = np.array([made[id(node_type)] for _, node_type in self._offers], np.int64)
         return self._confirm(counts, np.flatnonzero(counts), by_scheduler=True)
 
-    def _confirm(self, counts: Longs, types: Longs, by_scheduler: bool) -> Layout:
+    def _confirm(
+        self, counts: Longs, types: Longs, by_scheduler: bool, spares: Sequence[NodePool] = ()
+    ) -> Layout:
         """Fill the planned nodes, and add from the planned types and the shortlisted `types`."""
         wanted = counts > 0
         wanted[types[types < len(counts)]] = True
@@ -114,9 +132,7 @@ class NodeMix:
         snapshot = self.demand.snapshot(self._fixed, [*planned, *standby])
         first = len(self._fixed)
         planned_nodes = range(first, first + len(planned))
-        filler = _Filler(
-            snapshot, pools, self._spare_pools, planned_nodes, self._survive, self._spanning
-        )
+        filler = _Filler(snapshot, pools, spares, planned_nodes, self._survive, self._spanning)
         if by_scheduler:
             return filler.by_scheduler()
         scorers: list[NodeScorer] = ["first-fit", "platform"] if self._searches else ["first-fit"]
@@ -186,7 +202,7 @@ class _Filler:
         small = len(snapshot.up_nodes()) <= _MAX_NODES_FOR_SHEDDING
         if small and not uncovered and self.survive != "none":
             self._shed(needed, scorer, functools.partial(self._holds, queue))
-        if small and shrink_spares(snapshot, self.survive, self.spare_pools, uncovered):
+        if self.spare_pools and shrink_spares(snapshot, self.survive, self.spare_pools, uncovered):
             uncovered = list(exposures(snapshot, self.survive))
         return dataclasses.replace(layout_of(snapshot), exposures=uncovered)
 

@@ -28,6 +28,8 @@ class PlanOptions:
     burstable: bool = False
     rates: UnitRates = field(default_factory=UnitRates)
     survive: Survive = "none"
+    #: Whether to buy nodes for failures even if others would stay uncovered.
+    buys_partial_cover: bool = True
     #: Whether there must be room for any one workload's rolling update.
     surge: bool = False
     replicas: Replicas = "peak"

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -70,7 +71,7 @@ class _Setting:
 
     def demand(self, advice: Sequence[Recommendation], peaks: Mapping[str, int]) -> Demand:
         resized = Resizer(advice).cluster(self.cluster)
-        return demand_of(resized, self.options, peaks, self.safeguards.eviction)
+        return demand_of(resized, self.options, peaks)
 
 
 @dataclass(frozen=True)
@@ -302,9 +303,7 @@ def _find_nodes(
     terms = dataclasses.replace(terms, pools=spare_pools(pools, type_names))
     kept = consolidated
     if not options.node_types and (consolidated.unplaced or consolidated.exposures):
-        removing = [each.node for each in consolidated.removals]
-        more = consolidate(demand.snapshot(todays), dataclasses.replace(terms, removing=removing))
-        kept = min(consolidated, more, key=lambda each: each.rank)
+        kept = _with_more_nodes(demand, consolidated, terms, options)
 
     # 3. Try other types, and today's alone: a search over more types is not always better.
     fixed = _irreplaceable(demand, consolidated, pools)
@@ -315,7 +314,8 @@ def _find_nodes(
         choices += [familiar] if familiar and familiar != list(pools) else []
     mixes = [NodeMix(moving, each, fixed, options.survive, terms.spanning) for each in choices]
     # A running cluster is filled by its own scheduler, so a tighter packing would not be reached.
-    targets = [each.best(by_scheduler=True) for each in mixes]
+    max_cost = math.inf if options.node_types else kept.hourly_cost
+    targets = [each.best(by_scheduler=True, max_cost=max_cost) for each in mixes]
     if not options.node_types:
         targets = [each for each in targets if _beats(each, kept)]
     reached = [_migrate(demand, each, terms) for each in targets]
@@ -328,6 +328,20 @@ def _find_nodes(
     return _NodePlan(
         layout, mixes[0].costs, fixed_cost, consolidated, kept.hourly_cost - layout.hourly_cost
     )
+
+
+def _with_more_nodes(
+    demand: Demand, consolidated: Layout, terms: ConsolidationTerms, options: PlanOptions
+) -> Layout:
+    """By default, spare nodes are bought only if the plan then survives every disruption."""
+    todays = demand.cluster.nodes
+    terms = dataclasses.replace(terms, removing=[each.node for each in consolidated.removals])
+    more = consolidate(demand.snapshot(todays), terms)
+    if more.exposures and not options.buys_partial_cover:
+        if len(more.unplaced) >= len(consolidated.unplaced):
+            return consolidated
+        more = consolidate(demand.snapshot(todays), dataclasses.replace(terms, buys_cover=False))
+    return min(consolidated, more, key=lambda each: each.rank)
 
 
 def _beats(layout: Layout, other: Layout) -> bool:

@@ -40,6 +40,7 @@ def safeguards_of(cluster: Cluster, options: PlanOptions) -> Safeguards:
     pinned = {node.name: reason for node in cluster.nodes if (reason := node_obstacle(node))}
     tied: dict[str, str] = {}
     blocking = set()
+    down = {node.name for node in cluster.nodes if node.ailment and not node.ready}
     for pod in cluster.pods if cluster.nodes else ():
         if pod.node is None or pod.per_node or pod.finished or pod.terminating:
             continue
@@ -47,7 +48,8 @@ def safeguards_of(cluster: Cluster, options: PlanOptions) -> Safeguards:
             blocking.add(pod.workload)
         if tie := eviction.tie(pod):
             tied.setdefault(pod.workload, tie)
-        if reason := blocker or tie:
+        # A node that is down is removed with no eviction to refuse.
+        if reason := tie if pod.node in down else blocker or tie:
             pinned.setdefault(pod.node, reason)
     pinned = _wanted_by_unmodelled(cluster) | pinned
     partial = None

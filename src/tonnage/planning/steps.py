@@ -213,6 +213,7 @@ class _Trial:
             if pod.workload in changing:
                 self._pairs[pod.workload].append((index, len(pods)))
                 pods.append(replace(pod, spec=resizer.spec(pod.workload, pod.spec), node=None))
+        self._successors = dict(itertools.chain.from_iterable(self._pairs.values()))
         nodes = [*cluster.nodes, *added]
         self._snapshot = ClusterSnapshot(cluster, nodes, pods, platform=today.platform)
         self._waiting = [index for index, pod in enumerate(pods[:count]) if pod.node is None]
@@ -262,46 +263,66 @@ class _Trial:
 
         With `evicting`, the first that one eviction would get going is given that eviction.
         """
-        snapshot, stuck = self._snapshot, []
+        snapshot, stuck, rolled = self._snapshot, [], set(found.order)
         for key in workloads:
             workload, pairs = self._workloads[key], self._pairs.get(key, [])
             running = [old for old, _ in pairs if snapshot.node_of[old] != NO_NODE]
-            evicts = evicting and len(running) > 1 and key not in self._blocking
+            # A pod that was waiting may by now be another, of a name that is not known.
+            named = [old for old in running if snapshot.pods[old].node]
+            evicts = evicting and len(running) > 1 and bool(named) and key not in self._blocking
             with snapshot.fork() as fork:
                 if workload.per_node:
                     reason = self._update_daemons(workload)
                 else:
-                    reason = self._update(workload, evicts=evicts)
+                    waiting = self._waiting_beside(key, rolled)
+                    reason = self._update(workload, waiting, evicts=evicts)
                 if reason:
                     found.stuck_workloads[key] = f"its rollout would stall: {reason}"
                     stuck.append(key)
                     continue
                 fork.commit()
             found.order.append(key)
+            rolled.add(key)
             if evicts:
-                found.evictions[key], evicting = snapshot.pods[running[0]].key, False
+                found.evictions[key], evicting = snapshot.pods[named[0]].key, False
         return stuck
 
-    def _update(self, workload: Workload, *, evicts: bool) -> str | None:
+    def _update(self, workload: Workload, waiting: Sequence[int], *, evicts: bool) -> str | None:
         snapshot, pairs = self._snapshot, self._pairs.get(workload.key, [])
         homes = snapshot.node_of
         old = [first for first, _ in pairs if homes[first] != NO_NODE]
+        old.sort(key=lambda pod: snapshot.pods[pod].node is None)
         new = [second for first, second in pairs if homes[first] != NO_NODE]
         pending = [second for first, second in pairs if homes[first] == NO_NODE]
         surge, unavailable = self._pace(workload, len(old))
         stopped = started = 0
         while started < len(new):
             stop = min(max(started + unavailable, evicts), len(old))
-            snapshot.move(old[stopped:stop], NO_NODE)
+            self._stop(old[stopped:stop], waiting)
             placed = snapshot.schedule(
                 new[started : max(stop + surge - (evicts and not started), 1)]
             )
             if not placed:
                 return snapshot.commonest_reason(new[started])
             stopped, started = stop, started + placed
-        snapshot.move(old[stopped:], NO_NODE)
+        self._stop(old[stopped:], waiting)
         snapshot.schedule_each(pending)
         return None
+
+    def _stop(self, pods: Sequence[int], waiting: Sequence[int]) -> None:
+        """Pods that were already waiting get the room first."""
+        snapshot = self._snapshot
+        snapshot.move(pods, NO_NODE)
+        if pods and (waiting := [p for p in waiting if snapshot.node_of[p] == NO_NODE]):
+            snapshot.schedule_each(waiting)
+
+    def _waiting_beside(self, workload: str, rolled: Collection[str]) -> list[int]:
+        """The pending pods of other workloads, at their new size if they have been rolled out."""
+        snapshot, waiting = self._snapshot, []
+        for pod in self._waiting:
+            if (owner := snapshot.pods[pod].workload) != workload:
+                waiting.append(self._successors[pod] if owner in rolled else pod)
+        return [pod for pod in waiting if snapshot.node_of[pod] == NO_NODE]
 
     def _pace(self, workload: Workload, replicas: int) -> tuple[int, int]:
         """How many pods an update may add, and how many it may take away, at one time."""

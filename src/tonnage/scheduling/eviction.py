@@ -26,7 +26,7 @@ from tonnage.scheduling.caveats import cluster_profile, unmodelled
 from tonnage.scheduling.interning import joined, starts
 from tonnage.scheduling.messages import KUBERNETES_WORDS, Vocabulary
 from tonnage.scheduling.shapes import ShapeIndex
-from tonnage.scheduling.volumes import ABSENT_VOLUME
+from tonnage.scheduling.volumes import ABSENT_ATTACH_LIMITS, ABSENT_VOLUME
 
 _SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
@@ -58,8 +58,9 @@ _GANG_KEYS = frozenset(
         "spark-role",
     }
 )
-#: Admission has already applied these to a pod that exists.
-_SETTLED_AT_ADMISSION = ("the PriorityClass", "any overhead", ABSENT_VOLUME)
+#: Admission has already applied the first two to a pod that exists. The others are gaps in the
+#: input: an absent volume has a rule of its own, and absent limits are a doubt about the plan.
+_NOT_FEATURES = ("the PriorityClass", "any overhead", ABSENT_VOLUME, ABSENT_ATTACH_LIMITS)
 _SYSTEM_POD_GRACE_SECONDS = 3600
 
 
@@ -137,8 +138,10 @@ class EvictionRules:
             if cluster.bound_volume(pod.namespace, claim) is None:
                 return f"the volume of {pod.key} may be local; add pv,pvc to the dump to settle it"
             users = self._claim_users[pod.namespace, claim]
+            modes = cluster.claims[pod.namespace, claim].access_modes
             # A volume that is mounted on several nodes can evidently be shared between them.
-            if len(users) > 1 and all(each.node == pod.node for each in users):
+            together = len(users) > 1 and all(each.node == pod.node for each in users)
+            if together and not any(mode.endswith("Many") for mode in modes):
                 other = next(each for each in users if each.name != pod.name)
                 return f"{pod.key} shares the volume {claim} with {other.key}"
         return None
@@ -201,7 +204,7 @@ def unmodelled_features(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, str]
     """By pod key, a feature that could decide where it runs, and that tonnage cannot judge."""
     found: dict[str, str] = {}
     for each in unmodelled(cluster, cluster_profile(cluster), pods):
-        if not each.what.startswith(_SETTLED_AT_ADMISSION):
+        if not each.what.startswith(_NOT_FEATURES):
             for key in each.pods:
                 found.setdefault(key, each.what)
     return found

@@ -15,6 +15,7 @@ from tonnage.model.storage import Claim, ClaimKey, StorageClass, Volume, attach_
 OLD_ZONE_PREFIX = "failure-domain.beta.kubernetes.io/"
 ZONE_KEYS = (ZONE, REGION, f"{OLD_ZONE_PREFIX}zone", f"{OLD_ZONE_PREFIX}region")
 
+ABSENT_ATTACH_LIMITS = "limits on attached volumes, as the input has no CSINode"
 ABSENT_VOLUME = "the zone of a volume that is not in the input"
 _UNBOUND_IMMEDIATE = "pod has unbound immediate PersistentVolumeClaims"
 
@@ -112,7 +113,7 @@ class VolumeIndex:
                 found.add(each.caveat)
             attaches = each.driver or (each.volume and not self._storage.has_volume_drivers)
             if attaches and each.caveat != ABSENT_VOLUME and not self._knows_attach_limits:
-                found.add("limits on attached volumes, as the input has no CSINode")
+                found.add(ABSENT_ATTACH_LIMITS)
             if self._users[each.key] > 1 and each.unbound:
                 found.add("the zone of a new volume that several pods share")
             if self._users[each.key] > 1 and modes == {"ReadWriteOnce"} and pod.node is None:
