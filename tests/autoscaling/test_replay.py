@@ -1,5 +1,8 @@
 """Whole replays of small clusters, whose outcome can be worked out on paper."""
 
+import pickle
+
+import numpy as np
 import pytest
 
 import tonnage
@@ -12,22 +15,28 @@ from tests.support.autoscaled import (
     TYPE,
     TYPES,
     ZONE,
+    apart,
     budget,
     hpa,
     item,
     node,
     node_pool,
     one_of,
+    read_pools,
     replayed,
     running,
     selecting,
     series,
+    started,
     status,
     workload,
     write_inputs,
     write_usage,
 )
 from tests.support.shared import shared
+from tonnage.autoscaling.karpenter import Karpenter
+from tonnage.scheduling.node_claims import ClaimSolver
+from tonnage.scheduling.snapshot import ClusterSnapshot
 
 #: A default node holds one of these, at 77% of its CPU.
 WEB = workload("web", cpu="3")
@@ -276,3 +285,51 @@ def test_a_snapshot_keeps_the_autoscalers_settings_and_no_other_config_map(tmp_p
     assert tonnage.replay(saved, **files, load=2).timeline == direct.timeline
     assert (series(direct, "nodes"), series(direct, "pending")) == ([3, 3], [1, 1])
     assert "hunter2" not in saved.read_text()
+
+
+@pytest.mark.parametrize("owner", [POOL, GROUP])
+def test_shares_of_gpus_get_the_nodes_that_they_need(tmp_path, owner):
+    # Three shares of 60% add up to less than two GPUs, and still take three.
+    gpus = node("n", labels={owner: "default"})
+    gpus["status"]["allocatable"]["nvidia.com/gpu"] = 2
+    items = [gpus, workload("web", annotations={"gpu-fraction": "0.6"})]
+    result = replayed(tmp_path, items, {"web": [3, 5, 5]})
+    assert (series(result, "nodes"), series(result, "pending")) == ([2, 3, 3], [0, 0, 0])
+
+
+def test_nodes_that_help_no_pod_are_not_launched_again(tmp_path, monkeypatch):
+    monkeypatch.setattr(ClaimSolver, "first_fit", lambda _, pods, nodes: np.full(len(pods), -1))
+    monkeypatch.setattr(ClusterSnapshot, "schedule", lambda *_: 0)
+    monkeypatch.setattr(ClusterSnapshot, "explain", lambda *_: "refused")
+    result = replayed(tmp_path, group(WEB, most=99), {"web": [1] * 3})
+    assert (series(result, "nodes"), series(result, "pending")) == ([2, 2, 1], [1] * 3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_scheduler_accepts_each_claim_and_a_trial_changes_nothing(tmp_path, seed):
+    random, items = np.random.default_rng(seed), [node_pool("default", one_of(ZONE, *"abc"))]
+    spread = {"maxSkew": 1, "topologyKey": ZONE, "whenUnsatisfiable": "DoNotSchedule"}
+    for name in map("w{}".format, range(9)):
+        rules = [
+            {"affinity": apart(name)},
+            {"topologySpreadConstraints": [spread | {"labelSelector": selecting(name)}]},
+            {"nodeSelector": {ZONE: "b"}, "ports": [{"containerPort": 1, "hostPort": 80}]},
+        ][random.integers(3)]
+        cpu = f"{random.integers(100, 2500)}m"
+        items.append(workload(name, int(random.integers(1, 7)), cpu=cpu, **rules))
+    items.append(workload("agent", kind="DaemonSet", cpu="300m"))
+    state, karpenter = started(Karpenter, *read_pools(tmp_path, items))
+    snapshot, before = state.snapshot, pickle.dumps(state.snapshot.state.arrays[3].topology)
+    launches = karpenter.next_launches()
+    assert pickle.dumps(snapshot.state.arrays[3].topology) == before
+    offerings = [state.fleet.offerings.index(karpenter.offering(n)) for n, _ in launches]
+    nodes = state.fleet.reserve(offerings, 0)
+    snapshot.restore_nodes(nodes)
+    for new, (_, pods) in zip(nodes, launches, strict=True):
+        snapshot.move(pods, new)
+    assert len(state.pending()) == 0
+    for pod in np.flatnonzero(state.exists).tolist():
+        with snapshot.fork():
+            home = state.node_of[pod]
+            snapshot.move([pod], -1)
+            assert snapshot.filter_reasons(pod)[home] == 0

@@ -39,7 +39,7 @@ ALL_AT_ONCE = {"budgets": [{"nodes": "100%"}]}
 
 def launches(folder, items):
     _, karpenter = started(Karpenter, *read_pools(folder, items))
-    return [karpenter.offering(each) for each in karpenter.next_launches()]
+    return [karpenter.offering(each) for each, _ in karpenter.next_launches()]
 
 
 def command(cluster, pools):

@@ -22,6 +22,7 @@ COMMANDS = {
     "audit-examples": "audit examples/audit/shop.yaml examples/audit/ecs.yaml",
     "recommend": f"recommend sample/cluster.json {USAGE}",
     "backtest": f"backtest {USAGE}",
+    "replay": f"replay sample/cluster.json {USAGE} --catalog sample/catalog.csv --history 6h",
     "profile": f"profile sample/cluster.json {USAGE}",
     "place": "place sample/cluster.json --drain topology.kubernetes.io/zone=zone-a --headroom",
     "place-manifests": "place sample/manifests.yaml --nodes count=6,cpu=16,memory=64Gi "

@@ -111,14 +111,14 @@ class ClusterAutoscaler:
         pending = self._pending()
         options = [self.estimate(group, pending, self._headroom(group)) for group in self._groups]
         if options := [each for each in options if each.claims]:
-            offerings = self._offerings_for(self.choose(options), options)
+            chosen = self.choose(options)
+            state.launch(self._offerings_for(chosen, options), self._now, chosen.pods)
+        elif self._options.enforces_minimum and (offerings := self._below_minimum()):
+            state.launch(offerings, self._now)
         else:
             self._note_limits(pending)
-            offerings = self._below_minimum() if self._options.enforces_minimum else []
-        if not offerings:
             self._expanded = state.version
             return False
-        state.launch(offerings, self._now)
         self._last_added = self._now
         return True
 
@@ -129,7 +129,7 @@ class ClusterAutoscaler:
         if len(giving_way) and not self._expendable[state.pending()].all():
             state.unbind(giving_way, self._now)
             state.schedule(self._now)
-        pending = state.pending()
+        pending = state.wanting_nodes()
         return np.asarray(pending[~self._expendable[pending]])
 
     def _headroom(self, group: int) -> int:

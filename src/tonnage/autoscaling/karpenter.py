@@ -147,20 +147,21 @@ class Karpenter:
         """The scheduler may strand a pod that had its place in a claim, so this goes round."""
         state = self._state
         for _ in range(_MAX_PROVISIONING_ROUNDS):
-            if state.version == self._provisioned or not (offerings := self.next_launches()):
+            if state.version == self._provisioned or not (launches := self.next_launches()):
                 self._provisioned = state.version
                 return
-            self._launch(offerings)
+            offerings, pods = zip(*launches, strict=True)
+            self._launch(list(offerings), np.concatenate(pods))
 
-    def next_launches(self) -> list[int]:
-        """An offering for each claim that the pending pods need."""
-        if not len(pending := self._state.pending()):
+    def next_launches(self) -> list[tuple[int, Ints]]:
+        """The offering and the pods of each claim that the pending pods need."""
+        if not len(pending := self._state.wanting_nodes()):
             return []
         arguments = self._offerings, self._remaining(), self._targets()
         trial = self._state.fleet.solver().provision(pending, *arguments)
         if not trial.claims:
             self._note_limits(trial.unplaced)
-        return [self._cheapest(claim.offerings) for claim in trial.claims]
+        return [(self._cheapest(claim.offerings), claim.pods) for claim in trial.claims]
 
     def offering(self, number: int) -> Offering:
         return self._state.fleet.offerings[self._offered[number]]
@@ -172,8 +173,9 @@ class Karpenter:
         prices = self._offerings.price[options]
         return int(self._state.random.choice(options[prices == prices.min()]))
 
-    def _launch(self, offerings: Sequence[int]) -> None:
-        nodes = self._state.launch([self._offered[each] for each in offerings], self._clock)
+    def _launch(self, offerings: list[int], meant_for: Ints | tuple[()] = ()) -> None:
+        numbers = [self._offered[each] for each in offerings]
+        nodes = self._state.launch(numbers, self._clock, meant_for)
         self._follow_fleet()
         self._node_capacity[nodes] = self._offerings.capacity[offerings]
         self._nominated_until[nodes] = self._clock + _NOMINATION_SECONDS

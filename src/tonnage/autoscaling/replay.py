@@ -155,7 +155,7 @@ def _doubts(state: ReplayState, pools: Pools, serverless: set[str]) -> Iterator[
     features = unmodelled_features(state.snapshot.cluster, state.snapshot.pods)
     for what in dict.fromkeys(features.values()):
         pods = counted(sum(each == what for each in features.values()), "pod")
-        yield Doubt("pods", f"Not modelled: {what}. No autoscaler evicts its {pods} here.")
+        yield Doubt("pods", f"Not modelled, so the replay never evicts {pods}: {what}.")
 
 
 def _assumptions(pools: Pools, spot: bool) -> Iterator[str]:

@@ -41,6 +41,8 @@ class ReplayState:
         #: Pods that tonnage does not understand, or that the API server refuses to evict.
         self.immovable: Mask = np.array([pod.key in unknown for pod in pods], bool)
         self.immovable = (self.immovable | self.budgets.under_several) & self.exists
+        #: Pending pods that new nodes have not helped, so that no more are launched for them.
+        self._hopeless: Mask = np.zeros(len(pods), bool)
         #: Nodes that the scheduler uses only when nothing else fits, as under a soft taint.
         self.avoided: list[int] = []
         #: It rises with every change, so that a controller can tell that there was none.
@@ -55,6 +57,11 @@ class ReplayState:
 
     def pending(self) -> Longs:
         return np.flatnonzero(self.exists & (self.node_of == NO_NODE))
+
+    def wanting_nodes(self) -> Longs:
+        """The pending pods that an autoscaler should look at."""
+        pending = self.pending()
+        return np.asarray(pending[~self._hopeless[pending]])
 
     def per_node(self, amounts: Floats) -> Floats:
         """[node]: the sum of an amount by pod over the pods that run there."""
@@ -91,7 +98,7 @@ class ReplayState:
         self._schedule(queue[self.node_of[queue] == NO_NODE])
         self._note_started(queue, now)
 
-    def launch(self, offerings: Sequence[int], now: float) -> list[int]:
+    def launch(self, offerings: Sequence[int], now: float, meant_for: Indexes = ()) -> list[int]:
         """Nodes come up one by one, and each takes the pending pods that fit, whoever it is for."""
         nodes, queue = self.fleet.reserve(offerings, now), self._queue()
         left = queue
@@ -104,6 +111,9 @@ class ReplayState:
         self.version += 1
         self._schedule(left)
         self._note_started(queue, now)
+        if len(meant_for) and (self.node_of[queue] == NO_NODE).all():
+            # An autoscaler's trial sees less than the scheduler's filter, as of shared volumes.
+            self._hopeless[meant_for] = True
         return nodes
 
     def drain(self, nodes: Sequence[int], now: float) -> None:
@@ -132,7 +142,7 @@ class ReplayState:
 
     def _note_started(self, queue: Longs, now: float) -> None:
         if len(placed := queue[self.node_of[queue] != NO_NODE]):
-            self.started[placed] = now
+            self.started[placed], self._hopeless[placed] = now, False
             self.fleet.nodes["last_event"][self.node_of[placed]] = now
             self.version += 1
 
