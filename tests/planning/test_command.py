@@ -40,7 +40,7 @@ def test_a_workload_without_usage_keeps_its_requests(tmp_path):
     )
 
     assert (result.before.nodes, result.after.nodes, result.after.cpu_request_cores) == (3, 2, 7)
-    assert "requests stay as they are: default/Deployment/quiet" in " ".join(result.assumptions)
+    assert "use above them: default/Deployment/quiet" in " ".join(result.assumptions)
 
 
 def test_a_missing_price_is_marked_as_an_estimate(tmp_path, cli):

@@ -16,7 +16,7 @@ from tonnage.model.policies import (
     ResourceQuota,
     RuntimeClass,
 )
-from tonnage.model.resources import Amounts
+from tonnage.model.resources import Amounts, largest
 from tonnage.model.result import Skipped
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.selectors import Labels, Selector
@@ -76,3 +76,8 @@ class Cluster:
         """None if the claim is unbound, or if it or its volume is not in the input."""
         found = self.claims.get((namespace, claim))
         return self.volumes.get(found.volume or "") if found else None
+
+    def most_in_use(self, workload: Workload, container: str) -> Amounts:
+        """What metrics-server shows the container to use, in the pod where that is most."""
+        pods = workload.live_pods if self.current_usage else ()
+        return largest([self.current_usage.get((pod.key, container), {}) for pod in pods])

@@ -49,7 +49,7 @@ class Recommendation:
     #: The least to which overcommit may lower the memory request, for a stated floor or a doubt.
     least_memory_request_bytes: int | None = None
 
-    #: For a resource without advice, what it is seen to use: CPU at p95, and memory at its peak.
+    #: What it is seen to use: CPU at p95 and memory at its peak, or more if the dump shows more.
     used_cpu_cores: float | None = None
     used_memory_bytes: int | None = None
 

@@ -32,11 +32,14 @@ def about_sizing(
         if each.cpu_request_cores is None or each.memory_request_bytes is None
     ]
     if unadvised:
-        yield f"Without advice, requests stay as they are: {some(unadvised)}."
+        yield (
+            "Without advice, requests stay as they are, and room is held for any use above them: "
+            f"{some(unadvised)}."
+        )
     specs = {id(pod.spec): pod for pod in pods}.values()
     unsized = {pod.workload for pod in specs if not {CPU, MEMORY} <= pod.spec.requests().keys()}
     if unsized:
-        yield f"What has no request gets no room, whatever it uses: {some(sorted(unsized))}."
+        yield f"What has no request and no known use gets no room: {some(sorted(unsized))}."
 
 
 def about_costs(estimated: Collection[str], options: PlanOptions) -> Iterator[str]:

@@ -41,6 +41,7 @@ from tonnage.planning.safeguards import (
 from tonnage.planning.savings import fluid_costs, only_unusable_cpu, split
 from tonnage.planning.serverless import Serverless
 from tonnage.planning.steps import Sequencing, sequence, steps_of
+from tonnage.planning.unadvised_use import with_room_for_use
 from tonnage.scheduling.caveats import cluster_profile, unmodelled
 from tonnage.scheduling.snapshot import KUBERNETES
 
@@ -69,9 +70,17 @@ class _Setting:
     safeguards: Safeguards
     unpatchable: Unpatchable
 
-    def demand(self, advice: Sequence[Recommendation], peaks: Mapping[str, int]) -> Demand:
-        resized = Resizer(advice).cluster(self.cluster)
-        return demand_of(resized, self.options, peaks)
+    def today(self, peaks: Mapping[str, int]) -> Demand:
+        return demand_of(self.cluster, self.options, peaks)
+
+    def planned(self, advice: Sequence[Recommendation], peaks: Mapping[str, int]) -> Demand:
+        """The demand, with room for what is used where no recommendation covers it."""
+        cluster = Resizer(advice).cluster(self.cluster)
+        if self.options.platform is KUBERNETES:
+            types = [each for pool in self.pools for each in pool.node_types]
+            sizes = [each.allocatable for each in cluster.nodes] + [t.allocatable for t in types]
+            cluster = with_room_for_use(cluster, advice, sizes)
+        return demand_of(cluster, self.options, peaks)
 
 
 @dataclass(frozen=True)
@@ -147,7 +156,7 @@ def plan_nodes(
     draft, *blind = run(lambda day: _workable_draft(setting, day), days)
 
     # 3. Compare with today, and split the saving by its causes.
-    today = setting.demand([], _peaks(draft.advice, current=True))
+    today = setting.today(_peaks(draft.advice, current=True))
     baseline = _baseline(today, draft, setting)
     layout = serverless.added_to(draft.layout)
     consolidated = draft.nodes.consolidated and serverless.added_to(draft.nodes.consolidated)
@@ -254,7 +263,7 @@ def _draft(
     sized = [
         functools.reduce(withheld, by_workload.get(each.workload, ()), each) for each in advised
     ]
-    advice, demand = sized, setting.demand(sized, _peaks(sized))
+    advice, demand = sized, setting.planned(sized, _peaks(sized))
     nodes = _find_nodes(demand, pools, setting, sized)
     small, overcommit = _small_node(nodes.layout), None
     # The plain plan says what overcommit would save, but its replay has no need of that.
@@ -263,12 +272,12 @@ def _draft(
             setting.cluster, history, sized, small, options.pool_risk, options.seed, newest_day
         )
     if options.pool_memory and overcommit and small and overcommit.safety_factor is not None:
-        advice, demand = overcommit.advice, setting.demand(overcommit.advice, _peaks(sized))
+        advice, demand = overcommit.advice, setting.planned(overcommit.advice, _peaks(sized))
         nodes = _find_nodes(demand, _at_least(small, pools), setting, advice)
     layout = renumbered(nodes.layout, {node.name for node in setting.whole.nodes})
     sequencing = Sequencing()
     if not newest_day:
-        today, blocking = setting.demand([], {}), setting.safeguards.blocking
+        today, blocking = setting.today({}), setting.safeguards.blocking
         sequencing = sequence(today, layout, advice, blocking, surge=options.surge)
     return _Draft(sized, advice, refusals, overcommit, demand, nodes, layout, sequencing)
 

@@ -28,6 +28,7 @@ _FIGURES = {
         "memory_limit_bytes",
         "memory_target_utilisation",
         "memory_overrun_risk",
+        "memory_kill_risk",
         "pod_memory_bytes",
     ),
 }
@@ -125,7 +126,7 @@ def _resized(spec: PodSpec, advice: Mapping[str, Recommendation]) -> PodSpec:
     if not spec.pod_requests:
         return resized
     whole = next(iter(advice.values()))
-    advised = _amounts(whole.pod_cpu_cores, whole.pod_memory_bytes)
+    advised = amounts_of(whole.pod_cpu_cores, whole.pod_memory_bytes)
     needed = resized.container_requests()
     pod_requests = {
         name: max(advised.get(name, amount), needed.get(name, 0))
@@ -137,8 +138,8 @@ def _resized(spec: PodSpec, advice: Mapping[str, Recommendation]) -> PodSpec:
 def _resized_container(container: Container, advice: Recommendation | None) -> Container:
     if advice is None:
         return container
-    requests = _amounts(advice.cpu_request_cores, advice.memory_request_bytes)
-    limits = _amounts(advice.cpu_limit_cores, advice.memory_limit_bytes)
+    requests = amounts_of(advice.cpu_request_cores, advice.memory_request_bytes)
+    limits = amounts_of(advice.cpu_limit_cores, advice.memory_limit_bytes)
     return replace(
         container,
         requests={**container.requests, **requests},
@@ -146,6 +147,6 @@ def _resized_container(container: Container, advice: Recommendation | None) -> C
     )
 
 
-def _amounts(cores: float | None, memory_bytes: int | None) -> dict[str, int]:
+def amounts_of(cores: float | None, memory_bytes: int | None) -> dict[str, int]:
     amounts = {} if cores is None else {CPU: millicores(cores)}
     return amounts if memory_bytes is None else amounts | {MEMORY: memory_bytes}

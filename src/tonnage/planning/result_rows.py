@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
+from msgspec.structs import replace
 
 from tonnage.engine.kernel import Floats
 from tonnage.model.cluster import Cluster
@@ -100,7 +101,8 @@ def workload_changes(
     changes = []
     for before, after in zip(old.workloads, new.workloads, strict=True):
         specs = (next((pod.spec for pod in w.live_pods), w.template) for w in (before, after))
-        was, now = (spec.requests() for spec in specs)
+        # A plan's room for what a pod uses is overhead, and no change to it.
+        was, now = (replace(spec, overhead={}).requests() for spec in specs)
         if was != now:
             count = counts[before.key] or before.replicas
             value = count * (rates.hourly_cost(was) - rates.hourly_cost(now))

@@ -7,9 +7,9 @@ import numpy as np
 
 from tonnage.model.cluster import Cluster
 from tonnage.model.recommendation import Recommendation
-from tonnage.model.resources import CPU, MEMORY, Amounts, largest
+from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.sizing_policy import sizing_policy
-from tonnage.model.workload import Workload, containers_of
+from tonnage.model.workload import containers_of
 from tonnage.rightsize import risk
 from tonnage.rightsize.autoscaling import (
     AutoscaledWorkload,
@@ -122,16 +122,11 @@ def _draft_containers(
                 sizing_policy(workload, container.name, of_namespace),
                 {CPU: cores * 1000, MEMORY: memory_bytes},
                 low_risk_bytes,
-                _in_use(cluster, workload, container.name),
+                cluster.most_in_use(workload, container.name),
             )
             draft.declined |= draft.policy.skipped
             pods[-1].containers.append(draft)
     return pods, history
-
-
-def _in_use(cluster: Cluster, workload: Workload, container: str) -> Amounts:
-    pods = workload.live_pods if cluster.current_usage else ()
-    return largest([cluster.current_usage.get((pod.key, container), {}) for pod in pods])
 
 
 def _leave_held_alone(pod: PodDraft) -> None:
@@ -207,9 +202,7 @@ def _memory_limit(draft: ContainerDraft, pod: PodDraft) -> int:
     return max(whole - others, 1)
 
 
-def _unadvised_use(draft: ContainerDraft, resource: str) -> int | None:
-    if resource in draft.requests:
-        return None
+def _used(draft: ContainerDraft, resource: str) -> int | None:
     evidence = draft.evidence
     seen = evidence.p95_cores * 1000 if resource == CPU else evidence.peak_bytes
     used = max(0 if resource in draft.misread else seen, draft.in_use.get(resource, 0))
@@ -268,8 +261,8 @@ def _recommendation(
         burstable_cpu_request_cores=_cores(_burstable(draft, CPU)),
         burstable_memory_request_bytes=_burstable(draft, MEMORY),
         least_memory_request_bytes=_least_memory_request(draft),
-        used_cpu_cores=_cores(_unadvised_use(draft, CPU)),
-        used_memory_bytes=_unadvised_use(draft, MEMORY),
+        used_cpu_cores=_cores(_used(draft, CPU)),
+        used_memory_bytes=_used(draft, MEMORY),
         warnings=tuple(dict.fromkeys(warnings)),
     )
 
