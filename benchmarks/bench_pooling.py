@@ -87,7 +87,7 @@ def placeable(advice: Sequence) -> set[str]:
         each.workload
         for each in advice
         if each.memory_limit_bytes and each.cpu_request_cores
-        if each.memory_limit_bytes <= _BYTES and each.cpu_request_cores <= _CORES
+        if each.memory_request_bytes <= _BYTES and each.cpu_request_cores <= _CORES
     }
 
 
