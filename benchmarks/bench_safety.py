@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 from collections import Counter
+from itertools import islice
 from pathlib import Path
 
 from tests.support.check_plan import fault_lines
@@ -21,13 +22,12 @@ from tests.support.messy_plans import SMALL_CLUSTER_NODES, checked_plans
 LARGE_LOSS = 0.10
 MODES = ("today's nodes", "catalogue")
 _RELEASE_SCRIPT = """
-import sys, tonnage
+import json, sys, tonnage
 for line in sys.stdin:
-    folder = line.rstrip()
-    for catalog in None, f"{folder}/catalog.csv":
-        usage = f"{folder}/usage.parquet"
-        print(tonnage.plan(f"{folder}/cluster.json", usage=usage, catalog=catalog).to_json())
-    sys.stdout.flush()
+    folder, catalog = json.loads(line)
+    dump, usage = f"{folder}/cluster.json", f"{folder}/usage.parquet"
+    offered = f"{folder}/catalog.csv" if catalog else None
+    print(tonnage.plan(dump, usage=usage, catalog=offered).to_json(), flush=True)
 """
 _NAMES = re.compile(r"[\w-]+(/[\w-]+)+|\b[a-z]+-\d{4}\b|\beu-1[abc]\b")
 
@@ -66,9 +66,9 @@ class Release:
             env=os.environ | {"PYTHONPATH": str(source.resolve())},
         )
 
-    def plans(self, folder: Path) -> list[dict]:
-        print(folder, file=self.process.stdin, flush=True)
-        return [json.loads(self.process.stdout.readline()) for _ in MODES]
+    def plan(self, folder: str, *, catalog: bool) -> dict:
+        print(json.dumps([folder, catalog]), file=self.process.stdin, flush=True)
+        return json.loads(self.process.stdout.readline())
 
 
 def main() -> int:
@@ -78,16 +78,20 @@ def main() -> int:
     parser.add_argument("--nodes", type=int, default=SMALL_CLUSTER_NODES)
     parser.add_argument("--without", default="", help="features of messy_cluster to leave out")
     parser.add_argument("--release", type=Path, help="the src folder of another version")
+    parser.add_argument("--no-catalog", action="store_true", help="skip the slower plans")
     args = parser.parse_args()
     without = [name for name in args.without.split(",") if name]
     release = Release(args.release) if args.release else None
-    totals: dict[str, Counter[str]] = {mode: Counter() for mode in MODES}
+    modes = MODES[:1] if args.no_catalog else MODES
+    totals: dict[str, Counter[str]] = {mode: Counter() for mode in modes}
     lost: Counter[str] = Counter()
     for seed in range(args.first, args.first + args.seeds):
         with tempfile.TemporaryDirectory() as folder:
-            checked = checked_plans(Path(folder), args.nodes, seed, without)
-            earlier = release.plans(Path(folder)) if release else [None] * len(MODES)
-        for mode, (plan, faults), old in zip(MODES, checked, earlier, strict=True):
+            checked = list(
+                islice(checked_plans(Path(folder), args.nodes, seed, without), len(modes))
+            )
+            earlier = [release and release.plan(folder, catalog=mode != MODES[0]) for mode in modes]
+        for mode, (plan, faults), old in zip(modes, checked, earlier, strict=True):
             for line in fault_lines(faults):
                 print(f"seed {seed}, {mode}: FAULT {line}", flush=True)
             totals[mode].update(

@@ -15,10 +15,9 @@ def plan_of(folder, catalog):
 
 
 def checked_plans(folder, nodes, seed, without=()):
-    """The plan and its faults, without a catalogue and then with one."""
+    """Yields the plan and its faults, without a catalogue and then with one."""
     items = write_cluster(folder, nodes, seed, without)
-    plain, offered = plan_of(folder, catalog=False), plan_of(folder, catalog=True)
-    return (
-        (plain, faults_of(items, plain)),
-        (offered, faults_of(items, offered, catalog_rows()) | catalog_faults(offered, plain)),
-    )
+    plain = plan_of(folder, catalog=False)
+    yield plain, faults_of(items, plain)
+    offered = plan_of(folder, catalog=True)
+    yield offered, faults_of(items, offered, catalog_rows()) | catalog_faults(offered, plain)
