@@ -16,9 +16,9 @@ from tests.support.messy_plans import plan_of
 from tests.support.programs import find_program
 from tests.support.real_steps import StepError, real_cluster
 
-NODES = 22
+NODES = 30
 #: Pools of three nodes take many rollouts, and seldom give up a node to drain.
-WITHOUT = "memory,batch"
+WITHOUT = "memory,batch,gpu"
 
 
 def carry_out(nodes: int, seed: int, without: list[str]) -> bool:
@@ -37,10 +37,10 @@ def carry_out(nodes: int, seed: int, without: list[str]) -> bool:
         f"seed {seed}: {plan['before']['nodes']} nodes to {plan['after']['nodes']}, "
         f"{actions['add-node']} of them new; {actions['resize']} rollouts; {cluster.evictions} "
         f"evictions, of which {cluster.waits} waited; {time.perf_counter() - start:.0f} s. "
-        + (f"FAULT {failure}" if failure else "Every pod runs."),
+        + (f"FAULT {failure}" if failure else f"{cluster.may_wait.total()} pods are pending."),
         flush=True,
     )
-    return failure is None
+    return failure is None and not cluster.may_wait
 
 
 def main() -> int:

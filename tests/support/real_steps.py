@@ -145,7 +145,8 @@ class RealCluster:
                 self.take(step, plan["recommendations"])
             except (StepError, ApiError) as error:
                 raise StepError(f"step {number} ({step['description']}): {error}") from error
-        self.may_wait = Counter(row["workload"].rpartition("/")[2] for row in plan["unplaced"])
+        if not plan["unplaced"]:
+            self.may_wait.clear()
         self._settle()
 
     def take(self, step, recommendations=()):

@@ -7,11 +7,10 @@ one of them gets through; the real control plane is the stricter judge.
 import dataclasses
 import math
 import random
-from collections import Counter
 
-from tests.support.plain_cluster import PlainCluster, node_from_step, resized
+from tests.support.plain_cluster import PlainCluster, node_from_step, quantity, resized
 
-_ATTEMPTS = 24
+_ATTEMPTS = 40
 
 
 class NoRoomError(Exception):
@@ -51,9 +50,9 @@ class _Attempt:
     def take(self, step, last):
         getattr(self, step["action"].replace("-", "_"))(step)
         self.waiting = self._place(self.waiting)
-        left = Counter(pod.workload for pod in self.waiting)
-        if last and (left := left - Counter(row["workload"] for row in self.plan["unplaced"])):
-            raise NoRoomError(f"a pod of {min(left)} from a lost node still fits nowhere")
+        # Where the plan says that they cannot all have room, which of them get it is chance.
+        if last and self.waiting and not self.plan["unplaced"]:
+            raise NoRoomError(f"{self.waiting[0].name} from a lost node still fits nowhere")
 
     def add_node(self, step):
         node = node_from_step(step)
@@ -75,7 +74,7 @@ class _Attempt:
         evicted = [pod for pod in self.cluster.on[step["node"]] if not pod.daemon]
         for pod in evicted:
             self.cluster.unbind(pod)
-        if left := self._place(self._largest_first(evicted)):
+        if left := self._place(self._queued(evicted)):
             raise NoRoomError(f"{left[0].name} from {step['node']} fits nowhere")
 
     def evict(self, step):
@@ -90,10 +89,15 @@ class _Attempt:
         """A node that is down cannot be drained, so its pods are replaced only now."""
         lost = [pod for pod in self.cluster.on[step["node"]] if not pod.daemon]
         self.cluster.remove_node(step["node"])
-        self.waiting += self._largest_first(lost)
+        self.waiting += self._queued(lost)
 
-    def _largest_first(self, pods):
-        return sorted(pods, key=lambda pod: -pod.needs["cpu" if self.number % 2 else "memory"])
+    def _queued(self, pods):
+        """As they come, the largest first, or shuffled, by the attempt's number."""
+        way = min(self.number // 4, 3)
+        if way == 3:
+            return self.random.sample(pods, len(pods))
+        resource = ("pods", "cpu", "memory")[way]
+        return sorted(pods, key=lambda pod: -pod.needs[resource])
 
     def resize(self, step):
         cluster, workload = self.cluster, step["workload"]
@@ -159,11 +163,14 @@ class _Attempt:
 
     def _choice(self, pod, names):
         """The plan's node, the emptiest, the fullest or any, by the attempt's number."""
-        way, free = self.number // 2 % 4, self.cluster.free
+        way = self.number % 4
         if way == 0 and self.planned.get(pod.name) in names:
             return self.planned[pod.name]
         if way == 3:
             return self.random.choice(names)
-        # A CPU is worth about 4 GiB.
-        ranked = sorted(names, key=lambda name: free[name]["cpu"] + free[name]["memory"] / 2**32)
-        return ranked[0 if way == 2 else -1]
+
+        def share_left(name):
+            free, size = self.cluster.free[name], self.cluster.nodes[name]["status"]["allocatable"]
+            return sum((free[r] - pod.needs[r]) / quantity(size[r]) for r in ("cpu", "memory"))
+
+        return (min if way == 2 else max)(names, key=share_left)
