@@ -91,6 +91,8 @@ def main() -> int:
                 islice(checked_plans(Path(folder), args.nodes, seed, without), len(modes))
             )
             earlier = [release and release.plan(folder, catalog=mode != MODES[0]) for mode in modes]
+        if seed % 10 == 0:
+            print(f"checked up to seed {seed}", flush=True)
         for mode, (plan, faults), old in zip(modes, checked, earlier, strict=True):
             for line in fault_lines(faults):
                 print(f"seed {seed}, {mode}: FAULT {line}", flush=True)

@@ -412,13 +412,15 @@ def faults_of(items, plan, catalog_rows=()):
 
 
 def catalog_faults(with_catalog, without):
-    """More types to choose from never cost more. Both are valued at the catalogue's prices."""
+    """More types never cost more for the same pods. Both are valued at the catalogue's prices."""
     prices = {row["node"]: row["hourly_cost"] for row in with_catalog["nodes_before"]}
     kept = sum(prices[row["node"]] for row in without["nodes"])
     cost = with_catalog["after"]["hourly_cost"]
-    if cost <= kept + 1e-3:
+    if cost <= kept + 1e-3 or len(with_catalog["unplaced"]) < len(without["unplaced"]):
         return {}
-    return {"dearer with a catalogue than without": [f"${cost:.2f} an hour against ${kept:.2f}"]}
+    exposures = " against ".join(str(len(each["exposures"])) for each in (with_catalog, without))
+    detail = f"${cost:.2f} an hour against ${kept:.2f}, and {exposures} exposures"
+    return {"dearer with a catalogue than without": [detail]}
 
 
 def fault_lines(faults):
