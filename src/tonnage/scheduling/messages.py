@@ -83,8 +83,10 @@ def single_reasons(reason: int) -> list[int]:
     """VolumeBinding gives several at once."""
     if not reasons.VOLUME_BINDING < reason < reasons.VOLUME_ZONE:
         return [reason]
-    combined = reasons.VOLUME_AFFINITY, reasons.NO_VOLUME, reasons.NO_STORAGE
-    return [each for each in combined if reason & each == each]
+    # It stops at the first unbound claim that fails, so it gives only one of these two.
+    no_storage = reason & reasons.NO_STORAGE == reasons.NO_STORAGE
+    unbound = reasons.NO_STORAGE if no_storage else reasons.NO_VOLUME
+    return [each for each in (reasons.VOLUME_AFFINITY, unbound) if reason & each == each]
 
 
 def reason_texts(
