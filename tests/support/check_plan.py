@@ -242,13 +242,24 @@ class Checker:
             for side, wanted in (("podAntiAffinity", False), ("podAffinity", True)):
                 for term in pod.terms(side):
                     found = after.domains_of_matches(pod, term)[after.domain(home, term)] > 0
-                    self.expect(found == wanted, f"{side} broken", pod.name)
+                    lost = wanted and not self.moved(pod) and not self._had_partner(pod, term)
+                    self.expect(found == wanted or lost, f"{side} broken", pod.name)
             # Pods that have no node leave a gap, for which those that stay put are not to blame.
             for rule in pod.hard_spreads() if self.moved(pod) or pod.workload not in short else ():
                 counts = after.spread_counts(pod, rule)
                 counts[after.domain(home, rule)] += 1
                 skew = counts[after.domain(home, rule)] - min(counts.values())
                 self.expect(skew <= rule["maxSkew"], "spread broken", f"{pod.name} {counts}")
+
+    def _had_partner(self, pod, term):
+        """Today, on a node that will last. One that goes with a failed node is no plan's doing."""
+        dump, topology = self.dump, term["topologyKey"]
+        here = labels(dump.node_of(pod.name)).get(topology)
+        partners = (
+            name for name, p in dump.live.items() if selects(term["labelSelector"], labels(p))
+        )
+        nodes = filter(None, map(dump.node_of, partners))
+        return any(labels(node).get(topology) == here and not is_doomed(node) for node in nodes)
 
     def check_zones(self):
         """Pods that exist only at an autoscaler's peak are no help when a zone fails."""
