@@ -45,6 +45,11 @@ def doubts_of(
         yield Doubt("what is not modelled", f"Whether pods fit can depend on {each}.")
     for name, reason in (sequencing.stuck_workloads | sequencing.stuck_nodes).items():
         yield Doubt("the order of steps", f"No order was found that works for {name}: {reason}.")
+    if len(waiting := sequencing.still_waiting) > len(layout.unplaced) + len(layout.evictions):
+        yield Doubt(
+            "the order of steps",
+            f"The rollouts may leave gaps that are too small for {some(waiting)}, now pending.",
+        )
     changes = layout.removals or any(node.made_from for node in layout.nodes)
     if not (cluster.nodes and changes):
         return

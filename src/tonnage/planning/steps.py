@@ -65,6 +65,8 @@ class Sequencing:
     #: With the reasons.
     stuck_workloads: dict[str, str] = field(default_factory=dict)
     stuck_nodes: dict[str, str] = field(default_factory=dict)
+    #: The keys of the pods that wait today, and would still wait after the last step.
+    still_waiting: list[str] = field(default_factory=list)
 
     @property
     def works(self) -> bool:
@@ -254,6 +256,8 @@ class _Trial:
                     # It will stay, so its room serves the drains that follow.
                     snapshot.restore_nodes([node])
                     snapshot.move(left, node)
+            waiting = snapshot.schedule_with_retries(self._waiting_beside("", set(found.order)))
+            found.still_waiting = [snapshot.pods[pod].key for pod in waiting]
         return found
 
     def _roll_out(
@@ -292,21 +296,18 @@ class _Trial:
         homes = snapshot.node_of
         old = [first for first, _ in pairs if homes[first] != NO_NODE]
         old.sort(key=lambda pod: snapshot.pods[pod].node is None)
-        new = [second for first, second in pairs if homes[first] != NO_NODE]
-        pending = [second for first, second in pairs if homes[first] == NO_NODE]
-        surge, unavailable = self._pace(workload, len(old))
-        stopped = started = 0
+        new = [second for _, second in pairs]
+        surge, unavailable = self._pace(workload, len(new))
+        # A replica that has no node uses up one of those that may be unavailable.
+        missing, stopped, started = len(new) - len(old), 0, 0
         while started < len(new):
-            stop = min(max(started + unavailable, evicts), len(old))
+            stop = min(max(started + unavailable - missing, stopped, evicts), len(old))
             self._stop(old[stopped:stop], waiting)
-            placed = snapshot.schedule(
-                new[started : max(stop + surge - (evicts and not started), 1)]
-            )
-            if not placed:
+            made = max(stop + missing + surge - (evicts and not started), started + 1)
+            if not (placed := snapshot.schedule(new[started:made])):
                 return snapshot.commonest_reason(new[started])
             stopped, started = stop, started + placed
         self._stop(old[stopped:], waiting)
-        snapshot.schedule_each(pending)
         return None
 
     def _stop(self, pods: Sequence[int], waiting: Sequence[int]) -> None:
