@@ -272,14 +272,15 @@ class _Trial:
             workload, pairs = self._workloads[key], self._pairs.get(key, [])
             running = [old for old, _ in pairs if snapshot.node_of[old] != NO_NODE]
             # A pod that was waiting may by now be another, of a name that is not known.
-            named = [old for old in running if snapshot.pods[old].node]
-            evicts = evicting and len(running) > 1 and bool(named) and key not in self._blocking
+            useful = (old for old in running if snapshot.pods[old].node and self._frees_room(old))
+            evicts = evicting and len(running) > 1 and key not in self._blocking
+            victim = next(useful, None) if evicts else None
             with snapshot.fork() as fork:
                 if workload.per_node:
                     reason = self._update_daemons(workload)
                 else:
                     waiting = self._waiting_beside(key, rolled)
-                    reason = self._update(workload, waiting, evicts=evicts)
+                    reason = self._update(workload, waiting, victim)
                 if reason:
                     found.stuck_workloads[key] = f"its rollout would stall: {reason}"
                     stuck.append(key)
@@ -287,19 +288,26 @@ class _Trial:
                 fork.commit()
             found.order.append(key)
             rolled.add(key)
-            if evicts:
-                found.evictions[key], evicting = snapshot.pods[named[0]].key, False
+            if victim is not None:
+                found.evictions[key], evicting = snapshot.pods[victim].key, False
         return stuck
 
-    def _update(self, workload: Workload, waiting: Sequence[int], *, evicts: bool) -> str | None:
+    def _update(self, workload: Workload, waiting: Sequence[int], victim: int | None) -> str | None:
         snapshot, pairs = self._snapshot, self._pairs.get(workload.key, [])
         homes = snapshot.node_of
         old = [first for first, _ in pairs if homes[first] != NO_NODE]
-        old.sort(key=lambda pod: snapshot.pods[pod].node is None)
+        # The controller may well begin with the pods whose room is of no use.
+        old.sort(key=lambda pod: (pod != victim, self._frees_room(pod)))
+        evicts = victim is not None
         new = [second for _, second in pairs]
         surge, unavailable = self._pace(workload, len(new))
         # A replica that has no node uses up one of those that may be unavailable.
         missing, stopped, started = len(new) - len(old), 0, 0
+        if unavailable <= missing and self._compete(waiting, old):
+            # Who gets the room of a stopped pod is a race, so the rollout must need none of it.
+            if (placed := snapshot.schedule(new)) < len(new):
+                return f"pending pods want its room: {snapshot.commonest_reason(new[placed])}"
+            started = placed
         while started < len(new):
             stop = min(max(started + unavailable - missing, stopped, evicts), len(old))
             self._stop(old[stopped:stop], waiting)
@@ -309,6 +317,16 @@ class _Trial:
             stopped, started = stop, started + placed
         self._stop(old[stopped:], waiting)
         return None
+
+    def _compete(self, waiting: Sequence[int], pods: Sequence[int]) -> bool:
+        snapshot = self._snapshot
+        nodes = sorted(set(snapshot.node_of[list(pods)].tolist()))
+        kinds = {snapshot.equivalence_class(pod): pod for pod in waiting}.values()
+        return bool(nodes) and any(snapshot.could_hold(pod, nodes) for pod in kinds)
+
+    def _frees_room(self, pod: int) -> bool:
+        node = self._snapshot.node_of[pod]
+        return self._snapshot.is_up(node) and not self._snapshot.nodes[node].closed
 
     def _stop(self, pods: Sequence[int], waiting: Sequence[int]) -> None:
         """Pods that were already waiting get the room first."""
