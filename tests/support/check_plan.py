@@ -327,7 +327,9 @@ class Checker:
         self.expect(bounded, "lower bound above cost", after)
         self.expect(after["unplaced"] == len(plan["unplaced"]), "unplaced count", after)
         cpu, stated = sum(pod.needs["cpu"] for pod in self.after.home), after["cpu_request_cores"]
-        self.expect(abs(cpu - stated) < 0.01, "CPU total", (cpu, stated))
+        # A pod that is not resized also gets room for its use, here under 1.25 of its request.
+        kept = sum(p.needs["cpu"] for p in self.after.home if p.workload not in self.resizes)
+        self.expect(-0.01 < stated - cpu < 0.01 + kept / 4, "CPU total", (cpu, stated))
 
     def check_spare_room(self):
         """After each loss that is not listed as exposed, some packing has room for every pod."""

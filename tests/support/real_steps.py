@@ -269,13 +269,19 @@ class RealCluster:
         ]
 
     def _settle(self):
+        stateful = {each["metadata"]["name"] for each in self.loaded["StatefulSet"].values()}
+
         def settled():
             apps = Counter(labels(p)["app"] for p in self.kubelet.pods() if not _is_daemon(p))
             unsettled = self._unsettled()
             waiting = Counter(labels(pod)["app"] for pod in unsettled if _is_unschedulable(pod))
-            if apps != self.wanted or waiting.total() < len(unsettled) or waiting - self.may_wait:
+            if waiting.total() < len(unsettled) or apps - self.wanted:
                 return False
-            self.may_wait = waiting
+            # A StatefulSet makes no more pods while one of them is pending.
+            unmade = self.wanted - apps
+            if unmade.keys() - (waiting.keys() & stateful) or (waiting + unmade) - self.may_wait:
+                return False
+            self.may_wait = waiting + unmade
             return True
 
         self._until(settled, "not every replica runs")
