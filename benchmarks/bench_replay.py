@@ -1,6 +1,6 @@
 """Times `tonnage replay` on a Karpenter cluster of 500 nodes and 15,000 pods at its daily peak.
 
-Pass the days to replay; by default 14 and then 140.
+Pass the days to replay; by default 1 and then 14.
 """
 
 import json
@@ -93,7 +93,7 @@ def main() -> None:
             "-o",
             "json",
         )
-        for days in [int(each) for each in sys.argv[1:]] or [14, 140]:
+        for days in [int(each) for each in sys.argv[1:]] or [1, 14]:
             usage, output = folder / f"usage-{days}", folder / "result.json"
             write_usage(usage, days, np.random.default_rng(1))
             run_tonnage(*inputs, "--usage", usage / "000.parquet", "--history", "1h")  # compiles
@@ -101,7 +101,7 @@ def main() -> None:
             result = json.loads(output.read_text())
             nodes, pods = ([step[key] for step in result["timeline"]] for key in ("nodes", "pods"))
             sizes = f"{min(nodes)}-{max(nodes)} nodes, {min(pods):,}-{max(pods):,} pods"
-            print(f"{days} days, {sizes}, {result['evictions']:,} evictions: {cost}", flush=True)
+            print(f"{days} d, {sizes}, {result['evictions']:,} evictions: {cost}", flush=True)
 
 
 if __name__ == "__main__":

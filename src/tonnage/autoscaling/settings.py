@@ -175,8 +175,8 @@ class _PoolMaker:
 
     def _stated_pool(self, rules: KarpenterPool, nodes: Sequence[Node]) -> ManagedPool:
         seen = {node.type_name: node for node in nodes}
-        offered = self._prices.catalog or {node.type_name: node for node in self._nodes}
-        sizes: dict[str, Node | InstanceType] = {**offered, **seen}
+        todays = {} if self._prices.catalog else {node.type_name: node for node in self._nodes}
+        sizes: dict[str, Node | InstanceType] = {**self._prices.catalog, **todays, **seen}
         facts = {name: self._type_labels(name, size) for name, size in sizes.items()}
         known = {key for name in sizes for key in type_labels(self._instance(name, sizes[name]))}
         on_type = [each for each in rules.requirements if describes_type(each.key)]
