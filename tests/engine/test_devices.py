@@ -1,5 +1,6 @@
 """Pods that leave as well as arrive."""
 
+import numba
 import numpy as np
 import pytest
 
@@ -9,6 +10,11 @@ from tonnage.packing.policies import POLICIES
 from tonnage.scheduling.demands import Demands
 from tonnage.scheduling.state import ClusterState
 from tonnage.sources.node_spec import make_nodes, parse_node_types
+
+
+@numba.njit
+def leave(ledger, sizes, devices, size, node, held):
+    release(ledger, sizes, devices, size, node, held)
 
 
 def place(site, state, size):
@@ -27,7 +33,7 @@ def test_cached_scores_follow_departures_and_everything_is_given_back(policy):
     site, running, refused = state.site(policy, state.size_of), [], 0
     for _ in range(300):
         if running and random.random() < 0.25:
-            release(*state.arrays[:3], *running.pop(random.integers(len(running))))
+            leave(*state.arrays[:3], *running.pop(random.integers(len(running))))
         size, fresh = int(random.integers(12)), state.copy()
         node, held = place(site, state, size)
         assert (node, held) == place(fresh.site(policy, state.size_of), fresh, size)
@@ -36,7 +42,7 @@ def test_cached_scores_follow_departures_and_everything_is_given_back(policy):
     assert refused
     assert (state.gpus.free < WHOLE).all()
     for pod in running:
-        release(*state.arrays[:3], *pod)
+        leave(*state.arrays[:3], *pod)
     assert (state.gpus.free == CLOSED).all()
     assert (state.gpus.untouched == 4).all()
     assert not state.requested.any()

@@ -130,7 +130,8 @@ def _place_resized_pods(snapshot: ClusterSnapshot, terms: ConsolidationTerms) ->
             residents.remove(chosen)
             snapshot.move([chosen], NO_NODE)
     left = snapshot.schedule_with_retries(snapshot.in_queue_order(snapshot.pending()))
-    stuck, evictions = set(), {}
+    stuck: set[tuple[int, int]] = set()
+    evictions: dict[str, str] = {}
     existing = {pod.key for pod in snapshot.cluster.pods} if left else set()
 
     def is_movable(waiting: int, other: Pod) -> bool:
