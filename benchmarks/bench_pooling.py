@@ -1,6 +1,6 @@
 """What `--pool-memory` saves, and its overruns on later days under placements it did not choose.
 
-Advice comes from `tonnage.plan` on a window of history. Placement and counting are done here:
+Advice is the plan's, from a window of history. Placement and counting are done here:
 random order, first fit, on 32-core, 64 GiB nodes.
 """
 
@@ -11,13 +11,19 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-import tonnage
 from benchmarks.measure import shared
 from benchmarks.traces import half_of
+from tonnage.model.cluster import Cluster
+from tonnage.planning.history import read_history
+from tonnage.planning.memory_overcommit import overcommit_memory
+from tonnage.rightsize.advice import advise
+from tonnage.rightsize.options import SizingOptions
+from tonnage.sources.usage.table import UsageTable
 
 _CORES, _BYTES, _PODS = 32, 64 * 2**30, 110
 _DAY = 288
 _ORDERS = 20
+_RISK = 0.005
 
 
 def first_fit(requests: np.ndarray, order: np.ndarray) -> np.ndarray:
@@ -48,6 +54,15 @@ def outcome(advice: Sequence, names: list[str], later: np.ndarray) -> np.ndarray
     return np.mean(counts, axis=0)
 
 
+def recommendations(path: Path, horizon_days: int) -> tuple[list, list]:
+    """Those of `peak`, and those of `plan --pool-memory` without its search for nodes."""
+    history = read_history(UsageTable(path), Cluster(), SizingOptions(horizon_days=horizon_days))
+    cluster = Cluster(workloads=history.matching.workloads)
+    node = {"cpu": _CORES * 1000, "memory": _BYTES, "pods": _PODS}
+    pooled = overcommit_memory(cluster, history, history.advice(cluster), node, _RISK, seed=0)
+    return advise(history.summary, history.matching, cluster, SizingOptions("peak")), pooled.advice
+
+
 def measure(label: str, samples: pl.DataFrame, starts: range, history: int, held: int) -> None:
     seconds = pl.col("timestamp").dt.epoch("s")
     samples = samples.with_columns(step=(seconds - seconds.min()) // 300)
@@ -57,13 +72,7 @@ def measure(label: str, samples: pl.DataFrame, starts: range, history: int, held
         for day in starts:
             past = samples.filter(pl.col("step").is_between((day - history) * _DAY, day * _DAY - 1))
             past.select("timestamp", "workload", "cpu_cores", "memory_bytes").write_parquet(path)
-            options = {
-                "usage": path,
-                "nodes": f"cpu={_CORES},memory={_BYTES}",
-                "horizon": f"{held}d",
-            }
-            peak = tonnage.recommend(usage=path, strategy="peak").recommendations
-            advice = tonnage.plan(**options, pool_memory=True).recommendations
+            peak, advice = recommendations(path, held)
             names = sorted(placeable(peak) & placeable(advice))
             future = samples.filter(pl.col("step").is_between(day * _DAY, (day + held) * _DAY - 1))
             future = future.filter(pl.col("workload").is_in(names))

@@ -128,7 +128,7 @@ def test_the_history_sets_how_far_pooling_goes(tmp_path):
         return tonnage.plan(usage=usage, nodes=NODE, pool_memory=True).pooling.caution
 
     rare_and_together = {f"w{n}": (0.1, level(14, 1, (2, 0, 8), (10, 0, 8))) for n in range(48)}
-    assert caution(nightly_peaks(48, together=False)) < 2.8 < caution(rare_and_together)
+    assert caution(nightly_peaks(48, together=False)) < 2.7 < caution(rare_and_together)
 
 
 def test_pooling_keeps_stated_floors_and_equal_limits(tmp_path):

@@ -38,11 +38,11 @@ _NEIGHBOURHOOD_NODES = 4
 _BLOCK_ROWS = 1024
 _SYSTEM_PRIORITY = 1_000_000_000
 #: The safety factor to start from, which was set on the Bitbrains traces for this risk.
-_USUAL_SAFETY, _USUAL_RISK, _RISK_EXPONENT = 2.8, 0.005, 0.25
-_STEPS_UP = (1.1, 1.2, 1.35, 1.5, 1.75, 2, 2.5, 3, 4, 6)
+_USUAL_SAFETY, _USUAL_RISK, _RISK_EXPONENT = 2.7, 0.005, 0.25
+_STEPS_UP = (1.05, 1.1, 1.2, 1.35, 1.5, 1.75, 2, 2.5, 3, 4, 6)
 #: Overruns come in rare shifts of load that a quiet fortnight does not show. So the factor falls
 #: only this far, and only while no node comes as near to full as this in the whole history.
-_STEPS_DOWN, _NEARLY_FULL = (0.94, 0.88), 0.9
+_STEPS_DOWN, _NEARLY_FULL = (0.95, 0.9), 0.9
 #: However rare a burst has been, its deviation counts as at least this share of it.
 _LEAST_DEVIATION = 0.005
 _MIN_REQUEST_BYTES = 32 * MIB
