@@ -26,15 +26,17 @@ def cpu_seconds(work: Callable[[], object]) -> float:
     return time.process_time() - start
 
 
-def run_tonnage(*arguments: object, output: Path | None = None) -> Cost:
+def run_tonnage(*arguments: object, output: Path | None = None, source: Path | None = None) -> Cost:
     """Run the whole command, start-up included, with its standard output going to `output`.
 
+    `source` is the src folder of another version to run.
     Linux counts the parent's memory at the fork toward the peak, so keep the caller small.
     """
     command = [sys.executable, "-m", "tonnage", *map(str, arguments)]
+    environment = os.environ | ({"PYTHONPATH": str(source.resolve())} if source else {})
     with Path(output or os.devnull).open("wb") as stdout:
         start = time.perf_counter()
-        process = subprocess.Popen(command, stdout=stdout)
+        process = subprocess.Popen(command, stdout=stdout, env=environment)
         _, status, usage = os.wait4(process.pid, 0)
         wall_seconds = time.perf_counter() - start
     process.returncode = os.waitstatus_to_exitcode(status)

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.autoscaling.result import Doubt
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.errors import InputError
 from tonnage.model.kinds import plain_kind
 from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.result import Doubt
 from tonnage.model.units import STEP_MS, STEP_SECONDS, STEPS_PER_DAY
 from tonnage.model.wording import counted, some
 from tonnage.model.workload import MAX_REPLICAS, Workload, by_name

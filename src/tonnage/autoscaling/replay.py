@@ -12,7 +12,7 @@ from tonnage.autoscaling.fleet import Fleet
 from tonnage.autoscaling.history import ReplicaHistory
 from tonnage.autoscaling.karpenter import Karpenter
 from tonnage.autoscaling.replicas import Advice, replica_counts
-from tonnage.autoscaling.result import Doubt, ReplayResult
+from tonnage.autoscaling.result import ReplayResult
 from tonnage.autoscaling.settings import Pools
 from tonnage.autoscaling.state import MICROSECONDS, ReplayState
 from tonnage.autoscaling.timeline import STEP_HOURS, Timeline, recorded_nodes
@@ -21,7 +21,7 @@ from tonnage.engine.kernel import Longs
 from tonnage.engine.ledger import NO_NODE
 from tonnage.model.cluster import Cluster
 from tonnage.model.node_autoscalers import KarpenterPool, NodeGroup
-from tonnage.model.result import Skipped
+from tonnage.model.result import Doubt, Skipped
 from tonnage.model.selectors import HOSTNAME
 from tonnage.model.wording import counted, some
 from tonnage.scheduling.eviction import unmodelled_features

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tonnage.autoscaling.history import ReplicaHistory, runs_to_an_end
-from tonnage.autoscaling.result import Doubt, LimitHit, iso_time
+from tonnage.autoscaling.result import LimitHit, iso_time
 from tonnage.engine import hpa
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.model.cluster import Cluster
@@ -17,6 +17,7 @@ from tonnage.model.policies import ResourceQuota
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.replicas import new_replicas
 from tonnage.model.resources import CPU, MEMORY, PODS
+from tonnage.model.result import Doubt
 from tonnage.model.units import STEP_SECONDS
 from tonnage.model.wording import amount_text, counted, some
 from tonnage.model.workload import Autoscaler, ScalingRules, ScalingTarget, Workload

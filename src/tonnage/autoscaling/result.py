@@ -4,17 +4,9 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Literal
 
-from tonnage.model.result import Result, Skipped
+from tonnage.model.result import Doubt, Result, Skipped
 
 Manager = Literal["karpenter", "cluster-autoscaler", "fixed"]
-
-
-@dataclass(frozen=True)
-class Doubt:
-    """Something that could make the headline false."""
-
-    about: str
-    reason: str
 
 
 @dataclass(frozen=True)

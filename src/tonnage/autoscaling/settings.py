@@ -15,7 +15,6 @@ from tonnage.autoscaling.options import (
     karpenter_options,
 )
 from tonnage.autoscaling.prices import PriceList
-from tonnage.autoscaling.result import Doubt
 from tonnage.model.catalog import InstanceType
 from tonnage.model.cluster import Cluster
 from tonnage.model.constraints import Taint
@@ -34,14 +33,13 @@ from tonnage.model.node_labels import (
     type_labels,
 )
 from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.result import Doubt
 from tonnage.model.selectors import ARCH, HOSTNAME, OS, ZONE, Labels, Requirement, equal_to, selects
 from tonnage.model.wording import some
 
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
 
 _ASSUMED_ZONES = ("zone-a", "zone-b", "zone-c")
-# These taints tell a node's passing state, so a new node does not have them.
-_PASSING_TAINTS = ("node.kubernetes.io/", "ToBeDeleted", "DeletionCandidate", "karpenter.sh/")
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _GET_POOLS = "kubectl get nodepools -o yaml"
 _GET_STATUS = f"kubectl -n kube-system get configmap {STATUS_CONFIG_MAP} -o yaml"
@@ -164,7 +162,7 @@ class _PoolMaker:
 
     def _type_like(self, node: Node, pool: Sequence[Node]) -> NodeType:
         own = {k: v for k, v in node.labels.items() if describes_type(k) or k == CAPACITY_TYPE}
-        taints = (each for each in _lasting_taints(node) if all(each in n.taints for n in pool))
+        taints = (each for each in node.lasting_taints if all(each in n.taints for n in pool))
         return self._type(node.type_name, node, _pool_labels(pool) | own, tuple(taints))
 
     def _type(
@@ -298,10 +296,6 @@ def _pool_labels(nodes: Sequence[Node]) -> dict[str, str]:
         for key, value in _common_labels(nodes).items()
         if not (key == HOSTNAME or describes_type(key) or _is_place(key))
     }
-
-
-def _lasting_taints(node: Node) -> list[Taint]:
-    return [each for each in node.taints if not each.key.startswith(_PASSING_TAINTS)]
 
 
 def _group_members(nodes: Sequence[Node], groups: Sequence[NodeGroup]) -> Mapping[str, list[Node]]:

@@ -13,6 +13,13 @@ from tonnage.model.versions import KubernetesVersion
 
 MAX_NODES = 100_000
 
+_PASSING_TAINTS = (
+    "node.kubernetes.io/",
+    "node.cloudprovider.kubernetes.io/",
+    "ToBeDeleted",
+    "DeletionCandidate",
+    "karpenter.sh/",
+)
 _DOWN_TAINTS = ("node.kubernetes.io/not-ready", "node.kubernetes.io/out-of-service")
 _LEAVING_TAINTS = (
     "ToBeDeletedByClusterAutoscaler",
@@ -60,6 +67,11 @@ class Node(msgspec.Struct, frozen=True, gc=False):
         if "node.kubernetes.io/unreachable" in keys:
             return "unreachable"
         return "not ready" if not self.ready or not keys.isdisjoint(_DOWN_TAINTS) else None
+
+    @property
+    def lasting_taints(self) -> tuple[Taint, ...]:
+        """Without those that tell a passing state, which a new node like it would not have."""
+        return tuple(each for each in self.taints if not each.key.startswith(_PASSING_TAINTS))
 
     @property
     def is_capacity(self) -> bool:

@@ -17,6 +17,14 @@ VIEW_ONLY = MappingProxyType({"view_only": True})
 
 
 @dataclass(frozen=True)
+class Doubt:
+    """One thing that could make the headline false."""
+
+    about: str
+    reason: str
+
+
+@dataclass(frozen=True)
 class Skipped:
     """Input that a result leaves out, and why."""
 

@@ -22,7 +22,7 @@ from tonnage.model.resources import counts_volumes
 from tonnage.model.result import Skipped
 from tonnage.model.wording import counted, some
 from tonnage.packing.result import NeverFits
-from tonnage.scheduling.caveats import Unmodelled, cluster_profile
+from tonnage.scheduling.caveats import Unmodelled, cluster_profile, ignored_by_policies
 from tonnage.scheduling.constraints import RuleBuilder
 from tonnage.scheduling.demands import Demands, default_floors, demands_of
 from tonnage.scheduling.explain import never_fits
@@ -234,13 +234,8 @@ def _unhonoured(waiting: Sequence[Pod], cluster: Cluster) -> list[Unmodelled]:
 
 
 def _unhonoured_in(pod: Pod) -> Iterator[str]:
-    spec, affinity = pod.spec, pod.spec.affinity
-    preferences = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
-    present = {
-        "soft topology spread": any(not each.hard for each in spec.spread),
-        "preferred affinity": any(each.preferred for each in preferences),
-        "priority and preemption": spec.priority,
-        "scheduling gates": spec.scheduling_gates,
-        "devices claimed by dynamic resource allocation": spec.has_resource_claims,
-    }
-    return (what for what, found in present.items() if found)
+    if any(not each.hard for each in pod.spec.spread):
+        yield "soft topology spread"
+    if pod.spec.priority:
+        yield "priority and preemption"
+    yield from ignored_by_policies(pod.spec)

@@ -1,24 +1,16 @@
 """What the input cannot settle, and could make a plan's headline false."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from tonnage.model.node_labels import KARPENTER_POOL
 from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.result import Doubt
 from tonnage.model.wording import counted, some
 from tonnage.planning.demand import Demand
 from tonnage.planning.layout import Layout
 from tonnage.planning.safeguards import Safeguards
 from tonnage.planning.steps import Sequencing
 from tonnage.scheduling.caveats import Unmodelled
-
-
-@dataclass(frozen=True)
-class Doubt:
-    """One thing that could make the headline false."""
-
-    about: str
-    reason: str
 
 
 def doubts_of(

@@ -30,14 +30,6 @@ from tonnage.scheduling.snapshot import KUBERNETES
 #: Where the input has no zones, new nodes are taken to lie in three.
 ASSUMED_ZONES = ("zone-a", "zone-b", "zone-c")
 
-# Kubernetes sets these taints for a node's passing state, so a new node does not have them.
-_PASSING_TAINTS = (
-    "node.kubernetes.io/",
-    "node.cloudprovider.kubernetes.io/",
-    "ToBeDeleted",
-    "DeletionCandidate",
-    "karpenter.sh/disrupt",
-)
 _ATTACH_LIMIT = "attachable-volumes-"
 #: A pool offers about this many types as spare nodes.
 _SPARE_TYPES = 12
@@ -267,9 +259,9 @@ def _todays_pools(cluster: Cluster, selected: set[str]) -> list[_Pool]:
             keys = sorted((selected | {ARCH, OS, GPU_MODEL}) & node.labels.keys())
             told_apart = [(key, node.labels[key]) for key in keys if _is_of_the_pool(key, node)]
             gpus = bool(physical_gpus(node))
-            members[pool_name(node.labels), frozenset(_lasting(node)), gpus, *told_apart].append(
-                node
-            )
+            members[
+                pool_name(node.labels), frozenset(node.lasting_taints), gpus, *told_apart
+            ].append(node)
     pools = []
     for nodes in sorted(members.values(), key=len, reverse=True):
         labels = {k: v for k, v in _common_labels(nodes).items() if _is_of_the_pool(k, nodes[0])}
@@ -280,12 +272,8 @@ def _todays_pools(cluster: Cluster, selected: set[str]) -> list[_Pool]:
             if (zone := node.zone)
         }
         in_zones = tuple(zones) or ASSUMED_ZONES
-        pools.append(_Pool(labels, _lasting(nodes[0]), in_zones, zone_labels, nodes))
+        pools.append(_Pool(labels, nodes[0].lasting_taints, in_zones, zone_labels, nodes))
     return pools
-
-
-def _lasting(node: Node) -> tuple[Taint, ...]:
-    return tuple(each for each in node.taints if not each.key.startswith(_PASSING_TAINTS))
 
 
 def _is_of_the_zone(key: str) -> bool:

@@ -8,8 +8,7 @@ import msgspec
 from tonnage.model.finding import Finding
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import Allocated
-from tonnage.model.result import VIEW_ONLY, Result, Skipped
-from tonnage.planning.doubts import Doubt
+from tonnage.model.result import VIEW_ONLY, Doubt, Result, Skipped
 from tonnage.planning.layout import Kept, Removal, Unplaced
 from tonnage.planning.replay import Replay
 from tonnage.planning.savings import Savings

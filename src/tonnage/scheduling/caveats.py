@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from tonnage.model.cluster import Cluster
-from tonnage.model.pod import DEFAULT_SCHEDULER, Pod
+from tonnage.model.pod import DEFAULT_SCHEDULER, Pod, PodSpec
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.wording import counted, some
 from tonnage.scheduling.volumes import VolumeIndex
@@ -98,3 +98,15 @@ def sampling_note(profile: SchedulerProfile, node_count: int) -> str | None:
         f"Every feasible node is scored here. The real scheduler stops after {sampled:,} of "
         f"{counted(node_count, 'node')}, so it may choose another; whether a pod fits is the same."
     )
+
+
+def ignored_by_policies(spec: PodSpec) -> Iterator[str]:
+    """What the packing policies of `pack` and `simulate` take no account of."""
+    affinity = spec.affinity
+    preferences = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
+    if any(each.preferred for each in preferences):
+        yield "preferred affinity"
+    if spec.scheduling_gates:
+        yield "scheduling gates"
+    if spec.has_resource_claims:
+        yield "devices claimed by dynamic resource allocation"

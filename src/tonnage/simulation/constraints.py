@@ -16,6 +16,7 @@ from tonnage.model.pod import Pod
 from tonnage.model.resources import CPU, MEMORY, PODS, WHOLE_GPU, gpu_count, is_gpu
 from tonnage.model.selectors import GPU_MODEL, Selector
 from tonnage.model.wording import some
+from tonnage.scheduling.caveats import ignored_by_policies
 from tonnage.scheduling.interning import RowTable, int32s
 from tonnage.scheduling.node_classes import Mask, NodeClasses, NodeIndex
 from tonnage.scheduling.volumes import VolumeIndex
@@ -148,15 +149,11 @@ def _lacks_model(nodes: Sequence[Node], models: str) -> Mask:
 
 def _unmodelled_in(pod: Pod, cluster: Cluster, volumes: VolumeIndex) -> Iterator[str]:
     spec, affinity, gpus = pod.spec, pod.spec.affinity, gpu_request(pod)
-    preferences = (affinity.node_affinity, affinity.pod_affinity, affinity.pod_anti_affinity)
     present = {
         "pod affinity": affinity.pod_affinity.required,
         "pod anti-affinity": affinity.pod_anti_affinity.required,
         "topology spread": spec.spread,
-        "preferred affinity": any(each.preferred for each in preferences),
         "host ports": any(container.host_ports for container in spec.containers),
-        "scheduling gates": spec.scheduling_gates,
-        "devices claimed by dynamic resource allocation": spec.has_resource_claims,
         "the zone of a volume that is unbound or not in the input": bool(spec.ephemeral_claims)
         or any(cluster.bound_volume(pod.namespace, claim) is None for claim in pod.claims),
         "limits on attached volumes": cluster.storage.attach_limits and volumes.of(pod).own,
@@ -164,6 +161,7 @@ def _unmodelled_in(pod: Pod, cluster: Cluster, volumes: VolumeIndex) -> Iterator
         and (gpus.gpu_share or gpus.gpu_memory),
     }
     yield from (what for what, found in present.items() if found)
+    yield from ignored_by_policies(spec)
     for name, amount in spec.requests().items():
         if amount and name not in (CPU, MEMORY, PODS) and not is_gpu(name):
             yield f"requests for {name}"
