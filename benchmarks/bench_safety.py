@@ -29,7 +29,7 @@ for line in sys.stdin:
     offered = f"{folder}/catalog.csv" if catalog else None
     print(tonnage.plan(dump, usage=usage, catalog=offered).to_json(), flush=True)
 """
-_NAMES = re.compile(r"[\w-]+(/[\w-]+)+|\b[a-z]+-\d{4}\b|\beu-1[abc]\b")
+_NAMES = re.compile(r"[\w-]+(/[\w-]+)+( and [\w-]+/[\w-]+)*|\b[a-z]+-\d{4}\b|\beu-1[abc]\b")
 
 
 def cost(nodes: list[dict]) -> float:
