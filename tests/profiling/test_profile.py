@@ -144,6 +144,13 @@ def test_usage_holds_across_one_missed_sample(tmp_path, missed, core_hours):
     assert result.by_workload[0].cpu_used_cores * result.period_hours == pytest.approx(core_hours)
 
 
+def test_two_samples_far_apart_count_for_the_usual_interval(tmp_path):
+    rows = samples(("web", "web-0", [1] * 24), ("web", "web-1", [1, *[None] * 22, 1]))
+    result = tonnage.profile(write(tmp_path, "usage.csv", HEADER, *rows))
+    assert result.period_hours == 24
+    assert result.by_workload[0].cpu_used_cores * 24 == pytest.approx(24 + 2)
+
+
 def test_bitbrains_equals_a_direct_sum():
     path = shared("usage/bitbrains_rnd_dev.parquet")
     frame = pl.read_parquet(path)

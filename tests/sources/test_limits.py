@@ -45,6 +45,7 @@ HOSTILE = {
     "blanks.json.gz": (lambda: gzip_of_10_gib(b"{", b" "), "when decompressed"),
     "rows.csv.gz": (lambda: gzip_of_10_gib(b"a,b\n", b"0" * 500 + b",1\n"), "when decompressed"),
     "one-line.csv": (lambda: b"a,b\n" + b"1" * 2**25, "MiB long"),
+    "ended-line.csv": (lambda: b"a,b\n" + b"1" * 17 * 2**20 + b",2\n", "MiB long"),
     "wide.csv": (lambda: b"a," * 200_000 + b"\n", "100,000 columns"),
     "open-quote.csv": (lambda: b'a,b\n1,2\n"' + b"1,2\n" * 10**5, "is a quote left open"),
 }
