@@ -106,10 +106,7 @@ class Recorder:
         self._started += 1
         stamp = (EPOCH + timedelta(seconds=self._started)).strftime("%Y-%m-%dT%H:%M:%SZ")
         status = {"phase": "Running", "startTime": stamp, **status}
-        stored = self._api.call("PATCH", pod_path(key) + "/status", {"status": status})["status"]
-        # A release without in-place resizes discards their fields, so no dump of it has them.
-        for field in {"containerStatuses", "initContainerStatuses"} & status.keys():
-            status[field][:] = stored[field]
+        self._api.call("PATCH", pod_path(key) + "/status", {"status": status})
         if status["phase"] not in ("Succeeded", "Failed") and not _is_victim({"status": status}):
             self._running[key] = node
         return str(status["startTime"])
@@ -242,10 +239,14 @@ def record(scenario: Json) -> Json:
     if others := {p["spec"].get("schedulerName", "default-scheduler") for p in pending} - served:
         raise ControlPlaneError(f"no profile for scheduler: {', '.join(sorted(others))}")
     with control_plane() as plane:
+        version = plane.api.call("GET", "/version")["gitVersion"]
+        if version < "v1.33":  # Its kubelets do not resize in place, and so report no resources.
+            for status in (item.get("status", {}) for item in items):
+                status.pop("containerStatuses", None)
+                status.pop("initContainerStatuses", None)
         recorder = Recorder(plane)
         running = recorder.load(items)
         # Synchronous preemption picks the same victims, and marks them all before it reports.
-        version = plane.api.call("GET", "/version")["gitVersion"]
         gates = ["--feature-gates=SchedulerAsyncPreemption=false"] * (version >= "v1.32")
         plane.start_scheduler(config, [*TRACE_FLAGS, *gates])
         return {

@@ -12,6 +12,7 @@ from tonnage.model.constraints import Taint
 from tonnage.model.resources import PODS
 from tonnage.model.versions import KubernetesVersion
 from tonnage.scheduling.demands import shortage_reason
+from tonnage.scheduling.volumes import VolumeTopology
 
 NO_NODES = "no nodes available to schedule pods"
 #: The DynamicResources plugin says this of every pod that stays pending.
@@ -83,10 +84,19 @@ def single_reasons(reason: int) -> list[int]:
     """VolumeBinding gives several at once."""
     if not reasons.VOLUME_BINDING < reason < reasons.VOLUME_ZONE:
         return [reason]
-    # It stops at the first unbound claim that fails, so it gives only one of these two.
-    no_storage = reason & reasons.NO_STORAGE == reasons.NO_STORAGE
-    unbound = reasons.NO_STORAGE if no_storage else reasons.NO_VOLUME
-    return [each for each in (reasons.VOLUME_AFFINITY, unbound) if reason & each == each]
+    combined = reasons.VOLUME_AFFINITY, reasons.NO_VOLUME, reasons.NO_STORAGE
+    return [each for each in combined if reason & each == each]
+
+
+def first_claim_only(by_node: Longs, volumes: VolumeTopology) -> Longs:
+    """Where one claim finds no volume and another no storage, only the first tried is named."""
+    fallible = [c for c in volumes.unbound if not c.can_provision or c.with_storage is not None]
+    if len(fallible) < 2:
+        return by_node
+    both = reasons.NO_VOLUME | reasons.NO_STORAGE
+    first = reasons.NO_STORAGE if fallible[0].can_provision else reasons.NO_VOLUME
+    twice = (by_node | reasons.VOLUME_AFFINITY) == both | reasons.VOLUME_AFFINITY
+    return np.where(twice, by_node & ~both | first, by_node)
 
 
 def reason_texts(

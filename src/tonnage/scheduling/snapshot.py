@@ -437,7 +437,8 @@ class ClusterSnapshot:
 
     def explain(self, pod: int) -> str:
         """kube-scheduler's sentence for a pod that fits nowhere."""
-        by_node, shape = self.filter_reasons(pod), self.shape_of(pod)
+        shape = self.shape_of(pod)
+        by_node = messages.first_claim_only(self.filter_reasons(pod), shape.volumes.topology)
         named = np.flatnonzero((by_node == reasons.TAINTED) & self.cluster.version.names_taints)
         return messages.unavailable(
             by_node,
@@ -461,6 +462,7 @@ class ClusterSnapshot:
             node, count = preemption.preempt(
                 *self.state.arrays, self._bindings, budgets, work, lowest, skips, int(pod), by_node
             )
+        by_node = messages.first_claim_only(by_node, self.shape_of(pod).volumes.topology)
         return Preemption(node, work.victims[:count].tolist(), by_node)
 
     # Nominated pods, for which a node is kept against pods of no higher priority

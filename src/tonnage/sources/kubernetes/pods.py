@@ -94,9 +94,11 @@ def _with_own_fields(replica: Pod, pod: wire.V1Pod, origin: Origin) -> Pod:
         phase=status.phase,
         terminating=metadata.deletion_timestamp is not None,
         preempted=metadata.deletion_timestamp is not None
-        and _has_condition(status, "DisruptionTarget", "PreemptionByScheduler"),
+        and _has_reason(status, "PreemptionByScheduler"),
         nominated=None if pod.spec.node_name else status.nominated_node_name or None,
-        resize=_resize(replica.spec, status, origin),
+        resize=None
+        if _runs_as_written(replica.spec, status)
+        else _resize(replica.spec, status, origin),
         created=metadata.creation_timestamp or "",
         started=status.start_time or "",
         oom_killed=_oom_killed(status),
@@ -240,8 +242,25 @@ def _unpinned(spec: wire.V1PodSpec) -> tuple[wire.V1PodSpec, str | None]:
     return spec, spec.node_name or None
 
 
-def _has_condition(status: wire.PodStatus, kind: str, reason: str) -> bool:
-    return any((each.type, each.reason) == (kind, reason) for each in status.conditions)
+def _has_reason(status: wire.PodStatus, reason: str) -> bool:
+    return any(each.reason == reason for each in status.conditions)
+
+
+def _runs_as_written(spec: PodSpec, status: wire.PodStatus) -> bool:
+    """Nearly every pod does, and then nothing needs parsing."""
+    for each in status.container_statuses + status.init_container_statuses:
+        if each.resources is not None:
+            for container in spec.containers:
+                if container.name == each.name:
+                    written = container.written.requests
+                    if (
+                        not each.resources.requests
+                        == written
+                        == (each.allocated_resources or written)
+                    ):
+                        return False
+                    break
+    return True
 
 
 def _resize(spec: PodSpec, status: wire.PodStatus, origin: Origin) -> Resize | None:
@@ -255,18 +274,14 @@ def _resize(spec: PodSpec, status: wire.PodStatus, origin: Origin) -> Resize | N
                 continue
             running = each.resources.requests
             granted = each.allocated_resources or running
-            # Nearly always both are as written, and then nothing needs parsing.
-            if not running == granted == container.written.requests:
-                field = "containerStatuses" if is_main else "initContainerStatuses"
-                at = origin.at("status", field, index)
-                both = (
-                    amounts(running, at, "resources", "requests"),
-                    amounts(granted, at, "allocatedResources"),
-                )
-                reported[each.name] = largest(both), container.requests
-    if not reported:
-        return None
-    infeasible = _has_condition(status, "PodResizePending", "Infeasible")
+            field = "containerStatuses" if is_main else "initContainerStatuses"
+            at = origin.at("status", field, index)
+            both = (
+                amounts(running, at, "resources", "requests"),
+                amounts(granted, at, "allocatedResources"),
+            )
+            reported[each.name] = largest(both), container.requests
+    infeasible = _has_reason(status, "Infeasible")
     held = {name: pair[0] if infeasible else largest(pair) for name, pair in reported.items()}
     unchanged = all(held[name] == wanted for name, (_, wanted) in reported.items())
     return None if unchanged else Resize(held, infeasible)

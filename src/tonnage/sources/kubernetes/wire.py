@@ -249,10 +249,8 @@ class ContainerStatus(ApiStruct, frozen=True):
 
 
 class PodCondition(ApiStruct, frozen=True):
-    """An entry of a pod's `status.conditions`."""
+    """An entry of a pod's `status.conditions`. The reasons that matter each have one type."""
 
-    type: str = ""
-    status: Scalar = ""
     reason: str = ""
 
 
