@@ -14,8 +14,8 @@ import polars as pl
 from benchmarks.measure import shared
 from benchmarks.traces import half_of
 from tonnage.model.cluster import Cluster
-from tonnage.planning.history import read_history
 from tonnage.planning.memory_overcommit import overcommit_memory
+from tonnage.planning.usage_history import read_history
 from tonnage.rightsize.advice import advise
 from tonnage.rightsize.options import SizingOptions
 from tonnage.sources.usage.table import UsageTable

@@ -11,9 +11,9 @@ from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import NO_CONFIG
 from tonnage.patch.result import Patches
-from tonnage.planning.history import read_history
 from tonnage.planning.options import PlanOptions
 from tonnage.planning.result import PlanResult
+from tonnage.planning.usage_history import read_history
 from tonnage.sample import export as files
 from tonnage.sources.catalog import read_catalog
 from tonnage.sources.documents.splitting import parse_documents

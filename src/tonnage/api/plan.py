@@ -23,10 +23,10 @@ from tonnage.model.running import keep_to_what_runs
 from tonnage.model.units import parse_share
 from tonnage.patch.result import Patches
 from tonnage.planning.ecs.planner import is_ecs, plan_ecs
-from tonnage.planning.history import History, days_wanted, read_history
 from tonnage.planning.options import Allowance, PlanOptions, Replicas
 from tonnage.planning.planner import plan_nodes
 from tonnage.planning.result import PlanResult
+from tonnage.planning.usage_history import History, days_wanted, read_history
 from tonnage.rightsize.options import DEFAULT_STRATEGY, Strategy
 from tonnage.scheduling.failover import Survive
 from tonnage.sources.config import read_config

@@ -7,11 +7,11 @@ from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.selectors import ZONE
 from tonnage.model.wording import counted, some
-from tonnage.planning.demand import Demand
-from tonnage.planning.history import History
-from tonnage.planning.layout import Layout
+from tonnage.planning.node_layout import Layout
 from tonnage.planning.node_pools import ASSUMED_ZONES
 from tonnage.planning.options import PlanOptions
+from tonnage.planning.pod_demand import Demand
+from tonnage.planning.usage_history import History
 
 _REPLICAS = {
     "peak": "the most replicas that its history calls for, or its maximum where that is not known",

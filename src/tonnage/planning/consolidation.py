@@ -16,7 +16,7 @@ from tonnage.model.node import Node, NodePool
 from tonnage.model.pod import Pod
 from tonnage.model.selectors import ZONE
 from tonnage.planning.availability import Availability
-from tonnage.planning.layout import Kept, Landing, Layout, Removal, layout_of
+from tonnage.planning.node_layout import Kept, Landing, Layout, Removal, layout_of
 from tonnage.planning.provisioning import provision, provision_failover, shrink_spares, worse
 from tonnage.scheduling.explain import relief, room_for
 from tonnage.scheduling.failover import Exposure, Survive, exposures

@@ -12,7 +12,7 @@ from tonnage.model.node import Node, NodePool
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.resources import PODS, Amounts, gpu_count, is_gpu
 from tonnage.planning.cost_lp import CostLp
-from tonnage.planning.demand import Demand
+from tonnage.planning.pod_demand import Demand
 from tonnage.scheduling.demands import GPU, resource_rows
 from tonnage.scheduling.interning import Numbering
 from tonnage.scheduling.node_classes import GpuKind, NodeClasses, NodeIndex

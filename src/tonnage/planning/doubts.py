@@ -6,8 +6,8 @@ from tonnage.model.node_labels import KARPENTER_POOL
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import Doubt
 from tonnage.model.wording import counted, some
-from tonnage.planning.demand import Demand
-from tonnage.planning.layout import Layout
+from tonnage.planning.node_layout import Layout
+from tonnage.planning.pod_demand import Demand
 from tonnage.planning.safeguards import Safeguards
 from tonnage.planning.steps import Sequencing
 from tonnage.scheduling.caveats import Unmodelled

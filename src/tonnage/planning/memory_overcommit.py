@@ -21,9 +21,9 @@ from tonnage.model.policies import LimitRange
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY, MIB, Amounts
 from tonnage.model.workload import Workload
-from tonnage.planning.history import History
-from tonnage.planning.replay import node_usage
+from tonnage.planning.holdout import node_usage
 from tonnage.planning.resizing import Resizer
+from tonnage.planning.usage_history import History
 from tonnage.scheduling.demands import Demands
 from tonnage.scheduling.interning import int32s
 from tonnage.scheduling.state import ClusterState

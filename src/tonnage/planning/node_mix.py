@@ -15,9 +15,9 @@ from tonnage.model.node import Node, NodePool
 from tonnage.model.selectors import ZONE
 from tonnage.planning.cost_lp import CostLp, cheapest_mix, fluid_mix, lower_bound, shortlist
 from tonnage.planning.cost_lp_builder import CostLpBuilder, supply_of_nodes, supply_of_pools
-from tonnage.planning.demand import Demand
-from tonnage.planning.layout import Layout, layout_of
+from tonnage.planning.node_layout import Layout, layout_of
 from tonnage.planning.node_pools import spare_pools
+from tonnage.planning.pod_demand import Demand
 from tonnage.planning.provisioning import cover_failover, new_nodes, provision, shrink_spares
 from tonnage.scheduling.failover import Survive, exposures
 from tonnage.scheduling.snapshot import ClusterSnapshot, NodeScorer

@@ -21,15 +21,14 @@ from tonnage.planning.availability import spanning_zones
 from tonnage.planning.consolidation import ConsolidationTerms, consolidate
 from tonnage.planning.cost_lp import lower_bound
 from tonnage.planning.cost_lp_builder import CostLpBuilder, supply_of_nodes, supply_of_pools
-from tonnage.planning.demand import Demand, demand_of
 from tonnage.planning.doubts import doubts_of
-from tonnage.planning.history import History
-from tonnage.planning.layout import Layout, Unplaced, renumbered
+from tonnage.planning.holdout import Replay, overruns
 from tonnage.planning.memory_overcommit import Overcommit, exemptions, overcommit_memory
+from tonnage.planning.node_layout import Layout, Unplaced, renumbered
 from tonnage.planning.node_mix import MAX_PODS_FOR_SEARCH, NodeMix
 from tonnage.planning.node_pools import node_pools, priced, spare_pools
 from tonnage.planning.options import PlanOptions
-from tonnage.planning.replay import Replay, overruns
+from tonnage.planning.pod_demand import Demand, demand_of
 from tonnage.planning.resizing import Resizer, changes_something, withheld
 from tonnage.planning.result import After, PlanResult, Pooling, UnchangedWorkload
 from tonnage.planning.safeguards import (
@@ -42,6 +41,7 @@ from tonnage.planning.savings import fluid_costs, only_unusable_cpu, split
 from tonnage.planning.serverless import Serverless
 from tonnage.planning.steps import Sequencing, sequence, steps_of
 from tonnage.planning.unadvised_use import with_room_for_use
+from tonnage.planning.usage_history import History
 from tonnage.scheduling.caveats import cluster_profile, unmodelled
 from tonnage.scheduling.snapshot import KUBERNETES
 

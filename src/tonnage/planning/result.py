@@ -9,8 +9,8 @@ from tonnage.model.finding import Finding
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import Allocated
 from tonnage.model.result import VIEW_ONLY, Doubt, Result, Skipped
-from tonnage.planning.layout import Kept, Removal, Unplaced
-from tonnage.planning.replay import Replay
+from tonnage.planning.holdout import Replay
+from tonnage.planning.node_layout import Kept, Removal, Unplaced
 from tonnage.planning.savings import Savings
 from tonnage.planning.steps import Step
 from tonnage.scheduling.caveats import Unmodelled

@@ -13,8 +13,7 @@ from tonnage.model.node_labels import pool_name
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.prices import UnitRates
 from tonnage.model.resources import CPU, MEMORY, Allocated, Amounts, gpu_count, total
-from tonnage.planning.history import History
-from tonnage.planning.layout import Layout
+from tonnage.planning.node_layout import Layout
 from tonnage.planning.result import (
     Assignment,
     DailyUsage,
@@ -23,6 +22,7 @@ from tonnage.planning.result import (
     Totals,
     WorkloadChange,
 )
+from tonnage.planning.usage_history import History
 from tonnage.usage.histograms import DailyHistograms
 
 

@@ -14,7 +14,7 @@ from tonnage.model.prices import UnitRates
 from tonnage.model.resources import CPU, GIB, MEMORY, MIB, Amounts, total
 from tonnage.model.result import Skipped
 from tonnage.model.wording import some
-from tonnage.planning.layout import Kept, Layout
+from tonnage.planning.node_layout import Kept, Layout
 
 #: EKS adds this to a pod's memory for the kubelet, kube-proxy and containerd.
 _FARGATE_OVERHEAD_BYTES = 256 * MIB

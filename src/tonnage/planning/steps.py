@@ -22,8 +22,8 @@ from tonnage.model.resources import UNLIMITED
 from tonnage.model.wording import counted, some
 from tonnage.model.workload import Workload
 from tonnage.planning.consolidation import drain_and_remove
-from tonnage.planning.demand import Demand
-from tonnage.planning.layout import Layout
+from tonnage.planning.node_layout import Layout
+from tonnage.planning.pod_demand import Demand
 from tonnage.planning.resizing import Resizer, changes_something, old_and_new
 from tonnage.planning.safeguards import foreign_nodes
 from tonnage.scheduling.pods import missing_daemons

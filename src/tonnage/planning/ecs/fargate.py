@@ -19,10 +19,9 @@ from tonnage.model.workload import Workload
 from tonnage.planning import assumptions, result_rows
 from tonnage.planning.ecs.reservations import CPU_UNITS, reserving
 from tonnage.planning.ecs.tasks import task_of
-from tonnage.planning.history import History
-from tonnage.planning.layout import Layout, Unplaced
+from tonnage.planning.holdout import Replay, overruns
+from tonnage.planning.node_layout import Layout, Unplaced
 from tonnage.planning.options import PlanOptions
-from tonnage.planning.replay import Replay, overruns
 from tonnage.planning.resizing import Resizer
 from tonnage.planning.result import (
     After,
@@ -34,6 +33,7 @@ from tonnage.planning.result import (
     WorkloadChange,
 )
 from tonnage.planning.savings import Savings
+from tonnage.planning.usage_history import History
 from tonnage.rightsize.advice import full_advice
 
 

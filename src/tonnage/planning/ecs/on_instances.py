@@ -21,10 +21,10 @@ from tonnage.planning.ecs.instances import (
 from tonnage.planning.ecs.reservations import CPU_UNITS, INTERFACES
 from tonnage.planning.ecs.strategies import StrategyScorer, step_of
 from tonnage.planning.ecs.tasks import Translator, lacks_maximum, task_of
-from tonnage.planning.history import History
 from tonnage.planning.options import PlanOptions
 from tonnage.planning.planner import plan_nodes
 from tonnage.planning.result import PlanResult
+from tonnage.planning.usage_history import History
 from tonnage.scheduling.caveats import Unmodelled
 from tonnage.scheduling.messages import KUBERNETES_WORDS, Vocabulary
 from tonnage.scheduling.snapshot import Platform

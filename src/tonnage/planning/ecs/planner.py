@@ -16,11 +16,11 @@ from tonnage.model.workload import Workload
 from tonnage.planning.ecs.fargate import plan_fargate
 from tonnage.planning.ecs.on_instances import plan_instances
 from tonnage.planning.ecs.tasks import task_of
-from tonnage.planning.history import History
+from tonnage.planning.holdout import Overruns, Replay
 from tonnage.planning.options import PlanOptions
-from tonnage.planning.replay import Overruns, Replay
 from tonnage.planning.result import PlanResult, Side, Totals
 from tonnage.planning.savings import Savings
+from tonnage.planning.usage_history import History
 
 T = TypeVar("T", bound=Totals)
 S = TypeVar("S", bound=Side)

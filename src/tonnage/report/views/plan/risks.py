@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tonnage.model.wording import counted, some
-from tonnage.planning.replay import Overruns, Replay
+from tonnage.planning.holdout import Overruns, Replay
 from tonnage.planning.result import PlanResult
 from tonnage.report.formatting import NO_VALUE, memory, number, share
 from tonnage.report.layout import Block, Cell, Column, Notes, Paragraph, Table, numeric_columns

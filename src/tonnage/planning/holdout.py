@@ -13,8 +13,8 @@ from tonnage.model.container import Container
 from tonnage.model.pod import Pod
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.workload import containers_of
-from tonnage.planning.history import History
-from tonnage.planning.layout import Layout
+from tonnage.planning.node_layout import Layout
+from tonnage.planning.usage_history import History
 from tonnage.scheduling.interning import int32s
 from tonnage.scheduling.state import amount_matrix
 from tonnage.usage.samples import OOM_KILLS
