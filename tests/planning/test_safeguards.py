@@ -337,3 +337,32 @@ def test_what_cannot_be_carried_out_is_not_counted(tmp_path, items, words):
     assert plan["after"]["cpu_request_cores"] == plan["before"]["cpu_request_cores"]
     assert plan["recommendations"][0]["cpu_request_cores"] is None
     assert plan["steps"] == plan["patches"]["changes"] == []
+
+
+def test_a_pod_on_a_dead_node_needs_room_though_its_data_keeps_the_node(tmp_path):
+    pods = replica("web-0", "n0", "3"), replica("db-0", "odd", "2", **HOST_PATH)
+    plan = plan_of(tmp_path, node("n0"), UNFIT_NODES["not ready"], *pods)
+
+    assert staying(plan) == ["n0", "odd"]
+    assert [each["pod"] for each in plan["unplaced"]] == ["default/db-0"]
+
+
+def test_spares_that_leave_a_loss_uncovered_are_bought_only_on_request(tmp_path):
+    nodes = [node(f"n{n}", labels={TYPE: "m.4"}) for n in range(2)]
+    pods = [replica(f"web-{n}", f"n{n // 4}", "900m") for n in range(7)]
+    stuck = replica("db-0", "n1", "100m", nodeSelector={"kubernetes.io/hostname": "n1"})
+    path, types = write_list(tmp_path, *nodes, *pods, stuck), catalog(tmp_path, "m.4,4,16384,0.2")
+
+    assert tonnage.plan(path, catalog=types).after.nodes == 2
+    assert tonnage.plan(path, catalog=types, survive="node").after.nodes == 3
+
+
+def test_a_resize_does_not_part_a_pod_from_the_one_that_it_requires(tmp_path):
+    near = {"topologyKey": ZONE, "labelSelector": {"matchLabels": {"app": "db"}}}
+    held = annotated(SAFE, "false")
+    needy = replica("web-0", "n0", "3", affinity={"podAffinity": {REQUIRED: [near]}}, **held)
+    nodes = [node(f"n{n}", labels={ZONE: f"zone-{n}"}) for n in range(2)]
+    items = *nodes, needy, *running("db", "StatefulSet", 1, "500m")
+    plan = plan_of(tmp_path, *items, usage=write_usage(tmp_path, 14, db=(1.5, 0.8)))
+
+    assert "would lose the pod that it must be near" in plan["left_alone"][0]["reason"]

@@ -168,26 +168,6 @@ def add_up(source: Histograms, rows: Ints, day_weights: Floats, weights: Floats)
 
 
 @kernel
-def quantile_buckets(
-    source: Histograms, day_weights: Floats, quantile: float, weights: Floats, buckets: Ints
-) -> None:
-    """For each series, the first bucket at which the weight so far reaches the quantile."""
-    for row in range(len(buckets)):
-        wanted = 0.0
-        for day in range(len(day_weights)):
-            wanted += day_weights[day] * source.samples[row, day]
-        wanted *= quantile
-        for bucket in range(BUCKETS):
-            weights[bucket] = 0
-        _accumulate(source, row, day_weights, weights)
-        bucket, reached = 0, weights[0]
-        while reached < wanted and bucket < BUCKETS - 1:
-            bucket += 1
-            reached += weights[bucket]
-        buckets[row] = bucket
-
-
-@kernel
 def keep_latest(
     series: Ints, timestamps_ms: Longs, values: Floats, seen_ms: Longs, latest: Floats
 ) -> None:

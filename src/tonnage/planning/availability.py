@@ -49,9 +49,8 @@ class Availability:
     def harm(self, moved: Iterable[int], node: int) -> str | None:
         """What no longer holds, now that these pods have moved off the node."""
         snapshot, pods = self._snapshot, list(moved)
-        for number in dict.fromkeys(n for pod in pods for n in self._terms_of.get(pod, ())):
-            if alone := set(self._without_partner(number)) - self._alone[number]:
-                return f"{snapshot.pods[min(alone)].key} would lose the pod that it must be near"
+        if reason := self.lost_partner(pods):
+            return reason
         _, zones = snapshot.node_index.label_values(ZONE)
         elsewhere = np.array(pods, np.int64)[zones[snapshot.node_of[pods]] != zones[node]]
         for workload in dict.fromkeys(snapshot.pods[pod].workload for pod in elsewhere.tolist()):
@@ -59,6 +58,14 @@ class Availability:
                 nodes = snapshot.node_of[self._members[workload]]
                 if len(set(zones[nodes[nodes != NO_NODE]].tolist()) - {0}) < 2:
                     return f"{workload} would no longer span zones"
+        return None
+
+    def lost_partner(self, moved: Iterable[int]) -> str | None:
+        """Who is no longer near the pod that it requires, now that these have moved."""
+        for number in dict.fromkeys(n for pod in moved for n in self._terms_of.get(pod, ())):
+            if alone := set(self._without_partner(number)) - self._alone[number]:
+                key = self._snapshot.pods[min(alone)].key
+                return f"{key} would lose the pod that it must be near"
         return None
 
     def _without_partner(self, term: int) -> list[int]:

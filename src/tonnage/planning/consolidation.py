@@ -61,7 +61,10 @@ class ConsolidationTerms:
 def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
     """Remove as many nodes as possible. The layout's `removals` are the drains to run."""
     # 1. Place the pods that are pending, or that no longer fit their node.
+    homes, today = snapshot.node_of.copy(), Availability(snapshot, set(), set())
     evictions = _place_resized_pods(snapshot, terms)
+    moved = np.flatnonzero((homes != NO_NODE) & (homes != snapshot.node_of)).tolist()
+    parted = {snapshot.pods[p].workload: why for p in moved if (why := today.lost_partner([p]))}
 
     # 2. Set aside the nodes that must stay.
     search = _Search(snapshot, terms)
@@ -88,7 +91,7 @@ def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
         uncovered = search.try_again(uncovered)
     if terms.pools and terms.buys_cover and not large:
         uncovered = search.shrink_spares(uncovered)
-    return dataclasses.replace(search.layout(uncovered), evictions=evictions)
+    return dataclasses.replace(search.layout(uncovered), evictions=evictions, parted=parted)
 
 
 def drain_and_remove(snapshot: ClusterSnapshot, node: int) -> list[int]:
@@ -134,11 +137,15 @@ def _place_resized_pods(snapshot: ClusterSnapshot, terms: ConsolidationTerms) ->
     evictions: dict[str, str] = {}
     existing = {pod.key for pod in snapshot.cluster.pods} if left else set()
 
+    terms_of_affinity = snapshot.required_partners() if left else ()
+    partners = {pods[pod].key for _, wanted, _ in terms_of_affinity for pod in wanted.tolist()}
+
     def is_movable(waiting: int, other: Pod) -> bool:
         """An evicted pod would take its room back, unless another is already waiting for it."""
         runs = other.node is not None and other.key in existing
         evictable = runs and pods[waiting].key in existing and terms.may_move(other)
-        return evictable or (terms.is_resized(other) and not other.per_node)
+        free = evictable or (terms.is_resized(other) and not other.per_node)
+        return free and other.key not in partners
 
     for pod in left[:_MAX_PODS_MOVED_FOR]:
         if snapshot.equivalence_class(pod) in stuck:

@@ -21,6 +21,7 @@ from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import UNLIMITED
 from tonnage.model.wording import counted, some
 from tonnage.model.workload import Workload
+from tonnage.planning.availability import Availability
 from tonnage.planning.consolidation import drain_and_remove
 from tonnage.planning.node_layout import Layout
 from tonnage.planning.pod_demand import Demand
@@ -99,10 +100,11 @@ def sequence(
         return Sequencing(resized, len(resized))
     running = {pod.key for pod in today.pods if pod.node}
     evicted = [each for each in layout.unplaced if each.pod in running and each.workload in resized]
-    if evicted:
-        stuck = {
-            each.workload: f"there is no room for its new size: {each.reason}" for each in evicted
-        }
+    stuck = {e.workload: f"there is no room for its new size: {e.reason}" for e in evicted}
+    stuck |= {
+        key: f"at its new size, {why}" for key, why in layout.parted.items() if key in resized
+    }
+    if stuck:
         return Sequencing(resized, len(resized), stuck_workloads=stuck)
     trial = _Trial(today, layout, Resizer(advice), resized, blocking, surge)
     late = [each for each in resized if each in blocking] if layout.removals else []
@@ -218,6 +220,7 @@ class _Trial:
         self._successors = dict(itertools.chain.from_iterable(self._pairs.values()))
         nodes = [*cluster.nodes, *added]
         self._snapshot = ClusterSnapshot(cluster, nodes, pods, platform=today.platform)
+        self._availability = Availability(self._snapshot, set(), set())
         self._waiting = [index for index, pod in enumerate(pods[:count]) if pod.node is None]
         self._going = [self._snapshot.node_index.position[each.node] for each in layout.removals]
         self._workloads: Mapping[str, Workload] = {each.key: each for each in cluster.workloads}
@@ -281,8 +284,11 @@ class _Trial:
                 else:
                     waiting = self._waiting_beside(key, rolled)
                     reason = self._update(workload, waiting, victim)
+                reason = reason and f"its rollout would stall: {reason}"
+                if not reason and (lost := self._availability.lost_partner(running)):
+                    reason = f"in its rollout, {lost}"
                 if reason:
-                    found.stuck_workloads[key] = f"its rollout would stall: {reason}"
+                    found.stuck_workloads[key] = reason
                     stuck.append(key)
                     continue
                 fork.commit()

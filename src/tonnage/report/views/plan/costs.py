@@ -62,6 +62,8 @@ def headline(result: PlanResult[Any]) -> str:
 
 
 def _why_it_costs_more(result: PlanResult[Any]) -> str:
+    if result.before and result.before.unplaced > result.after.unplaced:
+        return " It costs more because pods that are pending today get a node."
     parts = vars(result.savings) if result.savings else {}
     cause = min(parts, key=parts.__getitem__, default="")
     if cause == "packing":
