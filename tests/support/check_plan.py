@@ -425,11 +425,16 @@ def faults_of(items, plan, catalog_rows=()):
 
 
 def catalog_faults(with_catalog, without):
-    """More types never cost more for the same pods. Both are valued at the catalogue's prices."""
+    """A catalogue may cost more only to place more pods, or to cover every loss and update.
+
+    Both plans are valued at its prices.
+    """
     prices = {row["node"]: row["hourly_cost"] for row in with_catalog["nodes_before"]}
     kept = sum(prices[row["node"]] for row in without["nodes"])
     cost = with_catalog["after"]["hourly_cost"]
-    if cost <= kept + 1e-3 or len(with_catalog["unplaced"]) < len(without["unplaced"]):
+    places_more = len(with_catalog["unplaced"]) < len(without["unplaced"])
+    covers_all = without["exposures"] and not with_catalog["exposures"]
+    if cost <= kept + 1e-3 or places_more or covers_all:
         return {}
     exposures = " against ".join(str(len(each["exposures"])) for each in (with_catalog, without))
     detail = f"${cost:.2f} an hour against ${kept:.2f}, and {exposures} exposures"

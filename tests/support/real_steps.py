@@ -164,6 +164,7 @@ class RealCluster:
                 self._evict_named(step["pod"])
             case "drain":
                 self._drain(step["node"])
+                return
             case "remove-node":
                 self._remove_node(step["node"])
             case unknown:
@@ -221,8 +222,13 @@ class RealCluster:
         )
 
     def _drain(self, name):
-        self._evict_all([pod for pod in self._pods_on(name) if not _is_daemon(pod)])
+        """The node still counts for a spread, so one pod of each app may wait until it is gone."""
+        pods, waited = [pod for pod in self._pods_on(name) if not _is_daemon(pod)], self.may_wait
+        self._evict_all(pods)
         self._until(lambda: all(map(_is_daemon, self._pods_on(name))), f"pods stay on {name}")
+        self.may_wait = waited + Counter({labels(pod)["app"] for pod in pods})
+        self._settle()
+        self.may_wait &= waited
 
     def _evict_all(self, waiting):
         """As kubectl does: all at once, and again for those that a budget holds back."""

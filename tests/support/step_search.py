@@ -44,11 +44,17 @@ class _Attempt:
                 self.cluster.bind(dump.plain_pod(name, workload), home)
         #: The pods of nodes that were lost anyway. They may wait for room until the last step.
         self.waiting = []
+        #: A drained node still counts for a spread, so one pod of each workload may wait until
+        #: the step that removes it.
+        self.held_back = []
         #: The Deployments whose pods have new names, since a rollout.
         self.rolled = set()
 
     def take(self, step, last):
+        held_back, self.held_back = self.held_back, []
         getattr(self, step["action"].replace("-", "_"))(step)
+        if left := self._place(held_back) if step["action"] == "remove-node" else held_back:
+            raise NoRoomError(f"{left[0].name} from the last drain fits nowhere")
         self.waiting = self._place(self.waiting)
         # Where the plan says that they cannot all have room, which of them get it is chance.
         if last and self.waiting and not self.plan["unplaced"]:
@@ -74,8 +80,9 @@ class _Attempt:
         evicted = [pod for pod in self.cluster.on[step["node"]] if not pod.daemon]
         for pod in evicted:
             self.cluster.unbind(pod)
-        if left := self._place(self._queued(evicted)):
-            raise NoRoomError(f"{left[0].name} from {step['node']} fits nowhere")
+        self.held_back = left = self._place(self._queued(evicted))
+        if len({pod.workload for pod in left}) < len(left):
+            raise NoRoomError(f"several pods of one workload from {step['node']} fit nowhere")
 
     def evict(self, step):
         """A pod that already waits is ahead of the evicted one's replacement."""
