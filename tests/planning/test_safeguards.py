@@ -366,3 +366,15 @@ def test_a_resize_does_not_part_a_pod_from_the_one_that_it_requires(tmp_path):
     plan = plan_of(tmp_path, *items, usage=write_usage(tmp_path, 14, db=(1.5, 0.8)))
 
     assert "would lose the pod that it must be near" in plan["left_alone"][0]["reason"]
+
+
+def test_a_node_that_is_added_for_a_pending_pod_gets_its_daemon(cli, tmp_path):
+    agent = workload("agent", None, "100m", kind="DaemonSet")
+    pods = replica("web-0", "n0", "3"), replica("web-1", None, "3")
+    path = write_list(tmp_path, node("n0", labels={TYPE: "m.4"}), agent, *pods)
+    types = catalog(tmp_path, "m.4,4,16384,0.2")
+    plan = tonnage.plan(path, catalog=types, survive="none").to_dict()
+
+    assert sum("agent" in each["pod"] for each in plan["assignments"]) == len(plan["nodes"]) == 2
+    shown = " ".join(cli("plan", path, "--catalog", types).out.split())
+    assert "because pods that are pending today get a node" in shown

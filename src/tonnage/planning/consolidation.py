@@ -63,7 +63,7 @@ def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
     # 1. Place the pods that are pending, or that no longer fit their node.
     homes, today = snapshot.node_of.copy(), Availability(snapshot, set(), set())
     evictions = _place_resized_pods(snapshot, terms)
-    moved = np.flatnonzero((homes != NO_NODE) & (homes != snapshot.node_of)).tolist()
+    moved = np.flatnonzero((homes != NO_NODE) & (homes != snapshot.node_of[: len(homes)])).tolist()
     parted = {snapshot.pods[p].workload: why for p in moved if (why := today.lost_partner([p]))}
 
     # 2. Set aside the nodes that must stay.
