@@ -49,7 +49,7 @@ def recommend(
     source = open_usage(usage, cluster, options.history_days, table_format)
     # 2. Summarise the samples, and match each series to its container.
     summary = summarise(source, options.history_days, None, cluster.workloads, executor)
-    matching = match_usage(summary, cluster.workloads, source.name)
+    matching = match_usage(summary, cluster.workloads, source.name, cluster.table_blind_spots)
     # Only now, since a server or a table supplies the workloads where there are no inputs.
     matching.workloads = [statements.applied_to(workload) for workload in matching.workloads]
     unmatched = Config(sizings=statements.sizings, file=statements.file).unmatched(

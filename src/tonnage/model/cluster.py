@@ -67,6 +67,8 @@ class Cluster:
     expander_priorities: dict[int, list[re.Pattern[str]]] = field(default_factory=dict)
     #: From metrics-server, by pod key and container name.
     current_usage: dict[tuple[str, str], Amounts] = field(default_factory=dict)
+    #: For a usage table that is read alone: the `blind_spots` of its workloads, by name.
+    table_blind_spots: dict[str, dict[str, str]] = field(default_factory=dict)
 
     skipped: list[Skipped] = field(default_factory=list)
     #: Documents that could not be read. Only a tolerant read goes on after one.

@@ -53,7 +53,7 @@ def read_history(
     autoscaled = [workload for workload in cluster.workloads if workload.autoscaler]
     days_held = sizing.history_days + held_out
     summary = summarise(source, days_held, workloads=autoscaled, executor=executor)
-    matching = match_usage(summary, cluster.workloads, source.name)
+    matching = match_usage(summary, cluster.workloads, source.name, cluster.table_blind_spots)
     # A table's own workloads are known only now.
     if not cluster.workloads:
         matching.workloads = [config.applied_to(workload) for workload in matching.workloads]

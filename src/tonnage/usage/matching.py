@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tonnage.errors import InputError
@@ -19,6 +19,8 @@ from tonnage.usage.summary import UsageSummary
 #: The container of a workload that is known only from a table without a `container` column.
 ONLY_CONTAINER = "main"
 
+BlindSpots = Mapping[str, Mapping[str, str]]
+
 
 @dataclass
 class Matching:
@@ -33,10 +35,15 @@ class Matching:
         return self.series.get((workload.key, container.name), [])
 
 
-def match_usage(summary: UsageSummary, workloads: Sequence[Workload], source: str) -> Matching:
-    """With no workloads given, the table's own are taken."""
+def match_usage(
+    summary: UsageSummary,
+    workloads: Sequence[Workload],
+    source: str,
+    blind_spots: BlindSpots | None = None,
+) -> Matching:
+    """With no workloads given, the table's own are taken, with the `blind_spots` of their names."""
     if not workloads:
-        return _table_workloads(summary, Origin(source))
+        return _table_workloads(summary, Origin(source), blind_spots or {})
     names = by_name(workloads)
     rows: dict[tuple[str, str, str], list[int]] = defaultdict(list)
     for row, key in enumerate(summary.series):
@@ -77,7 +84,7 @@ def _container_key(candidates: Sequence[Workload], container: str) -> tuple[str,
     return candidates[0].key, running[0].name
 
 
-def _table_workloads(summary: UsageSummary, origin: Origin) -> Matching:
+def _table_workloads(summary: UsageSummary, origin: Origin, blind_spots: BlindSpots) -> Matching:
     rows: dict[tuple[str, str], dict[str, list[int]]] = defaultdict(lambda: defaultdict(list))
     namespaces: dict[str, set[str]] = defaultdict(set)
     for row, key in enumerate(summary.series):
@@ -91,7 +98,16 @@ def _table_workloads(summary: UsageSummary, origin: Origin) -> Matching:
         stated = summary.latest[REPLICAS].among([row for each in series.values() for row in each])
         replicas = min(max(round(stated or 1), 1), MAX_REPLICAS)
         matching.workloads.append(
-            Workload("Workload", unique, namespace, spec, replicas, platform="table", origin=origin)
+            Workload(
+                "Workload",
+                unique,
+                namespace,
+                spec,
+                replicas,
+                platform="table",
+                origin=origin,
+                blind_spots=blind_spots.get(name, {}),
+            )
         )
         matching.series.update({(unique, each): found for each, found in series.items()})
     return matching

@@ -200,6 +200,10 @@ def test_a_saved_table_keeps_the_blind_spots(source, tmp_path, name):
     open_usage(tmp_path / name, cluster, 2)
     assert {each.namespace: sorted(each.blind_spots) for each in cluster.workloads} == expected
 
+    alone = recommend(usage=tmp_path / name, history="2d", horizon="1d").recommendations
+    warned = {e.workload.partition("/")[0] for e in alone if "server" in " ".join(e.warnings)}
+    assert warned & expected.keys() == {key for key, spots in expected.items() if spots}
+
 
 def test_each_kill_counts_once_and_an_unseen_one_is_not_a_zero(source):
     kills = pl.col("oom_kills")

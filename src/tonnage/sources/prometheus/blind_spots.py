@@ -11,25 +11,32 @@ from tonnage.sources.usage.table import UsageTable
 MISSING_OOM_METRIC, SERVER_AUTOSCALER = "server_missing_oom_metric", "server_autoscaler"
 #: In place of the name, where the workload only may have one.
 UNKNOWN = "(unknown)"
+_UNSEEN_AUTOSCALER = "the server showed signs of an autoscaler that is not in the input"
 
 
 def with_blind_spots(
     workload: Workload, unseen_autoscaler: str | None, oom_metric: str | None
 ) -> Workload:
-    spots = dict.fromkeys([CPU, MEMORY], unseen_autoscaler) if unseen_autoscaler else {}
-    if oom_metric:
-        spots.setdefault(MEMORY, f"the server cannot show its OOM kills without {oom_metric}")
+    spots = _blind_spots(unseen_autoscaler, oom_metric)
     return replace(workload, blind_spots=spots | dict(workload.blind_spots)) if spots else workload
 
 
 def add_saved_blind_spots(table: UsageTable, cluster: Cluster) -> None:
     """A saved table is no better evidence than the server that it came from."""
-    if not cluster.workloads:
-        return
     metrics, autoscalers = map(table.workload_labels, (MISSING_OOM_METRIC, SERVER_AUTOSCALER))
+    for key in () if cluster.workloads else metrics | autoscalers:
+        signs = _UNSEEN_AUTOSCALER if autoscalers.get(key) else None
+        cluster.table_blind_spots[key] = _blind_spots(signs, metrics.get(key))
     for index, workload in enumerate(cluster.workloads):
         name, unseen = autoscalers.get(workload.key), None
         # An input that has any autoscaler settles what the server left open.
         if name and workload.autoscaler is None and not (name == UNKNOWN and cluster.autoscalers):
-            unseen = "the server showed signs of an autoscaler that is not in the input"
+            unseen = _UNSEEN_AUTOSCALER
         cluster.workloads[index] = with_blind_spots(workload, unseen, metrics.get(workload.key))
+
+
+def _blind_spots(unseen_autoscaler: str | None, oom_metric: str | None) -> dict[str, str]:
+    spots = dict.fromkeys([CPU, MEMORY], unseen_autoscaler) if unseen_autoscaler else {}
+    if oom_metric:
+        spots.setdefault(MEMORY, f"the server cannot show its OOM kills without {oom_metric}")
+    return spots
