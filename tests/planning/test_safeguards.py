@@ -378,3 +378,13 @@ def test_a_node_that_is_added_for_a_pending_pod_gets_its_daemon(cli, tmp_path):
     assert sum("agent" in each["pod"] for each in plan["assignments"]) == len(plan["nodes"]) == 2
     shown = " ".join(cli("plan", path, "--catalog", types).out.split())
     assert "because pods that are pending today get a node" in shown
+
+
+def test_a_resize_does_not_gather_a_workload_in_one_zone(tmp_path):
+    held = replica("web-0", "n0", "3", **annotated(SAFE, "false"))
+    nodes = [node(f"n{n}", labels={ZONE: f"zone-{min(n, 1)}"}) for n in range(3)]
+    items = *nodes, held, *running("db", "StatefulSet", 2, "500m")
+    usage = write_usage(tmp_path, 14, db=(1.5, 0.8))
+    plan = plan_of(tmp_path, *items, usage=usage, survive="node")
+
+    assert "would no longer span zones" in plan["left_alone"][0]["reason"]

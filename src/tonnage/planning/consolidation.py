@@ -61,10 +61,11 @@ class ConsolidationTerms:
 def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
     """Remove as many nodes as possible. The layout's `removals` are the drains to run."""
     # 1. Place the pods that are pending, or that no longer fit their node.
-    homes, today = snapshot.node_of.copy(), Availability(snapshot, set(), set())
-    evictions = _place_resized_pods(snapshot, terms)
+    homes = snapshot.node_of.copy()
+    today = Availability(snapshot, terms.spanning, terms.at_peak_only)
+    evictions = _place_resized_pods(snapshot, terms, today)
     moved = np.flatnonzero((homes != NO_NODE) & (homes != snapshot.node_of[: len(homes)])).tolist()
-    parted = {snapshot.pods[p].workload: why for p in moved if (why := today.lost_partner([p]))}
+    parted = {snapshot.pods[p].workload: why for p in moved if (why := today.harm([p], homes[p]))}
 
     # 2. Set aside the nodes that must stay.
     search = _Search(snapshot, terms)
@@ -109,7 +110,9 @@ def drain_and_remove(snapshot: ClusterSnapshot, node: int) -> list[int]:
     return left
 
 
-def _place_resized_pods(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> dict[str, str]:
+def _place_resized_pods(
+    snapshot: ClusterSnapshot, terms: ConsolidationTerms, today: Availability
+) -> dict[str, str]:
     """Resized pods stay where they are, unless their node is then overfull. Others are placed.
 
     Returns the pods to evict for a pending one, each with that pod.
@@ -137,22 +140,23 @@ def _place_resized_pods(snapshot: ClusterSnapshot, terms: ConsolidationTerms) ->
     evictions: dict[str, str] = {}
     existing = {pod.key for pod in snapshot.cluster.pods} if left else set()
 
-    terms_of_affinity = snapshot.required_partners() if left else ()
-    partners = {pods[pod].key for _, wanted, _ in terms_of_affinity for pod in wanted.tolist()}
-
     def is_movable(waiting: int, other: Pod) -> bool:
         """An evicted pod would take its room back, unless another is already waiting for it."""
         runs = other.node is not None and other.key in existing
         evictable = runs and pods[waiting].key in existing and terms.may_move(other)
-        free = evictable or (terms.is_resized(other) and not other.per_node)
-        return free and other.key not in partners
+        return evictable or (terms.is_resized(other) and not other.per_node)
 
     for pod in left[:_MAX_PODS_MOVED_FOR]:
         if snapshot.equivalence_class(pod) in stuck:
             continue
         moves = room_for(snapshot, pod, functools.partial(is_movable, pod))
-        snapshot.move(list(moves), list(moves.values()))
-        evictions |= {pods[m].key: pods[pod].key for m in moves if not terms.is_resized(pods[m])}
+        homes = {m: int(snapshot.node_of[m]) for m in moves}
+        with snapshot.fork() as fork:
+            snapshot.move(list(moves), list(moves.values()))
+            if not any(today.harm([m], home) for m, home in homes.items()):
+                fork.commit()
+                evicted = (pods[m] for m in moves if not terms.is_resized(pods[m]))
+                evictions |= {each.key: pods[pod].key for each in evicted}
         if not snapshot.schedule([pod]):
             stuck.add(snapshot.equivalence_class(pod))
     if terms.pools:

@@ -69,7 +69,7 @@ class Layout:
     kept: list[Kept] = field(default_factory=list)
     #: The pods to evict for a pending one, each with that pod.
     evictions: dict[str, str] = field(default_factory=dict)
-    #: The workloads whose new size moves a pod away from one that requires it, with the reason.
+    #: The workloads whose new size parts a pod from its partner or its zone, with the reason.
     parted: dict[str, str] = field(default_factory=dict)
 
     @property
