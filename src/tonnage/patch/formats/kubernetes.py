@@ -61,7 +61,8 @@ def _check_bounds(spec: PodSpec, resource: str) -> None:
 
 def kubernetes_edits(resize: Resize, lookup: Lookup) -> Iterator[Edit]:
     workload = resize.workload
-    if not workload.declared or is_dump(workload.origin, lookup):
+    # `version` settles most without parsing the file again.
+    if not workload.declared or workload.version or is_dump(workload.origin, lookup):
         raise NoSourceError("it is not in a manifest")
     for setting in resize.settings:
         if setting.target is not None and workload.autoscaler is not None:
