@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tonnage.errors import InputError
 from tonnage.model.container import Unresolved
+from tonnage.model.gangs import Gang, gang_key
 from tonnage.model.node import Node
 from tonnage.model.node_autoscalers import KarpenterPool, NodeGroup
 from tonnage.model.pod import Owner, Pod
@@ -35,6 +36,8 @@ class Cluster:
     superseded: list[Workload] = field(default_factory=list)
     #: Every definition of a Kubernetes autoscaler, in input order, by its workload's key.
     autoscalers: dict[str, list[Autoscaler]] = field(default_factory=dict)
+    #: By key, in input order, with those that wait in a queue or have ended.
+    gangs: dict[str, Gang] = field(default_factory=dict)
 
     namespace_labels: dict[str, Labels] = field(default_factory=dict)
     namespace_annotations: dict[str, Labels] = field(default_factory=dict)
@@ -73,6 +76,9 @@ class Cluster:
     skipped: list[Skipped] = field(default_factory=list)
     #: Documents that could not be read. Only a tolerant read goes on after one.
     errors: list[InputError] = field(default_factory=list)
+
+    def gang_of(self, pod: Pod) -> Gang | None:
+        return self.gangs.get(gang_key(pod.gang))
 
     def bound_volume(self, namespace: str, claim: str) -> Volume | None:
         """None if the claim is unbound, or if it or its volume is not in the input."""

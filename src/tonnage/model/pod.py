@@ -133,6 +133,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     started: str = ""
     #: Containers whose current or last run ended in an OOM kill.
     oom_killed: tuple[str, ...] = ()
+    #: The same for pods that start together. `Cluster.gang_of` finds the gang.
+    gang: str = ""
     origin: Origin = GENERATED
 
     @property

@@ -18,13 +18,18 @@ def new_replicas(workload: Workload, count: int, taken: set[str] | None = None) 
     """
     if count == 0:
         return []
-    model = _model_replica(workload)
+    model = model_replica(workload)
     keys = set() if taken is None else taken
     names = (name for name in _free_names(workload) if f"{model.namespace}/{name}" not in keys)
     pods = [
         replace(model, name=name, claims=_claims(workload, name))
         for name in itertools.islice(names, count)
     ]
+    if gang := workload.gang:
+        pods = [
+            replace(pod, gang=gang.id_for(workload.labels, workload.key, ordinal))
+            for ordinal, pod in enumerate(pods, len(workload.live_pods))
+        ]
     keys.update(pod.key for pod in pods)
     return pods
 
@@ -35,7 +40,7 @@ def missing_replicas(workload: Workload, taken: set[str]) -> list[Pod]:
 
 def daemon_pods(workload: Workload, nodes: Iterable[str]) -> list[Pod]:
     """A DaemonSet's pod for each of the nodes, whether or not its selectors allow it there."""
-    model = _model_replica(workload)
+    model = model_replica(workload)
     return [replace(model, name=f"{workload.name}-{node}", pinned_to=node) for node in nodes]
 
 
@@ -65,7 +70,7 @@ def _claims(workload: Workload, pod_name: str) -> tuple[str, ...]:
     return workload.claims + tuple(f"{each.name}-{pod_name}" for each in workload.claim_templates)
 
 
-def _model_replica(workload: Workload) -> Pod:
+def model_replica(workload: Workload) -> Pod:
     """A running replica also shows what webhooks inject, such as a mesh's sidecar."""
     pod = Pod(
         workload.name,

@@ -8,6 +8,7 @@ import msgspec
 from tonnage.errors import InputError
 from tonnage.model.container import Container
 from tonnage.model.ecs import EcsTask
+from tonnage.model.gangs import Gang
 from tonnage.model.kinds import plain_kind
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.pod import Owner, Pod, PodSpec
@@ -136,6 +137,7 @@ class Workload(msgspec.Struct, frozen=True):
     rivals: tuple[Origin, ...] = ()
     #: By resource: what its source cannot show, such as OOM kills. That resource is not lowered.
     blind_spots: Mapping[str, str] = {}
+    gang: Gang | None = None
 
     @property
     def key(self) -> str:

@@ -25,7 +25,7 @@ from tonnage.sources.kubernetes.fields import (
     text,
     version_of,
 )
-from tonnage.sources.kubernetes.pods import pod_spec
+from tonnage.sources.kubernetes.pods import claim_names, pod_spec
 
 #: Kinds that are large or many, and make no pods.
 _WITHOUT_PODS = frozenset(
@@ -40,13 +40,12 @@ _COUNT_KEYS = ("replicas", "parallelism", "numOfHosts", "numNodes", "instances")
 #: Keys that say nothing of what a pod is for.
 _PLAIN_KEYS = re.compile(r"spec|template|.*(Specs?|Template|Config)|components|templates|container")
 _ROLE_KEYS = {"headGroupSpec": "head", "leaderTemplate": "leader", "workerTemplate": "worker"}
-
+_ROLE_KEYS |= {"submitterPodTemplate": "submitter"}
 
 _RESOURCE_KEYS = ("resources", "resourcesPerNode", "computeResources")
 _JAVA_SIZE = re.compile(r"([0-9]{1,12})([kmgt]?)b?", re.IGNORECASE)
 _SPARK_OVERHEAD_FACTOR = 0.1
 _SPARK_LEAST_OVERHEAD = 384 * MIB
-_VOLCANO_ENDINGS = ("Completed", "Failed", "Aborted", "Terminated")
 
 
 class _Place(NamedTuple):
@@ -59,23 +58,15 @@ class _Found(NamedTuple):
     place: _Place
     spec: PodSpec
     metadata: wire.Metadata
+    claims: tuple[str, ...] = ()
 
 
 class _VolcanoSpec(ApiStruct, frozen=True):
     scheduler_name: str = "volcano"
 
 
-class _VolcanoState(ApiStruct, frozen=True):
-    phase: str = ""
-
-
-class _VolcanoStatus(ApiStruct, frozen=True):
-    state: _VolcanoState = _VolcanoState()
-
-
 class _VolcanoJob(ApiStruct, frozen=True):
     spec: _VolcanoSpec
-    status: _VolcanoStatus = _VolcanoStatus()
 
 
 class _UnusualShapeError(Exception):
@@ -101,7 +92,6 @@ def read_custom_resource(document: Document, kind: str, skipped: list[Skipped]) 
     if kind == VOLCANO_JOB:
         job = document.decode(_VolcanoJob)
         found = [_with_scheduler(each, job.spec.scheduler_name) for each in found]
-        runs_pods = job.status.state.phase not in _VOLCANO_ENDINGS
     return [
         Workload(
             kind,
@@ -112,6 +102,7 @@ def read_custom_resource(document: Document, kind: str, skipped: list[Skipped]) 
             labels=each.metadata.labels,
             annotations=kept_annotations(metadata) | kept_annotations(each.metadata),
             pod_owner=Owner(kind, name),
+            claims=each.claims,
             origin=document.origin,
             own_labels=metadata.labels,
             version=version_of(metadata),
@@ -166,6 +157,8 @@ def _own_name(value: dict[str, Any]) -> str | None:
 def _replicas(value: dict[str, Any], replicas: int) -> int:
     for key in _COUNT_KEYS:
         if type(count := value.get(key)) is int and count >= 0:
+            if key == "parallelism" and type(completions := value.get("completions")) is int:
+                count = max(0, min(count, completions))
             replicas = min(replicas * count, MAX_REPLICAS)
     return replicas
 
@@ -175,11 +168,12 @@ def _pod_at(document: Document, value: dict[str, Any], place: _Place) -> _Found 
     no_metadata = wire.Metadata()
     if _is_pod_spec(value.get("spec")):
         template = _decoded(ParsedDocument(value, origin), wire.PodTemplate)
-        return _Found(place, pod_spec(template.spec, origin.at("spec")), template.metadata)
+        spec = pod_spec(template.spec, origin.at("spec"))
+        return _Found(place, spec, template.metadata, claim_names(template.spec))
     if place.steps[-1] in ("driver", "executor") and document.kind == "SparkApplication":
         return _Found(place, _spark_pod(value, origin, str(place.steps[-1])), no_metadata)
-    if (spec := _lone_container(value, origin, place.role or "main")) is not None:
-        return _Found(place, spec, no_metadata)
+    if (lone := _lone_container(value, origin, place.role or "main")) is not None:
+        return _Found(place, lone, no_metadata)
     if _is_pod_spec(value):
         read = _decoded(ParsedDocument(value, origin), wire.V1PodSpec)
         return _Found(place, pod_spec(read, origin), no_metadata)

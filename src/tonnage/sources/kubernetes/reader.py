@@ -15,12 +15,13 @@ from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, Pod
 from tonnage.model.result import Skipped
 from tonnage.model.wording import folded, tallied
-from tonnage.model.workload import Autoscaler, Workload
+from tonnage.model.workload import Autoscaler, Workload, workload_key
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes.autoscalers import read_autoscaler, read_scaled_object
 from tonnage.sources.kubernetes.config_maps import add_config_map
 from tonnage.sources.kubernetes.custom_resources import read_custom_resource
 from tonnage.sources.kubernetes.fields import kind_of
+from tonnage.sources.kubernetes.gangs import GangReader, is_gang_owner, is_pod_group
 from tonnage.sources.kubernetes.node_autoscalers import add_settings, settings_shape
 from tonnage.sources.kubernetes.nodes import read_node
 from tonnage.sources.kubernetes.pods import PodDecoder, read_pod_metrics
@@ -55,6 +56,7 @@ class KubernetesReader:
         self._pods: dict[str, Pod] = {}
         self._controllers: dict[str, DeclaredWorkload] = {}
         self._autoscalers: dict[str, Autoscaler] = {}
+        self._gangs = GangReader()
         self._custom: list[list[Workload]] = []
         self._superseded: list[Workload] = []
         #: Where each environment has a folder, a superseded workload keeps its own autoscaler.
@@ -74,7 +76,9 @@ class KubernetesReader:
         self._infer_version()
         cluster.nodes += with_attach_limits(self._nodes.values(), self._pods.values(), cluster)
         self._add_custom_resources()
-        add_workloads(cluster, self._controllers, self._pods.values(), self._autoscalers)
+        add_workloads(
+            cluster, self._controllers, self._pods.values(), self._autoscalers, self._gangs
+        )
         cluster.superseded += [
             replace(
                 each,
@@ -106,7 +110,7 @@ class KubernetesReader:
             node = read_node(document)
             self._keep(self._nodes, node.name, node, origin)
         elif kind in CONTROLLER_KINDS:
-            controller = read_controller(document, kind)
+            controller = read_controller(document, kind, self._gangs)
             self._keep(self._controllers, controller.workload.key, controller, origin)
         elif kind in POLICY_KINDS:
             shape, add = POLICY_KINDS[kind]
@@ -134,7 +138,11 @@ class KubernetesReader:
             self._read_list(document, kind.removesuffix("List"))
         elif spelling := _misspelt_kind(document, kind):
             raise origin.at("kind").error(f"kind: Kubernetes has no {kind!r}; write {spelling}")
+        elif is_pod_group(document, kind):
+            self._gangs.read(document, kind, ())
         elif workloads := read_custom_resource(document, kind, self._cluster.skipped):
+            if is_gang_owner(document, kind):
+                workloads = self._gangs.read(document, kind, workloads)
             self._custom.append(workloads)
         else:
             # A second `kind` may be one that is read.
@@ -175,9 +183,16 @@ class KubernetesReader:
         for workload, owner, _ in self._controllers.values():
             is_step = workload.kind in INTERMEDIATE_KINDS
             (pod_owners if is_step else delegating).add((workload.namespace, owner))
+        made = {(each[0].namespace, each[0].pod_owner) for each in self._custom}
+        delegating |= {(ns, self._gangs.parent_of(ns, it)) for ns, it in made | pod_owners if it}
         for workloads in self._custom:
-            identity = workloads[0].namespace, workloads[0].pod_owner
-            if identity in delegating or (len(workloads) > 1 and identity in pod_owners):
+            namespace, owner = identity = workloads[0].namespace, workloads[0].pod_owner
+            has_made = identity in delegating or (len(workloads) > 1 and identity in pod_owners)
+            # What is made for a queued gang is suspended too, so the gang's own object counts.
+            top = owner and (self._gangs.parent_of(namespace, owner) or owner)
+            if top and self._gangs.is_queued(workload_key(namespace, *top)):
+                has_made = top != owner
+            if has_made:
                 self._superseded += workloads
                 continue
             for each in workloads:

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tonnage.model.admission import admit, as_daemon
 from tonnage.model.cluster import Cluster
+from tonnage.model.gangs import KUEUE_QUEUE
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, Pod, PodSpec
 from tonnage.model.selectors import LabelSelector, Selector, equal_to
@@ -22,6 +23,7 @@ from tonnage.sources.kubernetes.fields import (
     namespace_of,
     version_of,
 )
+from tonnage.sources.kubernetes.gangs import GangReader
 from tonnage.sources.kubernetes.pods import claim_names, template_spec
 from tonnage.sources.kubernetes.storage import declared_claim
 
@@ -46,19 +48,19 @@ class DeclaredWorkload(NamedTuple):
     spread_selector: Selector | None = None
 
 
-def read_controller(document: Document, kind: str) -> DeclaredWorkload:
+def read_controller(document: Document, kind: str, gangs: GangReader) -> DeclaredWorkload:
     spec_origin = document.origin.at("spec")
     if kind == "CronJob":
         cron_job = document.decode(wire.CronJob)
         metadata, spec = cron_job.metadata, cron_job.spec.job_template.spec
         spec_origin = spec_origin.at("jobTemplate", "spec")
-        replicas = 0 if cron_job.spec.suspend else _job_pods(spec)
+        replicas = 0 if cron_job.spec.suspend or spec.suspend else _job_pods(spec)
     else:
         controller = document.decode(wire.ControllerObject)
         metadata, spec = controller.metadata, controller.spec
         replicas = spec.replicas
         if kind == "Job":
-            replicas = 0 if _has_ended(controller.status) else _job_pods(spec)
+            replicas = 0 if spec.suspend or _has_ended(controller.status) else _job_pods(spec)
     name = name_of(metadata, document.origin)
     template = template_spec(spec.template.spec, spec_origin.at("template", "spec"))
     update = _rolling_update(spec) if kind == "Deployment" else None
@@ -82,13 +84,13 @@ def read_controller(document: Document, kind: str) -> DeclaredWorkload:
         own_labels=metadata.labels,
         version=version_of(metadata),
     )
+    if kind == "Job" and (KUEUE_QUEUE in metadata.labels or KUEUE_QUEUE in metadata.annotations):
+        [workload] = gangs.read(document, kind, [replace(workload, replicas=_job_pods(spec))])
     selector = _selector(spec, spec_origin) if kind in _SPREAD_KINDS else None
     return DeclaredWorkload(workload, controller_of(metadata), selector)
 
 
 def _job_pods(spec: wire.ControllerSpec) -> int:
-    if spec.suspend:
-        return 0
     if spec.completions is None:
         return spec.parallelism
     return max(0, min(spec.parallelism, spec.completions))
@@ -124,42 +126,52 @@ def add_workloads(
     controllers: Mapping[str, DeclaredWorkload],
     pods: Iterable[Pod],
     autoscalers: Mapping[str, Autoscaler],
+    gangs: GangReader,
 ) -> None:
     """Add the pods and their workloads to the cluster, with admission applied to both."""
-    members = _add_pods(cluster, controllers, pods)
+    members = _add_pods(cluster, controllers, pods, gangs)
     workloads = []
     for controller in controllers.values():
         workload = controller.workload
         identity = workload.namespace, Owner(workload.kind, workload.name)
         if controller.spread_selector is not None:
             cluster.owner_selectors[identity] = controller.spread_selector
-        if controller.owner is None or workload.kind not in INTERMEDIATE_KINDS:
+        is_step = controller.owner is not None and workload.kind in INTERMEDIATE_KINDS
+        # A CronJob's run that waits in a queue has no pod to show it.
+        if not is_step or gangs.is_queued(workload.key):
             template = admit(workload.template, workload.namespace, cluster)
             own_pods = tuple(members.pop(identity, ()))
             workloads.append(replace(workload, template=template, pods=own_pods))
     workloads += [_inferred(owner, own_pods) for (_, owner), own_pods in members.items()]
     cluster.workloads += [
-        replace(workload, autoscaler=autoscalers.get(workload.key)) for workload in workloads
+        replace(workload, autoscaler=autoscalers.get(workload.key))
+        for workload in gangs.add_to(cluster, workloads)
     ]
 
 
 def _add_pods(
-    cluster: Cluster, controllers: Mapping[str, DeclaredWorkload], pods: Iterable[Pod]
+    cluster: Cluster,
+    controllers: Mapping[str, DeclaredWorkload],
+    pods: Iterable[Pod],
+    gangs: GangReader,
 ) -> dict[tuple[str, Owner], list[Pod]]:
     """Returns the pods by namespace and topmost owner."""
     members: dict[tuple[str, Owner], list[Pod]] = defaultdict(list)
     # Pods share a spec only if they have the same owner.
-    families: dict[object, tuple[PodSpec, str, list[Pod]]] = {}
+    families: dict[object, tuple[PodSpec, str, list[Pod], Owner | None]] = {}
     for read in pods:
         static = read.owner is not None and read.owner.kind == "Node"
         family = read.key if static else id(read.spec)
         if family not in families:
             top, spec = _top_owner(read, controllers), admit(read.spec, read.namespace, cluster)
             key = workload_key(read.namespace, *top)
-            families[family] = spec, key, members[read.namespace, top]
+            gang_owner = top if gangs.id_of(read, top) else None
+            families[family] = spec, key, members[read.namespace, top], gang_owner
             _infer_selector(read, cluster)
-        spec, key, siblings = families[family]
+        spec, key, siblings, gang_owner = families[family]
         pod = replace(read, spec=spec, workload=key)
+        if gang_owner:
+            pod = replace(pod, gang=gangs.id_of(pod, gang_owner))
         cluster.pods.append(pod)
         siblings.append(pod)
     return members
