@@ -171,7 +171,7 @@ def test_every_rule_has_an_entry_in_the_manual():
 
 def test_every_real_file_is_audited_or_skipped_with_a_reason():
     files = sorted(shared("manifests").glob("*/*/*"))
-    results = {file.name: tonnage.audit(file) for file in files}
+    results = {file.name: tonnage.audit(file, skip_unknown=True) for file in files}
     silent = {name for name, r in results.items() if not (r.containers or r.findings or r.skipped)}
     assert silent == {"analyze__files__nodes.json", "describe-container-instances.json"}
     assert {name for name, result in results.items() if result.reaches("error")} == {

@@ -12,14 +12,14 @@ from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.sources.config import read_config
 from tonnage.sources.files import PathLike
-from tonnage.sources.manifests import EMPTY_FILE, collector_paused
+from tonnage.sources.manifests import collector_paused, refuse_nothing
 from tonnage.sources.tables.options import TableFormat
 
 if TYPE_CHECKING:
     from tonnage.api.usage import Usage
 
 MAX_HOST_CPUS = 100_000
-_MIN_CORES = 0.001
+_MIN_HOST_CPUS = 0.001
 _AGENT_VERSION = re.compile(r"v?([0-9]{1,6})\.([0-9]{1,6})\.([0-9]{1,6})")
 
 
@@ -33,12 +33,16 @@ def audit(
     host_cpus: float | None = None,
     load_cores: float = 1.0,
     ecs_agent: str | None = None,
+    skip_unknown: bool = False,
 ) -> AuditResult:
     """Find requests that are invalid, unusable or misleading.
 
     `inputs` are Kubernetes, ECS, CloudFormation or Compose files, folders or live clusters. A
     document that cannot be read becomes a finding. `config` is a `tonnage.toml` that states
     ceilings and waives findings. The last `history` of `usage` overrides inferred ceilings.
+
+    A named file that is none of these is an error, and so is input with no workload, unless
+    `skip_unknown` is set.
 
     `host_cpus`, `load_cores` and `ecs_agent` are for the figures in `containers`: the size of the
     host, the load for which CloudWatch's reading is given, and the ECS agent's version.
@@ -51,30 +55,26 @@ def audit(
         raise InputError("nothing to audit; name files or folders, or - for standard input")
     # 2. Read the workloads, going on past broken documents.
     with collector_paused():
-        cluster = open_cluster(sources, tolerant=True)
-    _refuse_empty(cluster)
+        cluster = open_cluster(sources, tolerant=True, skip_unknown=skip_unknown)
     # 3. Read their usage, if there is any.
     evidence = None if usage is None else _evidence(usage, history, table_format, cluster)
+    if not skip_unknown:
+        refuse_nothing(cluster)
     # 4. Run the rules.
     return audit_cluster(cluster, statements, evidence, assumptions).result(cluster.skipped)
 
 
 def _assumptions(host_cpus: float | None, load_cores: float, ecs_agent: str | None) -> Assumptions:
-    for flag, cores in (("--host-cpus", host_cpus), ("--load", load_cores)):
-        if cores is not None and not _MIN_CORES <= cores <= MAX_HOST_CPUS:
-            raise InputError(f"{cores} is not from {_MIN_CORES} to {MAX_HOST_CPUS:,} CPUs", flag)
+    if host_cpus is not None and not _MIN_HOST_CPUS <= host_cpus <= MAX_HOST_CPUS:
+        cause = f"{host_cpus} is not from {_MIN_HOST_CPUS} to {MAX_HOST_CPUS:,} CPUs"
+        raise InputError(cause, "--host-cpus")
+    if not 0 < load_cores <= MAX_HOST_CPUS:
+        raise InputError(f"{load_cores} is not above 0 and up to {MAX_HOST_CPUS:,} CPUs", "--load")
     if ecs_agent is None:
         return Assumptions(host_cpus, load_cores)
     if (version := _AGENT_VERSION.fullmatch(ecs_agent)) is None:
         raise InputError(f"{ecs_agent!r} is not a version such as 1.105.1", "--ecs-agent")
     return Assumptions(host_cpus, load_cores, tuple(map(int, version.groups())))
-
-
-def _refuse_empty(cluster: Cluster) -> None:
-    """A pipe whose first command failed must not pass as a clean audit."""
-    only_empty = cluster.skipped and all(each.reason == EMPTY_FILE for each in cluster.skipped)
-    if only_empty and not (cluster.workloads or cluster.nodes or cluster.errors):
-        raise InputError(EMPTY_FILE, cluster.skipped[0].file)
 
 
 def _evidence(

@@ -24,8 +24,8 @@ def input_list(inputs: Inputs) -> list[PathLike | LiveSource]:
     return [inputs] if isinstance(inputs, str | os.PathLike | LiveSource) else list(inputs)
 
 
-def open_cluster(inputs: Inputs, *, tolerant: bool = False) -> Cluster:
-    reader = ClusterReader(tolerant=tolerant)
+def open_cluster(inputs: Inputs, *, tolerant: bool = False, skip_unknown: bool = False) -> Cluster:
+    reader = ClusterReader(tolerant=tolerant, skip_unknown=skip_unknown)
     read_inputs(inputs, reader)
     return reader.finish()
 

@@ -1,6 +1,5 @@
 """Reads files into a cluster, handing each document to the reader of its format."""
 
-import functools
 import gc
 import re
 from collections.abc import Iterable, Iterator
@@ -17,9 +16,12 @@ from tonnage.sources.documents.splitting import parse_documents
 from tonnage.sources.ecs.reader import EcsReader
 from tonnage.sources.files import Content, InputFile, PathLike, find_documents, read_chunks
 from tonnage.sources.kubernetes.reader import KubernetesReader
+from tonnage.sources.sniffing import NothingToReadError, lookalike
 
-EMPTY_FILE = "the file is empty"
+_EMPTY_FILE = "the file is empty"
 _UNKNOWN_FORMAT = "not a Kubernetes object (it has no 'kind'), an ECS document or a Compose file"
+_WHAT_TO_PASS = "pass manifests, task definitions, Compose files or terraform show -json"
+_START_BYTES = 2**16
 #: What a file of one of the formats has in it, however broken it is.
 _MARKS = re.compile(
     rb"""\b(apiVersion|containerDefinitions|taskDefinition|serviceName|taskArn
@@ -49,11 +51,16 @@ def read_cluster(paths: Iterable[PathLike], *, tolerant: bool = False) -> Cluste
 
 
 class ClusterReader:
-    """A reader that gathers documents from any mix of files and APIs into one cluster."""
+    """A reader that gathers documents from any mix of files and APIs into one cluster.
 
-    def __init__(self, *, tolerant: bool = False) -> None:
+    A named file from which nothing can be read is an error, even if `tolerant`. With
+    `skip_unknown` it is passed over, as a file in a folder is.
+    """
+
+    def __init__(self, *, tolerant: bool = False, skip_unknown: bool = False) -> None:
         self.cluster = Cluster()
         self._tolerant = tolerant
+        self._skip_unknown = skip_unknown
         self._formats: list[FormatReader] = [
             reader(self.cluster, self._fail)
             for reader in (KubernetesReader, EcsReader, ComposeReader)
@@ -61,7 +68,7 @@ class ClusterReader:
 
     def read_paths(self, paths: Iterable[PathLike]) -> None:
         for file in find_documents(paths, self.cluster.skipped):
-            self._read_file(file)
+            self._read_file(InputFile(file.path, named=False) if self._skip_unknown else file)
 
     def read_document(self, document: Document) -> bool:
         """Say whether the document was in a known format."""
@@ -88,24 +95,43 @@ class ClusterReader:
         try:
             content = file.read_or_map()
         except NotTextError as error:
-            start = b"" if file.named else next(read_chunks(file.path, file.name), b"")
-            self._broken(error, is_input=_is_input(file, start.replace(b"\0", b"")))
+            # A pipe cannot be read again.
+            is_file = file.path is not None and file.path.is_file()
+            start = next(read_chunks(file.path, file.name, _START_BYTES), b"") if is_file else b""
+            if seems := lookalike(file.name, start):
+                self._nothing_read(file, [seems])
+            else:
+                self._broken(error, is_input=_is_input(file, start.replace(b"\0", b"")))
             return
-        is_input = functools.cache(lambda: _is_input(file, content))
-        recognised, unknown = False, []
+        recognised, unread, errors = False, [], []
         for document in parse_documents(content, file.name):
             try:
                 if isinstance(document, InputError):
-                    raise document
-                if not self._dispatch(document):
-                    unknown.append(f"line {document.origin.line}: {_UNKNOWN_FORMAT}")
-                    continue
+                    errors.append(document)
+                elif self._dispatch(document):
+                    recognised = True
+                else:
+                    unread.append(f"line {document.origin.line}: {_UNKNOWN_FORMAT}")
+            except NothingToReadError as error:
+                unread.append(error.cause)
             except InputError as error:
-                self._broken(error, is_input=is_input())
-            recognised = True
-        if not recognised and file.named and not self._tolerant:
-            raise InputError(_UNKNOWN_FORMAT if unknown else EMPTY_FILE, file.name)
-        reasons = unknown if recognised or unknown else [EMPTY_FILE]
+                errors.append(error)
+                recognised = True
+        if not recognised and (seems := lookalike(file.name, content[:_START_BYTES])):
+            self._nothing_read(file, [seems])
+        elif recognised or errors:
+            is_input = bool(errors) and _is_input(file, content)
+            for problem in errors:
+                self._broken(problem, is_input=is_input)
+            self.cluster.skipped += [Skipped(file.name, reason) for reason in unread]
+        else:
+            self._nothing_read(file, unread or [_EMPTY_FILE])
+
+    def _nothing_read(self, file: InputFile, reasons: list[str]) -> None:
+        if file.named:
+            is_unknown = reasons[0].endswith(_UNKNOWN_FORMAT)
+            cause = f"{_UNKNOWN_FORMAT}; {_WHAT_TO_PASS}" if is_unknown else reasons[0]
+            raise InputError(cause, file.name)
         self.cluster.skipped += [Skipped(file.name, reason) for reason in reasons]
 
     def _broken(self, error: InputError, *, is_input: bool) -> None:
@@ -120,6 +146,17 @@ class ClusterReader:
         if not self._tolerant:
             raise error
         self.cluster.errors.append(error)
+
+
+def refuse_nothing(cluster: Cluster) -> None:
+    """A gate must not pass because it was shown no workload."""
+    if cluster.workloads or cluster.errors:
+        return
+    left_out = [Skipped(e.file, lookalike(e.file) or e.reason) for e in cluster.skipped]
+    # Advice on what to do follows a semicolon.
+    telling = min(left_out, key=lambda each: ";" not in each.reason, default=None)
+    detail = f"{telling.file}: {telling.reason}" if telling else _WHAT_TO_PASS
+    raise InputError(f"the input has no workload; {detail}")
 
 
 def _is_input(file: InputFile, content: Content) -> bool:

@@ -1,4 +1,4 @@
-"""Tells tables from JSON and YAML by how they start, for commands that take either."""
+"""Tells files apart by how they start: tables from documents, and both from what is neither."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -27,6 +27,72 @@ _KNOWN_KEY = re.compile(
 )
 _YAML_LINE = re.compile(r"""\s|%|---|-( |$)|["']?[\w./-]+["']?\s*:(\s|$)""")
 _SEPARATOR = re.compile(r"[,;|\t]")
+
+_SHOW = "terraform plan -out=tfplan && terraform show -json tfplan > plan.json"
+TERRAFORM_SOURCE = f"this is Terraform source; pass its plan, from: {_SHOW}"
+#: What users pass in place of manifests: how its name ends, a mark in it, and what to pass instead.
+_LOOKALIKES = [
+    (
+        r"\.(tf|tofu|tfvars)(\.json)?",
+        r'^(resource|data) +"\w+" +"[\w-]+" *\{|^(module|variable|provider) +"[\w-]+" *\{',
+        TERRAFORM_SOURCE,
+    ),
+    (
+        r"terragrunt\.hcl",
+        None,
+        "this is Terragrunt source; pass the output of: terragrunt show -json",
+    ),
+    (
+        r"\.tfstate(\.backup)?",
+        r'\A\s*\{[^{]*"terraform_version"[^{]*"lineage"',
+        "this is Terraform's own state file; pass the output of: terraform show -json",
+    ),
+    (
+        None,
+        r"\APK\x03\x04[\s\S]{26}tfplan",
+        "this is a saved Terraform plan; pass the output of: terraform show -json FILE",
+    ),
+    (
+        None,
+        r'"@module": *"(terraform|tofu)\.ui"|(Terraform|OpenTofu) will perform the following',
+        f"this is Terraform's log; pass the plan itself, from: {_SHOW}",
+    ),
+    (
+        r"(^|/)cdk\.json|cdk\.out/(manifest|tree|[^/]*\.assets)\.json",
+        r"""(from|import|require)\W+aws[-_]cdk""",
+        "this is part of a CDK app; run cdk synth, and pass the folder cdk.out",
+    ),
+    (
+        None,
+        r"""^type: *["']?((Load Balanced|Request-Driven) Web|Backend|Worker) Service"""
+        r"""|^type: *["']?Scheduled Job""",
+        "this is an AWS Copilot manifest; pass the output of: copilot svc package",
+    ),
+    (
+        r"\.(jsonnet|libsonnet)",
+        None,
+        "this is Jsonnet; pass the JSON that jsonnet or ecspresso render prints",
+    ),
+    (
+        r"(^|/)values[^/]*\.ya?ml",
+        None,
+        "this looks like a chart's values; pass the output of: helm template CHART -f FILE",
+    ),
+    (
+        r"(^|/)(Docker|Container)file[^/]*",
+        None,
+        "this is a Dockerfile, which sets no sizes; pass the manifest that runs its image",
+    ),
+    (
+        r"\.(csv|tsv|parquet)",
+        rf"\A{_PARQUET}",
+        "this is a table; usage goes after --usage, and instance types after --catalog",
+    ),
+]
+
+
+class NothingToReadError(InputError):
+    """A document of a known format that holds nothing for tonnage."""
 
 
 @dataclass
@@ -85,6 +151,17 @@ def starts_documents(start: str) -> bool:
         return True
     rows = (line for line in lines if not _YAML_LINE.match(line) and _SEPARATOR.search(line))
     return bool(_YAML_LINE.match(lines[0].lstrip())) and not any(rows)
+
+
+def lookalike(name: str, start: bytes = b"") -> str | None:
+    """What a file that is no manifest seems to be, and what to pass in its place."""
+    path, text = Path(name).as_posix().removesuffix(".gz"), start.decode("latin-1")
+    for ending, mark, advice in _LOOKALIKES:
+        if ending and re.search(f"(?:{ending})$", path):
+            return advice
+        if mark and re.search(mark, text, re.MULTILINE):
+            return advice
+    return None
 
 
 def _is_pipe(path: Path) -> bool:

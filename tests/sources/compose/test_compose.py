@@ -81,5 +81,5 @@ def test_what_compose_refuses(tmp_path, settings, cause):
 
 def test_a_charts_values_are_not_a_compose_file(tmp_path):
     values = {"services": {"api": {"image": {"repository": "api"}}}}
-    cluster = read_cluster([written(tmp_path, values)], tolerant=True)
+    cluster = read_cluster([written(tmp_path, values).parent], tolerant=True)
     assert (cluster.workloads, cluster.errors, len(cluster.skipped)) == ([], [], 1)

@@ -19,6 +19,7 @@ def run(
     *paths: Paths,
     fail_on: Literal["error", "warning", "info", "never"] = "error",
     config: Path | None = None,
+    skip_unknown: bool = False,
     containers: Annotated[bool, _FIGURES] = False,
     host_cpus: Annotated[float | None, _FIGURES] = None,
     load: Annotated[float, _FIGURES] = 1.0,
@@ -41,6 +42,8 @@ def run(
         Exit with 1 if a finding is this grave or graver.
     config
         Stated ceilings and waivers. By default tonnage.toml, if the working folder has one.
+    skip_unknown
+        Pass over named files that are not manifests, and pass if no workload is left.
     containers
         Also list each container's ceiling, shares, weight and quota.
     host_cpus
@@ -67,6 +70,7 @@ def run(
         host_cpus=host_cpus,
         load_cores=load,
         ecs_agent=ecs_agent,
+        skip_unknown=skip_unknown,
     )
     if output in ("sarif", "github"):
         from tonnage.report.sarif import github_annotations, render_sarif

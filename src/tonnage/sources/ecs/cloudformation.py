@@ -19,6 +19,7 @@ from tonnage.sources.ecs.services import (
     read_service,
     service_workload,
 )
+from tonnage.sources.sniffing import NothingToReadError
 
 _DEFINITION = "AWS::ECS::TaskDefinition"
 _SERVICE = "AWS::ECS::Service"
@@ -43,6 +44,7 @@ class CloudFormationTemplate:
         #: The properties of each resource, by its type and logical id.
         self._resources: dict[str | None, dict[str, Cursor]] = defaultdict(dict)
         self._used_policies: set[str] = set()
+        skipped_before = len(skipped)
         intrinsics = _Intrinsics(document.data)
         template = Cursor(document.data, document.origin, intrinsics.resolve, pascal_case=True)
         for name, resource in template["resources"].entries():
@@ -57,8 +59,9 @@ class CloudFormationTemplate:
                 self._skip(f"{name} is not created with the parameters' defaults")
             else:
                 self._resources[kind][name] = resource["properties"]
-        if not self._resources:
-            self._skip("a CloudFormation template with no ECS task definition")
+        if not self._resources and len(skipped) == skipped_before:
+            cause = "a CloudFormation template with no ECS task definition; pass one that has one"
+            raise NothingToReadError(cause, self._file)
 
     def workloads(self) -> Iterator[Workload]:
         definitions = dict(self._definitions())
