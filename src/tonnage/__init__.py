@@ -27,13 +27,17 @@ if TYPE_CHECKING:
     from tonnage.sources.cloudwatch.settings import CloudWatch
     from tonnage.sources.ecs.live import EcsCluster
     from tonnage.sources.kubernetes.live import LiveCluster
+    from tonnage.sources.prices.azure import AzureCatalog
+    from tonnage.sources.prices.gcp import GcpCatalog
     from tonnage.sources.prometheus.settings import Prometheus
     from tonnage.sources.tables.options import TableFormat
 
 __all__ = [
     "AwsCatalog",
+    "AzureCatalog",
     "CloudWatch",
     "EcsCluster",
+    "GcpCatalog",
     "InputError",
     "LiveCluster",
     "PackChoice",
@@ -62,6 +66,8 @@ _HOMES = {
     "recommend": "api.recommend",
     "audit": "api.audit",
     "AwsCatalog": "sources.aws.ec2_catalog",
+    "AzureCatalog": "sources.prices.azure",
+    "GcpCatalog": "sources.prices.gcp",
     "CloudWatch": "sources.cloudwatch.settings",
     "EcsCluster": "sources.ecs.live",
     "LiveCluster": "sources.kubernetes.live",

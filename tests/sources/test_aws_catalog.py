@@ -14,12 +14,13 @@ import tonnage
 from tests.support.auditing import deployment, written
 from tests.support.aws import start_moto
 from tests.support.shared import shared
+from tonnage.api.catalogs import open_catalog
 from tonnage.model.allocatable import allocatable_mib, allocatable_millicores
+from tonnage.model.prices import UnitRates
 from tonnage.model.quantity import parse_amount
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.sources.aws.ec2_catalog import (
     catalog_rows,
-    fetch_catalog,
     type_row,
 )
 from tonnage.sources.catalog import read_catalog
@@ -76,7 +77,9 @@ def test_a_plan_from_the_fetched_catalogue_and_from_its_saved_copy(cli, tmp_path
     assert [each["node_type"] for each in fetched["nodes"]] == ["c5.large"] * 2
     assert "without an on-demand Linux price" in fetched["skipped"][0]["reason"]
     assert cli(*plan, "--catalog", saved).json()["after"] == fetched["after"]
-    assert read_catalog(saved, []) == fetch_catalog(tonnage.AwsCatalog("eu-west-1"), [])
+    types = open_catalog(tonnage.AwsCatalog("eu-west-1"), UnitRates(), [], None)
+    assert read_catalog(saved, []) == types
+    assert {each.spot_hourly_price for each in types} == {0.00001}
 
 
 @pytest.mark.usefixtures("aws")
@@ -105,6 +108,15 @@ def described(name):
     }
 
 
+def spot(zone, price, day):
+    return {
+        "InstanceType": "m5.large",
+        "AvailabilityZone": f"us-east-1{zone}",
+        "SpotPrice": str(price),
+        "Timestamp": f"2026-01-0{day}T00:00:00Z",
+    }
+
+
 @pytest.fixture
 def stubs():
     ec2, pricing = boto3.client("ec2"), boto3.client("pricing")
@@ -112,7 +124,7 @@ def stubs():
         yield types, prices
 
 
-def test_both_calls_are_paged(stubs):
+def test_every_call_is_paged(stubs):
     types, prices = stubs
     first = {"InstanceTypes": [described("m5.large"), described("mac1.metal")], "NextToken": "t"}
     types.add_response("describe_instance_types", first, {"MaxResults": 100})
@@ -123,10 +135,25 @@ def test_both_calls_are_paged(stubs):
     prices.add_response("get_products", {"PriceList": page, "NextToken": "p"}, query)
     page = [product("m5.large", 0.096), product("c5.large", 0)]
     prices.add_response("get_products", {"PriceList": page}, query | {"NextToken": "p"})
+    page = [spot("a", 0.03, day=2), spot("a", 0.09, day=1)]
+    types.add_response("describe_spot_price_history", {"SpotPriceHistory": page, "NextToken": "s"})
+    types.add_response("describe_spot_price_history", {"SpotPriceHistory": [spot("b", 0.05, 1)]})
     skipped = []
     rows = catalog_rows(types.client, prices.client, skipped)
     assert {e["name"]: e["usd_per_hour"] for e in rows} == {"c5.large": 0.085, "m5.large": 0.096}
     assert skipped[0].reason.endswith("mac1.metal, t3.large")
+    assert [each["spot_usd_per_hour"] for each in rows] == [None, 0.04]
+
+
+def test_a_role_without_spot_prices_still_gets_the_rest(stubs):
+    types, prices = stubs
+    types.add_response("describe_instance_types", {"InstanceTypes": [described("m5.large")]})
+    prices.add_response("get_products", {"PriceList": [product("m5.large", 0.096)]})
+    types.add_client_error("describe_spot_price_history", "UnauthorizedOperation")
+    skipped = []
+    [row] = catalog_rows(types.client, prices.client, skipped)
+    assert (row["usd_per_hour"], row["spot_usd_per_hour"]) == (0.096, None)
+    assert "ec2:DescribeSpotPriceHistory" in skipped[0].reason
 
 
 def test_a_denied_call_and_an_unreadable_price(stubs):

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Literal, get_args
 
-from tonnage.api.catalogs import Catalog, open_catalog
+from tonnage.api.catalogs import Catalog, open_catalog, unit_rates
 from tonnage.api.checks import one_of
 from tonnage.api.inputs import Inputs, names, open_cluster
 from tonnage.api.patches import make_patches, refusals
@@ -17,7 +17,6 @@ from tonnage.auditing.usage_evidence import usage_evidence
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import Config
-from tonnage.model.prices import parse_rates
 from tonnage.model.resources import UNLIMITED
 from tonnage.model.running import keep_to_what_runs
 from tonnage.model.units import parse_share
@@ -47,6 +46,7 @@ def plan(
     arch: str | Iterable[str] = (),
     burstable: bool = False,
     rates: str | None = None,
+    discount: str | float | None = None,
     survive: Literal["none", "node", "zone"] | None = None,
     replicas: Literal["current", "peak", "max"] = "peak",
     surge: bool | None = None,
@@ -76,7 +76,7 @@ def plan(
     options = PlanOptions(
         architectures=names(arch),
         burstable=burstable,
-        rates=parse_rates(rates),
+        rates=unit_rates(rates, discount),
         replicas=one_of(replicas, get_args(Replicas), "--replicas"),
         pool_memory=pool_memory,
         pool_risk=_pool_risk(pool_risk),
@@ -96,7 +96,7 @@ def plan(
         node_types=parse_node_types(
             nodes, default_pods=UNLIMITED if is_ecs(cluster) else KUBELET_MAX_PODS
         ),
-        catalog=open_catalog(catalog, cluster.skipped, table_format) if catalog else (),
+        catalog=open_catalog(catalog, options.rates, cluster.skipped, table_format),
         survive=loss,
         buys_partial_cover=survive is not None,
         surge=bool(cluster.nodes) or loss != "none" if surge is None else surge,

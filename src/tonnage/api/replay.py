@@ -3,7 +3,7 @@
 import dataclasses
 import math
 
-from tonnage.api.catalogs import Catalog, open_catalog
+from tonnage.api.catalogs import Catalog, open_catalog, unit_rates
 from tonnage.api.inputs import Inputs, open_cluster
 from tonnage.api.usage import Usage, open_usage
 from tonnage.autoscaling.history import read_replica_history
@@ -13,7 +13,6 @@ from tonnage.autoscaling.result import ReplayResult
 from tonnage.autoscaling.settings import find_pools
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
-from tonnage.model.prices import parse_rates
 from tonnage.model.units import DAY_SECONDS, parse_duration_seconds
 from tonnage.sources.manifests import collector_paused
 from tonnage.sources.tables.options import TableFormat
@@ -28,6 +27,7 @@ def replay(
     usage: Usage | None = None,
     catalog: Catalog | None = None,
     rates: str | None = None,
+    discount: str | float | None = None,
     load: float = 1,
     history: str | None = None,
     seed: int = 0,
@@ -45,11 +45,11 @@ def replay(
     if usage is None:
         raise InputError("a replay needs a history of replica counts; add --usage or --prometheus")
     days = None if history is None else parse_duration_seconds(history, "--history") / DAY_SECONDS
-    unit_rates = parse_rates(rates)
+    node_rates = unit_rates(rates, discount)
     cluster = open_cluster(inputs)
     _check_inputs(cluster)
-    types = open_catalog(catalog, cluster.skipped, table_format) if catalog else ()
-    pools = find_pools(cluster, PriceList(types, unit_rates))
+    types = open_catalog(catalog, node_rates, cluster.skipped, table_format)
+    pools = find_pools(cluster, PriceList(types, node_rates))
     source = open_usage(usage, cluster, math.ceil(days or _SERVER_DAYS), table_format)
     if not cluster.workloads:
         raise InputError("the input has no workloads; add their manifests, or a dump with pods")

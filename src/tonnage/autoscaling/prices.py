@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tonnage.model.allocatable import cloud_allocatable, visible_mib
 from tonnage.model.catalog import InstanceType
 from tonnage.model.node import Node, NodeType
-from tonnage.model.node_labels import capacity_type
+from tonnage.model.node_labels import is_spot
 from tonnage.model.prices import UnitRates
 from tonnage.model.resources import CPU, MEMORY, MIB, Amounts
 
@@ -21,20 +21,17 @@ class PriceList:
         self.rates = rates
 
     def price(self, machine: Node | NodeType) -> float:
-        """Spot is at the on-demand price where it has none of its own."""
-        instance = self.catalog.get(_type_name(machine))
+        instance, spot = self.catalog.get(_type_name(machine)), is_spot(machine.labels)
         if instance is None:
-            return self.rates.hourly_cost(machine.allocatable)
-        is_spot = capacity_type(machine.labels) == "spot"
-        return (is_spot and instance.spot_hourly_price) or instance.hourly_price
+            return self.rates.node_price(machine.allocatable, spot)
+        return instance.price(spot)
 
     def lacks(self, machine: Node | NodeType) -> str | None:
         """The price that is only an estimate here: `on-demand` or `spot`."""
         instance = self.catalog.get(_type_name(machine))
         if instance is None:
             return "on-demand"
-        is_spot = capacity_type(machine.labels) == "spot"
-        return "spot" if is_spot and instance.spot_hourly_price is None else None
+        return "spot" if is_spot(machine.labels) and instance.spot_hourly_price is None else None
 
     def capacity(self, machine: Node | NodeType) -> Amounts:
         """Before the kubelet's reserves. Outside the catalogue only the CPUs can be told."""

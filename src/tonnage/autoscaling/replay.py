@@ -169,3 +169,4 @@ def _assumptions(pools: Pools, spot: bool) -> Iterator[str]:
         yield f"cluster-autoscaler's flags are not in the input: it has the defaults, {expander}."
     if spot:
         yield "Spot capacity is always there, at one price, and is never interrupted."
+    yield from pools.prices.rates.assumptions()

@@ -12,6 +12,8 @@ _RESERVED_MIB, _RESERVED_MIB_PER_POD, _EVICTION_MIB = 255, 11, 100
 _HIDDEN_SHARE, _HIDDEN_ON_ARM_MIB = 0.075, 64
 #: GKE reserves this share of each MiB, up to the given size.
 _GKE_TIERS = ((4096, 0.25), (8192, 0.2), (16384, 0.1), (131072, 0.06), (math.inf, 0.02))
+#: What GKE leaves of the two CPUs of e2-micro, e2-small and e2-medium.
+_GKE_SHARED_CORE_MILLICORES = 940
 #: What is left of the default boot disks: 20 GiB on EKS, 100 GB on GKE and 128 GB on AKS.
 _DISK_GIB = {"eks": 16, "gke": 40, "aks": 100}
 
@@ -24,6 +26,8 @@ def cloud_allocatable(instance: InstanceType) -> dict[str, int]:
         cloud, millicores = "aks", round(instance.vcpu * 1000) - _aks_millicores(instance.vcpu)
         left_mib = visible_mib(mib) - min(20 * pods + 50, mib / 4) - _EVICTION_MIB
     elif "-" in instance.name and "." not in instance.name:
+        if instance.burstable and instance.vcpu == 2:
+            millicores = _GKE_SHARED_CORE_MILLICORES
         reserved = max(_tiered(mib, _GKE_TIERS), _RESERVED_MIB)
         cloud, left_mib = "gke", mib - (mib / 64 + 80) - reserved - _EVICTION_MIB
     else:

@@ -26,6 +26,18 @@ class InstanceType(msgspec.Struct, frozen=True):
     #: a default stands in.
     unstated: tuple[str, ...] = ()
     spot_hourly_price: float | None = None
+    #: The share that has been taken off `hourly_price`.
+    discount: float = 0
+
+    def discounted(self, share: float) -> "InstanceType":
+        price = self.hourly_price * (1 - share)
+        return msgspec.structs.replace(self, hourly_price=price, discount=share)
+
+    def price(self, spot: bool) -> float:
+        """Per hour. Spot gets no discount, and is at the list price where it has none."""
+        if not spot:
+            return self.hourly_price
+        return self.spot_hourly_price or self.hourly_price / (1 - self.discount)
 
     @property
     def burstable(self) -> bool:

@@ -24,6 +24,8 @@ class UnitRates:
     fargate_arm_memory: float = 0.00356
     fargate_windows_cpu: float = 0.092552
     fargate_windows_memory: float = 0.00511175
+    #: The share that commitments take off the price of an on-demand node.
+    discount: float = 0
 
     def fargate(self, platform: str) -> tuple[float, float]:
         """Per vCPU and per GB on `x86`, `arm` or `windows`."""
@@ -42,13 +44,26 @@ class UnitRates:
             + self.gpu * (gpu_count(limited) if cards is None else cards)
         )
 
+    def node_price(self, amounts: Amounts, spot: bool, cards: int | None = None) -> float:
+        """Per hour. Spot gets no discount."""
+        return self.hourly_cost(amounts, cards) * (1 if spot else 1 - self.discount)
+
+    def assumptions(self) -> list[str]:
+        if not self.discount:
+            return []
+        return [
+            f"On-demand nodes cost {self.discount * 100:g}% less than their list price; spot, "
+            "Fargate and prices given with --nodes do not."
+        ]
+
     def __str__(self) -> str:
         return f"${self.cpu:g} a CPU, ${self.memory:g} a GiB and ${self.gpu:g} a GPU, per hour"
 
 
 def parse_rates(text: str | None) -> UnitRates:
     """Read `--rates cpu=0.032,memory=0.004,gpu=1`. A rate that is left out keeps its default."""
-    rates, known = {}, [each.name.replace("_", "-") for each in fields(UnitRates)]
+    rates = {}
+    known = [each.name.replace("_", "-") for each in fields(UnitRates) if each.name != "discount"]
     for part in text.split(",") if text else ():
         name, _, written = (piece.strip() for piece in part.partition("="))
         try:

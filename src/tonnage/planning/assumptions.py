@@ -43,6 +43,7 @@ def about_sizing(
 
 
 def about_costs(estimated: Collection[str], options: PlanOptions) -> Iterator[str]:
+    yield from options.rates.assumptions()
     if "fargate" in estimated:
         yield "Pods on Fargate are priced at its rates in us-east-1; change these with --rates."
     if estimated := set(estimated) - {"fargate"}:

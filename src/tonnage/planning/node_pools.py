@@ -17,6 +17,7 @@ from tonnage.model.node_labels import (
     POOL_LABELS,
     describes_gpu,
     describes_type,
+    is_spot,
     pool_name,
     type_labels,
 )
@@ -56,12 +57,15 @@ class _Pool:
 def priced(nodes: Iterable[Node], options: PlanOptions) -> tuple[list[Node], set[str]]:
     """Each node with a price, and the types whose price is an estimate."""
     known = {each.name: each.hourly_price for each in options.node_types}
-    known |= {each.name: each.hourly_price for each in options.catalog}
+    listed = {each.name: each for each in options.catalog}
     result, estimated = [], set()
     for node in nodes:
-        price = known.get(node.type_name) if node.hourly_price is None else node.hourly_price
+        price, spot = node.hourly_price, is_spot(node.labels)
         if price is None:
-            price = options.rates.hourly_cost(node.allocatable, physical_gpus(node))
+            instance = listed.get(node.type_name)
+            price = instance.price(spot) if instance else known.get(node.type_name)
+        if price is None:
+            price = options.rates.node_price(node.allocatable, spot, physical_gpus(node))
             estimated.add(node.type_name)
         result.append(replace(node, hourly_price=price))
     return result, estimated
@@ -144,13 +148,15 @@ def _pools_for(node_type: NodeType, pools: Sequence[_Pool]) -> list[_Pool]:
 
 def _stated_type(node_type: NodeType, pool: _Pool, options: PlanOptions) -> NodeType:
     price = node_type.hourly_price
+    if price is None:
+        price = options.rates.node_price(node_type.allocatable, is_spot(pool.labels))
     own = _type_labels_of([node for node in pool.nodes if node.type_name == node_type.name])
     return replace(
         node_type,
         allocatable={**_attach_limits(pool), **node_type.allocatable},
         labels={**pool.labels, INSTANCE_TYPE: node_type.name, **own, **node_type.labels},
         taints=node_type.taints or pool.taints,
-        hourly_price=options.rates.hourly_cost(node_type.allocatable) if price is None else price,
+        hourly_price=price,
     )
 
 
@@ -189,7 +195,8 @@ class _CatalogTypes:
         if not (todays or self._needed <= labels.keys()):
             return None
         allocatable = self._allocatable(instance, models, todays)
-        return NodeType(instance.name, allocatable, labels, pool.taints, instance.hourly_price)
+        price = instance.price(is_spot(labels))
+        return NodeType(instance.name, allocatable, labels, pool.taints, price)
 
     def _suits(self, instance: InstanceType, todays: bool) -> bool:
         pool, has_gpus = self._pool, bool(gpu_count(instance.allocatable))

@@ -32,10 +32,12 @@ def run(
     usage: UsageFlags = NO_USAGE_FLAGS,
     nodes: Machines[Nodes] = None,
     catalog: Machines[str | None] = None,
+    catalog_url: Machines[str | None] = None,
     save_catalog: Machines[Annotated[Path | None, CATALOG]] = None,
     arch: Machines[list[str] | None] = None,
     burstable: Machines[bool] = False,
     rates: Machines[str | None] = None,
+    discount: Machines[str | None] = None,
     survive: Room[Literal["none", "node", "zone"] | None] = None,
     replicas: Room[Literal["current", "peak", "max"]] = "peak",
     surge: Annotated[Room[bool | None], Parameter(negative="--no-surge")] = None,
@@ -58,16 +60,20 @@ def run(
     Parameters
     ----------
     catalog
-        A CSV of instance types and prices to choose from, or aws or aws:REGION to fetch EC2's. It
-        also prices today's nodes.
+        A CSV of instance types and prices to choose from, or aws[:REGION], gcp:REGION or
+        azure:REGION to fetch that cloud's. It also prices today's nodes.
+    catalog_url
+        Fetch the cloud's price list from this address instead.
     save_catalog
-        Keep the catalogue that is fetched from AWS as this CSV file.
+        Keep the catalogue that is fetched as this CSV file.
     arch
         The CPU architectures to choose from, such as amd64,arm64. By default today's.
     burstable
         Allow burstable types, whose CPUs are throttled under sustained load.
     rates
         Hourly rates for nodes without a price, as in cpu=0.032,memory=0.004,gpu=1.
+    discount
+        What commitments take off on-demand node prices, such as 28%.
     survive
         Keep failover headroom for this loss. By default node for a real cluster or a catalogue.
     replicas
@@ -86,7 +92,7 @@ def run(
     config
         Stated ceilings and waivers. By default tonnage.toml, if the working folder has one.
     """
-    from tonnage.api.catalogs import saving_to
+    from tonnage.api.catalogs import catalog_of
     from tonnage.api.plan import plan
     from tonnage.parallel import dask_executor
     from tonnage.report.views.plan import view
@@ -98,10 +104,11 @@ def run(
             cluster.inputs(paths),
             usage=source,
             nodes=nodes or (),
-            catalog=saving_to(catalog, save_catalog),
+            catalog=catalog_of(catalog, catalog_url, save_catalog),
             arch=arch or (),
             burstable=burstable,
             rates=rates,
+            discount=discount,
             survive=survive,
             replicas=replicas,
             surge=surge,

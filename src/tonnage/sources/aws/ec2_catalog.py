@@ -1,29 +1,23 @@
-"""EC2's instance types and on-demand Linux prices, with what EKS leaves of each for pods."""
+"""EC2's instance types and Linux prices, with what EKS leaves of each for pods."""
 
-import csv
-import io
 import json
 import math
-import re
+import statistics
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import KW_ONLY, dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from tonnage import progress
 from tonnage.errors import InputError
 from tonnage.model.allocatable import allocatable_mib, allocatable_millicores
-from tonnage.model.catalog import InstanceType
 from tonnage.model.result import Skipped
-from tonnage.model.spreadsheet import marked_as_text
 from tonnage.model.wording import counted, some
-from tonnage.output_files.guard import Output, check_outputs
-from tonnage.output_files.kinds import CATALOG
-from tonnage.output_files.transaction import write_file
-from tonnage.sources.aws.client import aws_client, aws_errors
-from tonnage.sources.catalog import instance_type
+from tonnage.sources.aws.client import aws_client, aws_errors, is_access_denied
+from tonnage.sources.catalog import CatalogRow
 from tonnage.sources.files import PathLike
 
-_NAME = re.compile(r"aws(?::(.*))?")
 _PAGE_SIZE = 100
 #: The Pricing API answers for every commercial region from here.
 _PRICING_REGION = "us-east-1"
@@ -40,7 +34,7 @@ _ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
 
 @dataclass(frozen=True)
 class AwsCatalog:
-    """The EC2 instance types of a region, with on-demand Linux prices. Pass it as `catalog`.
+    """The EC2 instance types of a region, with Linux prices. Pass it as `catalog`.
 
     Credentials, and the region and endpoint unless given here, come from where the AWS CLI takes
     them: AWS_PROFILE, AWS_REGION, AWS_ENDPOINT_URL and ~/.aws.
@@ -53,26 +47,16 @@ class AwsCatalog:
     save_to: PathLike | None = None
 
 
-def named_catalog(name: PathLike | AwsCatalog) -> PathLike | AwsCatalog:
-    """`aws` or `aws:REGION` as settings. A file of that name is `./aws`."""
-    found = _NAME.fullmatch(name) if isinstance(name, str) else None
-    return name if found is None else AwsCatalog(found[1] or None)
-
-
-def fetch_catalog(settings: AwsCatalog, skipped: list[Skipped]) -> list[InstanceType]:
-    check_outputs([Output(settings.save_to, CATALOG, "--save-catalog")])
+def aws_rows(settings: AwsCatalog, skipped: list[Skipped]) -> list[CatalogRow]:
     ec2 = aws_client("ec2", settings.region, settings.endpoint_url)
     if ec2.meta.partition != "aws":
         cause = "prices are fetched only for the commercial regions; pass a CSV file"
         raise InputError(cause, f"aws:{ec2.meta.region_name}")
     pricing = aws_client("pricing", _PRICING_REGION, settings.endpoint_url)
-    rows = catalog_rows(ec2, pricing, skipped)
-    if settings.save_to is not None:
-        write_file(settings.save_to, CATALOG, _as_csv(rows))
-    return [instance_type(row, row["usd_per_hour"]) for row in rows]
+    return catalog_rows(ec2, pricing, skipped)
 
 
-def catalog_rows(ec2: Any, pricing: Any, skipped: list[Skipped]) -> list[dict[str, Any]]:
+def catalog_rows(ec2: Any, pricing: Any, skipped: list[Skipped]) -> list[CatalogRow]:
     """The priced types, by name, with the columns of a catalogue file."""
     region = ec2.meta.region_name
     source = f"aws:{region}"
@@ -86,10 +70,16 @@ def catalog_rows(ec2: Any, pricing: Any, skipped: list[Skipped]) -> list[dict[st
     if others := sorted(described.keys() - set(usable)):
         reason = f"{counted(len(others), 'type')} without an on-demand Linux price: {some(others)}"
         skipped.append(Skipped(source, reason))
-    return [type_row(described[name]) | {"usd_per_hour": prices[name]} for name in usable]
+    with aws_errors(source), progress.task(f"Reading the spot prices of {region}"):
+        spot = _spot_prices(ec2, source, skipped)
+    return [
+        type_row(described[name])
+        | {"usd_per_hour": prices[name], "spot_usd_per_hour": spot.get(name)}
+        for name in usable
+    ]
 
 
-def type_row(described: dict[str, Any]) -> dict[str, Any]:
+def type_row(described: dict[str, Any]) -> CatalogRow:
     vcpus, memory_mib = described["VCpuInfo"]["DefaultVCpus"], described["MemoryInfo"]["SizeInMiB"]
     arch, network = _arch(described), described["NetworkInfo"]
     # The VPC CNI uses only the default card, and keeps one address of each interface.
@@ -146,12 +136,19 @@ def _hourly_prices(product: dict[str, Any]) -> Iterator[tuple[str, float]]:
                 yield name, price
 
 
-def _as_csv(rows: list[dict[str, Any]]) -> str:
-    text = io.StringIO()
-    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    for row in rows:
-        cpu, memory = round(row["allocatable_cpu"] * 1000), row["allocatable_memory"] // 2**20
-        cells = row | {"allocatable_cpu": f"{cpu}m", "allocatable_memory": f"{memory}Mi"}
-        writer.writerow({key: marked_as_text(str(value)) for key, value in cells.items()})
-    return text.getvalue()
+def _spot_prices(ec2: Any, source: str, skipped: list[Skipped]) -> dict[str, float]:
+    """Today's, as the mean over the zones. They are optional, and need an action of their own."""
+    pages = ec2.get_paginator("describe_spot_price_history").paginate(
+        ProductDescriptions=["Linux/UNIX"], StartTime=datetime.now(UTC)
+    )
+    try:
+        history = [entry for page in pages for entry in page["SpotPriceHistory"]]
+    except ec2.exceptions.ClientError as error:
+        if not is_access_denied(error):
+            raise
+        skipped.append(Skipped(source, "spot prices; allow ec2:DescribeSpotPriceHistory"))
+        return {}
+    by_zone: dict[str, dict[str, float]] = defaultdict(dict)
+    for entry in sorted(history, key=lambda entry: entry["Timestamp"]):
+        by_zone[entry["InstanceType"]][entry["AvailabilityZone"]] = float(entry["SpotPrice"])
+    return {name: round(statistics.fmean(zones.values()), 6) for name, zones in by_zone.items()}

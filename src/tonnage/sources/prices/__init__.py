@@ -1,0 +1,1 @@
+"""The public price lists of Google Cloud and Azure, as rows of a catalogue."""
