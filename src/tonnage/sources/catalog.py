@@ -138,7 +138,7 @@ def _check(row: CatalogRow, file: str) -> None:
 def _instance_type(row: CatalogRow, hourly_price: float) -> InstanceType:
     memory_bytes = int(row["memory_mib"] * MIB)
     stated = {column: value for column, value in row.items() if value is not None}
-    cores: float = stated.get("allocatable_cpu", row["vcpu"])
+    cores = stated["allocatable_cpu" if "allocatable_cpu" in stated else "vcpu"]
     allocatable = {
         CPU: math.floor(round(cores * 1000, 3)),
         MEMORY: int(stated.get("allocatable_memory", memory_bytes)),
