@@ -141,6 +141,8 @@ class ReplayState:
             snapshot.schedule_with_retries(left)
 
     def _note_started(self, queue: Longs, now: float) -> None:
+        if self.snapshot.undo_partial_gangs(queue):
+            self.snapshot.schedule_with_retries(queue[self.node_of[queue] == NO_NODE])
         if len(placed := queue[self.node_of[queue] != NO_NODE]):
             self.started[placed], self._hopeless[placed] = now, False
             self.fleet.nodes["last_event"][self.node_of[placed]] = now

@@ -9,6 +9,7 @@ from tonnage.model.selectors import Labels
 KUEUE_QUEUE = "kueue.x-k8s.io/queue-name"
 KUEUE_PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
 LEADER_WORKER_SET = "LeaderWorkerSet"
+POD_GROUP = "PodGroup"
 GROUP_INDEX = "leaderworkerset.sigs.k8s.io/group-index"
 
 

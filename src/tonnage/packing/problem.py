@@ -26,6 +26,7 @@ from tonnage.scheduling.caveats import Unmodelled, cluster_profile, ignored_by_p
 from tonnage.scheduling.constraints import RuleBuilder
 from tonnage.scheduling.demands import Demands, default_floors, demands_of
 from tonnage.scheduling.explain import never_fits
+from tonnage.scheduling.gangs import NO_GANG, GangIndex
 from tonnage.scheduling.interning import RowTable, int32s
 from tonnage.scheduling.node_classes import Mask, NodeIndex
 from tonnage.scheduling.pods import PodOptions, pods_of
@@ -52,6 +53,8 @@ class PackingProblem:
     #: The pods to pack, and the size of each.
     pod_names: pl.Series
     sizes: Ints
+    #: Among the pods to pack. A gang's minimum is less the pods of it that run.
+    gangs: GangIndex
     #: With only the daemons, and with the running pods too.
     bare: ClusterState
     state: ClusterState
@@ -122,6 +125,7 @@ def build_problem(
         node_names=[node.name for node in nodes],
         pod_names=names,
         sizes=sizes,
+        gangs=_gangs(cluster, chosen, len(sizes)),
         bare=bare,
         state=state,
         daemons=daemons,
@@ -135,7 +139,7 @@ def build_problem(
 
 
 def _select(cluster: Cluster, nodes: Sequence[Node], *, repack: bool) -> _Selection:
-    found = pods_of(cluster, nodes, PodOptions(terminating=not repack))
+    found = pods_of(cluster, nodes, PodOptions(terminating=not repack, queued=True))
     chosen = _Selection(skipped=found.skipped)
     names = {node.name for node in nodes}
     for pod in found.pods:
@@ -150,6 +154,16 @@ def _select(cluster: Cluster, nodes: Sequence[Node], *, repack: bool) -> _Select
             f"Pods on nodes that are not in the input are packed: {some(homeless)}."
         )
     return chosen
+
+
+def _gangs(cluster: Cluster, chosen: _Selection, pod_count: int) -> GangIndex:
+    gangs = GangIndex(cluster, [*chosen.waiting, *chosen.running])
+    waiting = len(chosen.waiting)
+    for number, members in enumerate(gangs.members):
+        gangs.members[number] = [pod for pod in members if pod < waiting]
+        gangs.minimum[number] -= len(members) - len(gangs.members[number])
+    gangs.of_pod = np.pad(gangs.of_pod[:waiting], (0, pod_count - waiting), constant_values=NO_GANG)
+    return gangs
 
 
 def _demands_of_pods(

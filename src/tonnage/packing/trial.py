@@ -1,7 +1,9 @@
 """One run: a policy, an order and a seed."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
+from itertools import dropwhile
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,7 @@ from tonnage.packing.assignments import assignment_rows
 from tonnage.packing.policies import CustomPolicy, pack_with
 from tonnage.packing.problem import PackingProblem
 from tonnage.packing.result import Curve, IdleGpus, PackRun, Quantities, Shares
+from tonnage.scheduling.gangs import NO_GANG
 from tonnage.scheduling.interning import int32s
 from tonnage.scheduling.state import ClusterState, Packed
 
@@ -53,9 +56,13 @@ def run_trial(trial: Trial) -> TrialOutcome:
     problem = trial.problem
     drawn = streams.draw(problem, trial.sampling, trial.seed)
     pods = streams.in_order(problem, drawn.pods, trial.order)
-    state = problem.state.copy(drawn.nodes)
+    # Resampled pods stand for a mix of sizes, and for no job.
+    if problem.gangs and trial.sampling.load is None:
+        pods, state, (positions, held) = _pack_gangs(trial, drawn.nodes, int32s(pods))
+    else:
+        state = problem.state.copy(drawn.nodes)
+        positions, held = _pack(trial, state, drawn.nodes, problem.sizes[pods])
     stream = problem.sizes[pods]
-    positions, held = _pack(trial, state, drawn.nodes, stream)
     placed = positions != NO_NODE
     nodes = np.where(placed, drawn.nodes[positions], NO_NODE)
     rejected = ~placed & problem.possible[stream]
@@ -87,6 +94,34 @@ def run_trial(trial: Trial) -> TrialOutcome:
         state.requested[:, np.argsort(drawn.nodes)],
         assignment_rows(problem, run, pods, nodes, held) if trial.keep_assignments else None,
     )
+
+
+def _pack_gangs(
+    trial: Trial, node_order: streams.Indexes, queue: Ints
+) -> tuple[streams.Indexes, ClusterState, Packed]:
+    """A gang's pods arrive together. The packing is done again without the first that is partial.
+
+    Later gangs like it go too: the nodes only get fuller.
+    """
+    problem, gangs = trial.problem, trial.problem.gangs
+    turns = list(gangs.turns(queue))
+    pods = np.concatenate([each for _, each in turns]).astype(np.intp)
+    demands = {
+        gang: (gangs.minimum[gang], sorted(problem.sizes[each].tolist()))
+        for gang, each in turns
+        if gang != NO_GANG
+    }
+    refused: list[int] = []
+    while True:
+        state, tried = problem.state.copy(node_order), ~np.isin(gangs.of_pod[pods], refused)
+        packed = Packed(np.full(len(pods), NO_NODE, np.int32), np.zeros(len(pods), np.int64))
+        now = _pack(trial, state, node_order, problem.sizes[pods[tried]])
+        packed.nodes[tried], packed.held[tried] = now
+        placed = Counter(gangs.of_pod[pods[packed.nodes != NO_NODE]].tolist())
+        later = list(dropwhile(lambda g: not 0 < placed[g] < gangs.minimum[g], demands))  # noqa: B023
+        if not later:
+            return pods, state, packed
+        refused += [gang for gang in later if demands[gang] == demands[later[0]]]
 
 
 def _pack(trial: Trial, state: ClusterState, node_order: streams.Indexes, stream: Ints) -> Packed:

@@ -20,6 +20,7 @@ from tonnage.planning.node_layout import Kept, Landing, Layout, Removal, layout_
 from tonnage.planning.provisioning import provision, provision_failover, shrink_spares, worse
 from tonnage.scheduling.explain import relief, room_for
 from tonnage.scheduling.failover import Exposure, Survive, exposures
+from tonnage.scheduling.gangs import NO_GANG
 from tonnage.scheduling.snapshot import ClusterSnapshot
 
 #: From this many nodes on, the search takes larger steps, since each try is slow.
@@ -147,7 +148,7 @@ def _place_resized_pods(
         return evictable or (terms.is_resized(other) and not other.per_node)
 
     for pod in left[:_MAX_PODS_MOVED_FOR]:
-        if snapshot.equivalence_class(pod) in stuck:
+        if snapshot.equivalence_class(pod) in stuck or snapshot.gangs.of_pod[pod] != NO_GANG:
             continue
         moves = room_for(snapshot, pod, functools.partial(is_movable, pod))
         homes = {m: int(snapshot.node_of[m]) for m in moves}

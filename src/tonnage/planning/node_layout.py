@@ -8,11 +8,13 @@ from dataclasses import dataclass, field
 from msgspec.structs import replace
 
 from tonnage.engine.ledger import NO_NODE
+from tonnage.engine.reasons import FEASIBLE
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
 from tonnage.model.selectors import HOSTNAME
 from tonnage.scheduling.explain import never_fits
 from tonnage.scheduling.failover import Exposure
+from tonnage.scheduling.gangs import NO_GANG
 from tonnage.scheduling.snapshot import ClusterSnapshot
 
 
@@ -107,6 +109,9 @@ def layout_of(snapshot: ClusterSnapshot) -> Layout:
 
 
 def _why_unplaced(snapshot: ClusterSnapshot, pod: int) -> str:
+    gang = int(snapshot.gangs.of_pod[pod])
+    if gang != NO_GANG and (snapshot.filter_reasons(pod) == FEASIBLE).any():
+        return f"its gang starts with {snapshot.gangs.minimum[gang]:,} pods or none, and fewer fit"
     if snapshot.could_hold(pod, range(len(snapshot.nodes))):
         return snapshot.explain(pod)
     state = snapshot.state

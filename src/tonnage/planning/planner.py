@@ -29,6 +29,7 @@ from tonnage.planning.node_mix import MAX_PODS_FOR_SEARCH, NodeMix
 from tonnage.planning.node_pools import node_pools, priced, spare_pools
 from tonnage.planning.options import PlanOptions
 from tonnage.planning.pod_demand import Demand, demand_of
+from tonnage.planning.queued_work import with_queued_work
 from tonnage.planning.resizing import Resizer, changes_something, withheld
 from tonnage.planning.result import After, PlanResult, Pooling, UnchangedWorkload
 from tonnage.planning.safeguards import (
@@ -142,7 +143,9 @@ def plan_nodes(
     if not (whole.nodes or pools):
         raise InputError("no type in the catalogue is allowed; see --arch and --burstable")
     cluster = with_platforms_kept(cluster, pools, options.architectures)
+    cluster, awaited = with_queued_work(cluster)
     safeguards = safeguards_of(cluster, options)
+    safeguards = dataclasses.replace(safeguards, pinned={**safeguards.pinned, **awaited})
     safeguards = dataclasses.replace(safeguards, tied={**serverless.tied, **safeguards.tied})
     pools = [] if safeguards.partial else pools
     setting = _Setting(cluster, whole, history, options, pools, safeguards, unpatchable)

@@ -45,14 +45,20 @@ def provision(
 ) -> Provisioning:
     """Place the pods, and bring up `usable` standby nodes or new ones where that helps."""
     left, launched = snapshot.schedule_with_retries(pending, scorer), []
+    unplaced = left
     hopeless: set[tuple[int, int]] = set()
     while hopeful := [pod for pod in left if snapshot.equivalence_class(pod) not in hopeless]:
         _replenish(snapshot, pools, usable)
         if nodes := _launch_for(snapshot, hopeful, usable):
             launched += nodes
-            left = snapshot.schedule_with_retries(left, scorer)
+            # A gang needs its nodes one by one before it can start on all of them.
+            left = snapshot.schedule_apart(left, scorer)
         else:
             hopeless.add(snapshot.equivalence_class(hopeful[0]))
+    if partial := snapshot.undo_partial_gangs(unplaced):
+        left = snapshot.schedule_with_retries([*left, *partial], scorer)
+        snapshot.remove_nodes(node for node in launched if not snapshot.residents(node))
+        launched = [node for node in launched if snapshot.is_up(node)]
     return Provisioning(launched, left)
 
 

@@ -124,13 +124,19 @@ class EvictionRules:
             return f"{pod.key} {self._words.no_controller}"
         if pod.workload not in self._kubernetes:
             return None
-        if not (_GANG_KEYS.isdisjoint(pod.labels) and _GANG_KEYS.isdisjoint(pod.annotations)):
+        if self._is_in_gang(pod):
             return f"{pod.key} is part of a gang, which an eviction would stop"
         if pod.owner.kind not in _RECREATING_KINDS:
             return f"{pod.key} belongs to a {pod.owner.kind}, whose controller is not modelled"
         if pod.owner.kind == "Job" and gpu_request(pod).gpus:
             return f"{pod.key} is part of a GPU job, whose work an eviction would lose"
         return _local_data(pod, "hostPath") or self._volume_tie(pod)
+
+    def _is_in_gang(self, pod: Pod) -> bool:
+        gang = self._cluster.gang_of(pod)
+        return (gang is not None and gang.size > 1) or not (
+            _GANG_KEYS.isdisjoint(pod.labels) and _GANG_KEYS.isdisjoint(pod.annotations)
+        )
 
     def _volume_tie(self, pod: Pod) -> str | None:
         cluster = self._cluster

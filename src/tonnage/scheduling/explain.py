@@ -1,7 +1,7 @@
 """Why a pod is pending, and the smallest changes found that would let it in."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import islice
 
@@ -17,6 +17,7 @@ from tonnage.model.resources import CPU, NVIDIA_GPU, PODS, counts_volumes, is_gp
 from tonnage.model.wording import amount_text, counted, resource_noun, some
 from tonnage.scheduling.demands import GPU
 from tonnage.scheduling.eviction import EvictionRules
+from tonnage.scheduling.gangs import NO_GANG
 from tonnage.scheduling.messages import KUBERNETES_WORDS, Vocabulary, single_reasons
 from tonnage.scheduling.snapshot import ClusterSnapshot
 from tonnage.scheduling.state import ClusterState
@@ -78,8 +79,10 @@ class Pending:
     moves: list[PodMove] = field(default_factory=list)
 
 
-def explain_pending(snapshot: ClusterSnapshot, messages: Mapping[int, str]) -> list[Pending]:
-    """`messages` has the sentence of each pod that has no node."""
+def explain_pending(
+    snapshot: ClusterSnapshot, messages: Mapping[int, str], held: Collection[int] = ()
+) -> list[Pending]:
+    """`messages` has the sentence of each pod that has no node. Those `held` were not tried."""
     groups: dict[tuple[str, int, int], list[int]] = defaultdict(list)
     for pod in messages:
         groups[snapshot.pods[pod].workload, *snapshot.equivalence_class(pod)].append(pod)
@@ -91,9 +94,12 @@ def explain_pending(snapshot: ClusterSnapshot, messages: Mapping[int, str]) -> l
 
     for rank, ((workload, _, _), pods) in enumerate(groups.items()):
         group = workload, [snapshot.pods[pod].key for pod in pods], messages[pods[0]]
-        gated = snapshot.pods[pods[0]].spec.scheduling_gates
-        if eviction is None or gated or rank >= MAX_ADVISED_GROUPS:
+        if eviction is None or pods[0] in held or rank >= MAX_ADVISED_GROUPS:
             explained.append(Pending(*group))
+            continue
+        gang = int(snapshot.gangs.of_pod[pods[0]])
+        if gang != NO_GANG and not snapshot.gangs.has_started(gang, snapshot.node_of):
+            explained.append(Pending(*group, *_gang_advice(snapshot, gang, held)))
             continue
         if victims := [snapshot.pods[each].key for each in snapshot.awaited_victims(pods[0])]:
             node = snapshot.pods[pods[0]].nominated
@@ -106,6 +112,22 @@ def explain_pending(snapshot: ClusterSnapshot, messages: Mapping[int, str]) -> l
             advice = _advice(snapshot, pods[0], nearest, moves)
         explained.append(Pending(*group, advice, nearest, moves))
     return explained
+
+
+def _gang_advice(
+    snapshot: ClusterSnapshot, gang: int, held: Collection[int]
+) -> tuple[list[str], list[NearMiss]]:
+    """How much of it fits, and what stops the next pod."""
+    members, minimum = snapshot.gangs.members[gang], snapshot.gangs.minimum[gang]
+    waiting = [pod for pod in members if snapshot.node_of[pod] == NO_NODE and pod not in held]
+    with snapshot.fork():
+        left = snapshot.schedule_apart(waiting)
+        fitting = snapshot.gangs.bound(gang, snapshot.node_of)
+        nearest = near_misses(snapshot, left[0]) if left else []
+        advice = _advice(snapshot, left[0], nearest, []) if left else []
+    found = "there is room for" if left else "it has only"
+    whole = f"{snapshot.pods[members[0]].gang} starts with {minimum:,} pods or none"
+    return [f"{whole}, and {found} {fitting:,}", *advice], nearest
 
 
 def _advice(

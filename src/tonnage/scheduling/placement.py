@@ -106,7 +106,8 @@ class _Run:
         waiting = [index for index, pod in enumerate(pods) if pod.node is None]
         if questions.order == "queue":
             waiting = snapshot.in_queue_order(waiting)
-        queue = [pod for pod in waiting if not pods[pod].spec.scheduling_gates]
+        held = {pod: why for pod in waiting if (why := _why_held(pods[pod], situation))}
+        queue = [pod for pod in waiting if pod not in held]
         if questions.explain and len(queue) * len(situation.nodes) > MAX_EXPLAINED_SCORES:
             size = f"{len(queue):,} pods on {len(situation.nodes):,} nodes"
             raise InputError(f"{size} make over {MAX_EXPLAINED_SCORES:,} scores", "--explain")
@@ -115,11 +116,9 @@ class _Run:
         left = set(snapshot.schedule_with_retries(list(failed)))
         self.retried = [Decision(p, int(snapshot.node_of[p])) for p in failed if p not in left]
         self.messages = {pod: message for pod, message in failed.items() if pod in left}
-        for pod in waiting:
-            if gates := pods[pod].spec.scheduling_gates:
-                self.messages[pod] = f"waiting for scheduling gates: [{' '.join(gates)}]"
-                self.decisions.append(Decision(pod, NO_NODE, message=self.messages[pod]))
-        self._waiting = waiting
+        self.messages |= held
+        self.decisions += [Decision(pod, NO_NODE, message=why) for pod, why in held.items()]
+        self.held, self._waiting = held.keys(), waiting
 
     def outcome(self, name: str) -> ProfileOutcome:
         return ProfileOutcome(
@@ -143,7 +142,7 @@ def place_pods(cluster: Cluster, changes: Changes, questions: Questions) -> Plac
     snapshot, outcome = run.snapshot, run.outcome("cluster")
 
     # 3. Explain those that stay pending, and try the other profiles.
-    pending = explain_pending(snapshot, run.messages)
+    pending = explain_pending(snapshot, run.messages, run.held)
     others = [
         _Run(cluster, situation, other, Questions(questions.order)).outcome(name)
         for name, other in questions.compared.items()
@@ -174,13 +173,20 @@ def place_pods(cluster: Cluster, changes: Changes, questions: Questions) -> Plac
     )
 
 
+def _why_held(pod: Pod, situation: Situation) -> str | None:
+    """Why the scheduler does not get to see it."""
+    if gates := pod.spec.scheduling_gates:
+        return f"waiting for scheduling gates: [{' '.join(gates)}]"
+    return situation.held.get(pod.gang)
+
+
 def _probes(cluster: Cluster) -> list[Pod]:
     scalable = [
         workload
         for workload in cluster.workloads
         if workload.platform == "kubernetes" and not workload.per_node
     ]
-    return [new_replicas(workload, 1)[0] for workload in scalable]
+    return [replace(new_replicas(workload, 1)[0], gang="") for workload in scalable]
 
 
 def _placement(snapshot: ClusterSnapshot, decision: Decision, explain: bool) -> Placement:

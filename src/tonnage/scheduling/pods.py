@@ -43,6 +43,8 @@ class PodOptions:
     peak_replicas: Mapping[str, int] = field(default_factory=dict)
     #: Whether to make the extra pods of each workload's rolling update.
     surge: bool = False
+    #: Whether a job that waits in Kueue has the pods that it would start with.
+    queued: bool = False
 
 
 @dataclass
@@ -158,6 +160,8 @@ def _add_replicas(
     live, wanted = workload.live_pods, options.scaled.get(workload.key)
     if wanted is not None:
         found.scaled_down += [pod.key for pod in _in_order_of_survival(workload, live)[wanted:]]
+    elif options.queued and workload.gang and workload.gang.queued:
+        wanted = workload.gang.count_of(workload.key)
     elif _is_added(workload, cluster, options):
         wanted = workload.replicas
     elif workload.kind == "CronJob":

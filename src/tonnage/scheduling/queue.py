@@ -7,6 +7,7 @@ from tonnage import progress
 from tonnage.engine.kernel import Ints
 from tonnage.engine.ledger import NO_NODE
 from tonnage.scheduling import messages
+from tonnage.scheduling.gangs import NO_GANG
 from tonnage.scheduling.interning import int32s
 from tonnage.scheduling.snapshot import BATCH_PODS, ClusterSnapshot
 
@@ -55,13 +56,40 @@ def run_queue(
     with progress.task("Placing pods", len(queue)) as advance:
         while queue:
             first = len(decisions)
-            for batch in _run(snapshot, int32s(queue), explain):
+            for batch in _run_turns(snapshot, int32s(queue), explain):
                 decisions += batch
                 advance(len(batch))
             victims = [victim for decision in decisions[first:] for victim in decision.victims]
             # A pod that was being deleted anyway does not come back.
             queue = [victim for victim in victims if not snapshot.pods[victim].terminating]
     return decisions
+
+
+def _run_turns(snapshot: ClusterSnapshot, queue: Ints, explain: bool) -> Iterator[list[Decision]]:
+    for gang, pods in snapshot.gangs.turns(queue):
+        if gang == NO_GANG:
+            yield from _run(snapshot, pods, explain)
+        else:
+            yield _run_gang(snapshot, gang, pods, explain)
+
+
+def _run_gang(snapshot: ClusterSnapshot, gang: int, pods: Ints, explain: bool) -> list[Decision]:
+    """If too few of its pods fit, none starts and nothing is evicted."""
+    with snapshot.fork() as fork:
+        tried = [each for batch in _run(snapshot, pods, explain) for each in batch]
+        failed = [each for each in tried if each.node == NO_NODE]
+        # One that must be near another may have come before it.
+        snapshot.schedule_apart([each.pod for each in failed])
+        if snapshot.gangs.has_started(gang, snapshot.node_of):
+            fork.commit()
+            return [
+                each._replace(node=int(snapshot.node_of[each.pod]), message=None)
+                if each.node == NO_NODE != snapshot.node_of[each.pod]
+                else each
+                for each in tried
+            ]
+    message = failed[0].message if failed else "waiting for the other pods of its gang"
+    return [Decision(each.pod, NO_NODE, (), message, each.totals) for each in tried]
 
 
 def _run(snapshot: ClusterSnapshot, queue: Ints, explain: bool) -> Iterator[list[Decision]]:

@@ -28,6 +28,7 @@ from tonnage.scheduling.caveats import cluster_profile, other_profiles
 from tonnage.scheduling.constraints import RuleBuilder
 from tonnage.scheduling.demands import demands_of
 from tonnage.scheduling.eviction import budget_arrays
+from tonnage.scheduling.gangs import NO_GANG, GangIndex
 from tonnage.scheduling.interning import Numbering, int32s
 from tonnage.scheduling.node_classes import Mask, NodeIndex
 from tonnage.scheduling.pods import missing_daemons
@@ -121,6 +122,7 @@ class ClusterSnapshot:
             self.pods += extra
         self._is_ordinary.resize(len(self.pods), refcheck=False)
 
+        self._gangs = GangIndex(cluster, self.pods)
         self._shapes = ShapeTable(self.pods, cluster)
         self._compile(int32s(self._shapes.of_pod), _start_ranks(self.pods))
         position = self.node_index.position
@@ -148,6 +150,12 @@ class ClusterSnapshot:
     def bindings(self) -> Bindings:
         """An argument of the engine's kernels. Only this package may use it."""
         return self._bindings
+
+    @property
+    def gangs(self) -> GangIndex:
+        if len(self._gangs.of_pod) != len(self.pods):
+            self._gangs = GangIndex(self.cluster, self.pods)
+        return self._gangs
 
     def up_nodes(self) -> list[int]:
         return np.flatnonzero(self._ledger.state == UP).tolist()
@@ -384,6 +392,33 @@ class ClusterSnapshot:
         return left
 
     def schedule_with_retries(self, queue: Indexes, scorer: NodeScorer = "platform") -> list[int]:
+        """As `schedule_apart`, but a gang starts whole or not at all."""
+        if not self.gangs:
+            return self.schedule_apart(queue, scorer)
+        left: list[int] = []
+        for gang, pods in self.gangs.turns(int32s(queue)):
+            with self.fork() as fork:
+                unplaced = self.schedule_apart(pods, scorer)
+                if gang == NO_GANG or self.gangs.has_started(gang, self.node_of):
+                    fork.commit()
+            left += unplaced if fork.committed else pods.tolist()
+        if len(left) < len(queue) and any(map(self.has_pod_rules, left)):
+            return self.schedule_with_retries(left, scorer)
+        return left
+
+    def undo_partial_gangs(self, tried: Indexes) -> list[int]:
+        """Take those of the pods off their nodes whose gang is not whole, and return them."""
+        turns = self.gangs.turns(int32s(tried)) if self.gangs else ()
+        partial = [
+            pod
+            for gang, pods in turns
+            if gang != NO_GANG and not self.gangs.has_started(gang, self.node_of)
+            for pod in pods[self.node_of[pods] != NO_NODE].tolist()
+        ]
+        self.move(partial, NO_NODE)
+        return partial
+
+    def schedule_apart(self, queue: Indexes, scorer: NodeScorer = "platform") -> list[int]:
         """As `schedule_each`, but go round again while it helps: one pod can let another in."""
         tried, left = len(queue), self.schedule_each(queue, scorer)
         while 0 < len(left) < tried and (waiting := list(filter(self.has_pod_rules, left))):

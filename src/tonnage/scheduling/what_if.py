@@ -52,6 +52,8 @@ class Situation:
     notes: list[str] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
     blocked: list[BlockedEviction] = field(default_factory=list)
+    #: By `Pod.gang`, why Kueue keeps a job from the scheduler.
+    held: dict[str, str] = field(default_factory=dict)
 
 
 def apply_changes(cluster: Cluster, changes: Changes) -> Situation:
@@ -64,6 +66,7 @@ def apply_changes(cluster: Cluster, changes: Changes) -> Situation:
         added_files=changes.added_files,
         scaled={_find(name, names).key: count for name, count in changes.replicas.items()},
         unknown_node="left-out",
+        queued=True,
     )
     ours = [each for each in cluster.workloads if each.platform == "kubernetes"]
     found = pods_of(dataclasses.replace(cluster, workloads=ours), nodes, options)
@@ -72,7 +75,17 @@ def apply_changes(cluster: Cluster, changes: Changes) -> Situation:
         reason = f"not Kubernetes workloads: {some([each.key for each in others])}"
         situation.skipped.append(Skipped(others[0].origin.file, reason))
     _take_out_nodes(cluster, changes, situation)
+    situation.held = _held_by_kueue(cluster, changes)
     return situation
+
+
+def _held_by_kueue(cluster: Cluster, changes: Changes) -> dict[str, str]:
+    """A dump shows that a job is held. One that is only being tried goes to the scheduler."""
+    return {
+        key: f"{gang.name} is held by Kueue in the queue {gang.queue}"
+        for key, gang in cluster.gangs.items()
+        if gang.queued and gang.created and gang.origin.file not in changes.added_files
+    }
 
 
 def _notes(workloads: Sequence[Workload], found: PodSet, options: PodOptions) -> Iterator[str]:

@@ -13,6 +13,7 @@ from tonnage.model.gangs import (
     KUEUE_PRIORITY_CLASS,
     KUEUE_QUEUE,
     LEADER_WORKER_SET,
+    POD_GROUP,
     Gang,
     GangRole,
     gang_key,
@@ -37,7 +38,6 @@ _OWNER_GROUPS = {
     LEADER_WORKER_SET: "leaderworkerset.x-k8s.io",
     VOLCANO_JOB: "batch.volcano.sh",
 }
-POD_GROUP = "PodGroup"
 _POD_GROUP_APIS = (
     "scheduling.volcano.sh",
     "scheduling.x-k8s.io",
