@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from tonnage.errors import InputError
 from tonnage.model.container import Unresolved
 from tonnage.model.gangs import Gang, gang_key
+from tonnage.model.kueue import Kueue
 from tonnage.model.node import Node
 from tonnage.model.node_autoscalers import KarpenterPool, NodeGroup
 from tonnage.model.pod import Owner, Pod
@@ -64,6 +65,7 @@ class Cluster:
     config_maps: dict[tuple[str, str], dict[str, str | Unresolved]] = field(
         default_factory=dict, repr=False
     )
+    kueue: Kueue = field(default_factory=Kueue)
     karpenter_pools: dict[str, KarpenterPool] = field(default_factory=dict)
     #: From cluster-autoscaler's ConfigMaps. None where its status is not in the input.
     node_groups: list[NodeGroup] | None = None

@@ -22,7 +22,12 @@ from tests.support.scenarios.parts import manifest
 from tonnage import InputError, LiveCluster
 from tonnage.api.inputs import open_cluster
 from tonnage.sources.kubernetes import api_client
-from tonnage.sources.kubernetes.live import AUTOSCALER_SETTINGS, POD_METRICS, RESOURCES
+from tonnage.sources.kubernetes.live import (
+    AUTOSCALER_SETTINGS,
+    KUEUE_OBJECTS,
+    POD_METRICS,
+    RESOURCES,
+)
 
 MANUAL = Path(__file__).parents[3] / "docs" / "live-cluster.md"
 ROLE = yaml.safe_load(re.search(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1])
@@ -82,7 +87,9 @@ def test_the_documented_role_reads_what_kubectl_dumps(plane, as_user, tmp_path, 
     live = open_cluster(as_user({"token": token_of(plane, "reader", "tonnage")}))
     readme = (MANUAL.parents[1] / "README.md").read_text()
     kinds = ",".join(re.findall(r"^(?:kinds|storage)=(.*)", readme, re.MULTILINE))
-    assert kinds.count(",") + 1 == len(set(RESOURCES) - {POD_METRICS, *AUTOSCALER_SETTINGS})
+    assert kinds.count(",") + 1 == len(
+        set(RESOURCES) - {POD_METRICS, *AUTOSCALER_SETTINGS, *KUEUE_OBJECTS}
+    )
     dump = subprocess.check_output(
         [program("kubectl"), "--kubeconfig", plane.kubeconfig, "get", kinds, "-A", "-o", "json"],
         env={"HOME": str(tmp_path)},

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from tonnage import progress
 from tonnage.errors import InputError, MissingExtraError
+from tonnage.model.kueue import KUEUE_GROUP, MANAGER_CONFIG_MAP, MANAGER_NAMESPACE
 from tonnage.model.node_autoscalers import PRIORITY_CONFIG_MAP, STATUS_CONFIG_MAP
 from tonnage.model.result import Skipped
 from tonnage.sources.files import PathLike
@@ -26,15 +27,16 @@ class ApiResource(NamedTuple):
     #: What a result lacks if it cannot be listed. None where no result could be trusted.
     loss: str | None
     namespaced: bool = True
-    #: Set where only the object of this name in kube-system is wanted.
+    #: Set where only the object of this name in the namespace `home` is wanted.
     only: str = ""
+    home: str = "kube-system"
 
     @property
     def name(self) -> str:
         return f"{self.plural}.{self.group}" if self.group else self.plural
 
     def path(self, namespace: str | None) -> str:
-        namespace = "kube-system" if self.only else namespace
+        namespace = self.home if self.only else namespace
         root = f"/apis/{self.group}" if self.group else "/api"
         scope = f"/namespaces/{namespace}" if namespace and self.namespaced else ""
         return f"{root}/{self.version}{scope}/{self.plural}"
@@ -57,6 +59,18 @@ AUTOSCALER_SETTINGS = (
     ApiResource("karpenter.sh", "v1", "nodepools", _UNSET, namespaced=False),
     ApiResource("", "v1", "configmaps", _UNSET, only=STATUS_CONFIG_MAP),
     ApiResource("", "v1", "configmaps", _UNSET, only=PRIORITY_CONFIG_MAP),
+)
+_UNQUEUED = "any quotas of Kueue are not known"
+_UNFAIR = "Kueue is taken to have its default settings"
+#: Without the first, the others are not asked for.
+KUEUE_OBJECTS = (
+    *(
+        ApiResource(KUEUE_GROUP, "v1beta2", plural, _UNQUEUED, namespaced=False)
+        for plural in ("clusterqueues", "cohorts", "resourceflavors", "workloadpriorityclasses")
+    ),
+    ApiResource(KUEUE_GROUP, "v1beta2", "localqueues", _UNQUEUED),
+    ApiResource(KUEUE_GROUP, "v1beta2", "workloads", _UNQUEUED),
+    ApiResource("", "v1", "configmaps", _UNFAIR, only=MANAGER_CONFIG_MAP, home=MANAGER_NAMESPACE),
 )
 #: Pods come before nodes, so that a node that joins meanwhile leaves no pod without its node.
 RESOURCES = (
@@ -85,6 +99,7 @@ RESOURCES = (
     ApiResource(_STORAGE, "v1", "csistoragecapacities", _NO_CAPACITY),
     ApiResource(_STORAGE, "v1", "volumeattachments", _DETACHED, namespaced=False),
     *AUTOSCALER_SETTINGS,
+    *KUEUE_OBJECTS,
     POD_METRICS,
 )
 
@@ -136,12 +151,23 @@ class LiveCluster:
         self, resource: ApiResource, client: "ApiClient", reader: ClusterReader
     ) -> str | None:
         """Returns what was left out, if anything."""
+        from tonnage.sources.kubernetes.api_client import ApiRefusal
+
         if resource is NODES and self.namespace:
             return f"nodes, and all namespaces but {self.namespace}, since one namespace was named"
         if resource in AUTOSCALER_SETTINGS and self.namespace:
             return None
-        for page in client.pages(resource.path(self.namespace), resource.only):
-            reader.read_document(page)
+        if resource in KUEUE_OBJECTS[1:] and not reader.cluster.kueue.cluster_queues:
+            return None
+        try:
+            for page in client.pages(resource.path(self.namespace), resource.only):
+                reader.read_document(page)
+        except ApiRefusal as refusal:
+            # Kueue serves only v1beta1 before its release 0.15.
+            is_newer = (resource.group, resource.version) == (KUEUE_GROUP, "v1beta2")
+            if not (is_newer and refusal.status == HTTPStatus.NOT_FOUND):
+                raise
+            return self._read(resource._replace(version="v1beta1"), client, reader)
         return None
 
 
@@ -163,7 +189,7 @@ def _reason_to_go_on(resource: ApiResource, refusal: "ApiRefusal") -> str | None
             raise InputError(cause, refusal.file) from refusal
         what = f"the ConfigMap {resource.only}" if resource.only else resource.name
         return f"no permission to list {what}, so {resource.loss}"
-    if resource in AUTOSCALER_SETTINGS and refusal.status == HTTPStatus.NOT_FOUND:
+    if resource in AUTOSCALER_SETTINGS + KUEUE_OBJECTS and refusal.status == HTTPStatus.NOT_FOUND:
         return None
     if resource is POD_METRICS:
         state = "not installed" if refusal.status == HTTPStatus.NOT_FOUND else "not answering"

@@ -22,6 +22,12 @@ from tonnage.sources.kubernetes.config_maps import add_config_map
 from tonnage.sources.kubernetes.custom_resources import read_custom_resource
 from tonnage.sources.kubernetes.fields import kind_of
 from tonnage.sources.kubernetes.gangs import GangReader, is_gang_owner, is_pod_group
+from tonnage.sources.kubernetes.kueue import (
+    add_kueue_object,
+    admit_pod_sets,
+    configuration_in,
+    kueue_shape,
+)
 from tonnage.sources.kubernetes.node_autoscalers import add_settings, settings_shape
 from tonnage.sources.kubernetes.nodes import read_node
 from tonnage.sources.kubernetes.pods import PodDecoder, read_pod_metrics
@@ -87,6 +93,7 @@ class KubernetesReader:
             )
             for each in self._superseded
         ]
+        admit_pod_sets(cluster)
         self._check_namespaces()
         known = {workload.key for workload in cluster.workloads}
         for key, autoscaler in self._autoscalers.items():
@@ -123,8 +130,12 @@ class KubernetesReader:
             self._cluster.autoscalers.setdefault(key, []).append(autoscaler)
         elif settings_shape(document, kind):
             add_settings(document, kind, self._cluster)
+        elif kueue_shape(document, kind):
+            add_kueue_object(document, kind, self._cluster.kueue)
         elif kind == "ConfigMap":
             add_config_map(document, self._cluster)
+            if configuration := configuration_in(document, self._cluster.skipped):
+                self._read_object(configuration, "Configuration")
         elif kind == "PodMetrics":
             self._cluster.current_usage |= read_pod_metrics(document)
         elif kind == "KubeSchedulerConfiguration":

@@ -21,6 +21,7 @@ from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.autoscalers import HorizontalPodAutoscaler
 from tonnage.sources.kubernetes.fields import kept_annotations, kind_of
+from tonnage.sources.kubernetes.kueue import configuration_in, kueue_shape
 from tonnage.sources.kubernetes.node_autoscalers import settings_shape
 from tonnage.sources.kubernetes.pods import PodMetrics, pod_spec
 from tonnage.sources.kubernetes.policies import POLICY_KINDS
@@ -82,12 +83,18 @@ class SnapshotWriter(ClusterReader):
             stream.writelines(snapshot_text(self._objects.values(), header, taken_at))
 
     def _add(self, document: Document, kind: str) -> None:
-        if shape := SHAPES.get(kind) or settings_shape(document, kind):
+        if (
+            shape := SHAPES.get(kind)
+            or settings_shape(document, kind)
+            or kueue_shape(document, kind)
+        ):
             reduced = self._reducer.reduce(document, kind, shape)
             metadata = reduced.get("metadata", {})
             name = metadata.get("name") or metadata.get("generateName") or str(len(self._objects))
             key = kind, metadata.get("namespace", "default"), name
             self._objects[key] = msgspec.json.encode(reduced)
+        elif kind == "ConfigMap" and (configuration := configuration_in(document, [])):
+            self._add(configuration, "Configuration")
         elif kind == SNAPSHOT_KIND or kind.endswith("List"):
             for item in document.items() or ():
                 self._add(item, kind_of(item, kind.removesuffix("List")))
