@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from tonnage.sources.prices.azure import AzureCatalog
     from tonnage.sources.prices.gcp import GcpCatalog
     from tonnage.sources.prometheus.settings import Prometheus
+    from tonnage.sources.repository.options import Repository
     from tonnage.sources.tables.options import TableFormat
 
 __all__ = [
@@ -42,6 +43,7 @@ __all__ = [
     "LiveCluster",
     "PackChoice",
     "Prometheus",
+    "Repository",
     "TableFormat",
     "TonnageError",
     "UsageHistory",
@@ -77,6 +79,7 @@ _HOMES = {
     "place": "api.place",
     "plan": "api.plan",
     "Prometheus": "sources.prometheus.settings",
+    "Repository": "sources.repository.options",
     "TableFormat": "sources.tables.options",
     "probe": "api.probe",
     "replay": "api.replay",

@@ -141,7 +141,7 @@ def _record(violation: Violation, workload: Workload, audit: Audit) -> None:
     if (waiver := annotations.waiver_reason(violation, workload)) is None:
         audit.findings.append(_finding(violation, workload.key))
     else:
-        place = violation.origin.file, workload.key, violation.container
+        place = violation.origin.cited.file, workload.key, violation.container
         audit.waived.append(Waived(violation.rule, *place, waiver))
 
 
@@ -164,5 +164,6 @@ def _audit_quotas(index: ClusterIndex, subjects: Sequence[Subject], audit: Audit
 
 def _finding(violation: Violation, workload: str | None) -> Finding:
     rule, severity, origin, container, message, fix, wasted_cpus = violation
-    place = origin.file, origin.line, workload, container
+    cited = origin.cited
+    place = cited.file, cited.line, workload, container
     return Finding(rule, severity, *place, message, fix, round(wasted_cpus, 6))

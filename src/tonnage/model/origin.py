@@ -1,7 +1,7 @@
 """Where a value was read."""
 
 from collections.abc import Callable
-from typing import Literal, Self
+from typing import Literal, Protocol, Self
 
 import msgspec
 
@@ -10,12 +10,21 @@ from tonnage.errors import InputError
 Steps = tuple[str | int, ...]
 
 
+class RenderedSource(Protocol):
+    """What is known of an object that tonnage has had rendered itself."""
+
+    def locate(self, path: Steps) -> "Origin":
+        """Where the value at this path of the object is written."""
+
+
 class Rendering(msgspec.Struct, frozen=True, gc=False):
     """The tool that generated a document, and the template that it was generated from."""
 
-    tool: Literal["helm"]
+    tool: Literal["helm", "kustomize"]
     #: As the tool names it. Helm starts with the chart: `shop/charts/redis/templates/master.yaml`.
     template: str
+    #: None for a tool's saved output.
+    source: RenderedSource | None = None
 
 
 class Origin(msgspec.Struct, frozen=True, gc=False):
@@ -40,12 +49,19 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
         path = self.path + steps
         return type(self)(self.file, self.document, path, self.find_line, self.rendered_from)
 
+    @property
+    def cited(self) -> "Origin":
+        """The place to show a person: for a rendered value, the line that it comes from."""
+        source = self.rendered_from and self.rendered_from.source
+        return source.locate(self.path) if source else self
+
     def error(self, cause: str) -> InputError:
-        return InputError(cause, self.file, self.line)
+        cited = self.cited
+        return InputError(cause, cited.file, cited.line)
 
     def __str__(self) -> str:
-        line = self.line
-        return self.file if line is None else f"{self.file}:{line}"
+        cited = self.cited
+        return cited.file if (line := cited.line) is None else f"{cited.file}:{line}"
 
 
 GENERATED = Origin("(generated)")

@@ -14,8 +14,13 @@ from tonnage.sources.documents.decoding import NotTextError
 from tonnage.sources.documents.document import Document
 from tonnage.sources.documents.splitting import parse_documents
 from tonnage.sources.ecs.reader import EcsReader
-from tonnage.sources.files import Content, InputFile, PathLike, find_documents, read_chunks
+from tonnage.sources.files import Content, InputFile, PathLike, read_chunks
 from tonnage.sources.kubernetes.reader import KubernetesReader
+from tonnage.sources.repository.citing import rendered_documents
+from tonnage.sources.repository.discovery import find_inputs
+from tonnage.sources.repository.environment import Environment
+from tonnage.sources.repository.objects import UnavailableError
+from tonnage.sources.repository.survey import APPLICATION, HELM_RELEASE
 from tonnage.sources.sniffing import NothingToReadError, lookalike
 
 _EMPTY_FILE = "the file is empty"
@@ -61,14 +66,36 @@ class ClusterReader:
         self.cluster = Cluster()
         self._tolerant = tolerant
         self._skip_unknown = skip_unknown
+        #: The Flux and Argo CD objects that were rendered, by file and document.
+        self._deployers: set[tuple[str, int]] = set()
+        self._unavailable: list[InputError] = []
         self._formats: list[FormatReader] = [
             reader(self.cluster, self._fail)
             for reader in (KubernetesReader, EcsReader, ComposeReader)
         ]
 
     def read_paths(self, paths: Iterable[PathLike]) -> None:
-        for file in find_documents(paths, self.cluster.skipped):
-            self._read_file(InputFile(file.path, named=False) if self._skip_unknown else file)
+        for each in find_inputs(paths, self.cluster.skipped):
+            if isinstance(each, Environment):
+                self._read_environment(each)
+            else:
+                self._read_file(InputFile(each.path, named=False) if self._skip_unknown else each)
+
+    def _read_environment(self, environment: Environment) -> None:
+        rendered = environment.rendered
+        for error in rendered.errors:
+            if not isinstance(error, UnavailableError):
+                self._fail(error)
+            elif environment.named and rendered.has_failed and not self._skip_unknown:
+                raise error
+            else:
+                self._unavailable.append(error)
+                place = "" if error.line is None else f"line {error.line}: "
+                self.cluster.skipped.append(Skipped(error.file or "", place + error.cause))
+        self.cluster.skipped += rendered.workspace.notes
+        self._deployers |= {(each.home.file, each.home.document) for each in rendered.deployers}
+        for document in rendered_documents(environment):
+            self.read_document(document)
 
     def read_document(self, document: Document) -> bool:
         """Say whether the document was in a known format."""
@@ -79,6 +106,9 @@ class ClusterReader:
             return True
 
     def _dispatch(self, document: Document) -> bool:
+        origin = document.origin
+        if (origin.file, origin.document) in self._deployers and not origin.rendered_from:
+            return True
         try:
             with collector_paused():
                 return any(reader.read(document) for reader in self._formats)
@@ -89,6 +119,11 @@ class ClusterReader:
         with collector_paused():
             for reader in self._formats:
                 reader.finish()
+        # Only an audit has a use for the sizes in the values of a release that is not rendered.
+        useless = () if self._tolerant else (HELM_RELEASE[1], APPLICATION[1])
+        has_any = self.cluster.nodes or any(w.kind not in useless for w in self.cluster.workloads)
+        if self._unavailable and not (has_any or self.cluster.errors or self._skip_unknown):
+            raise self._unavailable[0]
         return self.cluster
 
     def _read_file(self, file: InputFile) -> None:

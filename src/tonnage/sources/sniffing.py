@@ -18,6 +18,7 @@ from tonnage.sources.files import (
     read_chunks,
     unreadable,
 )
+from tonnage.sources.repository.options import Repository
 
 _START_BYTES = 2**16
 _PARQUET = PARQUET_MAGIC.decode()
@@ -76,7 +77,7 @@ _LOOKALIKES = [
     (
         r"(^|/)values[^/]*\.ya?ml",
         None,
-        "this looks like a chart's values; pass the output of: helm template CHART -f FILE",
+        "this looks like a chart's values; name the chart's folder before it",
     ),
     (
         r"(^|/)(Docker|Container)file[^/]*",
@@ -114,13 +115,15 @@ def sorted_inputs(paths: Iterable[PathLike]) -> Iterator[SortedInputs]:
     """A pipe can be read only once, so it is copied to a file that lasts as long as the block."""
     inputs, copies = SortedInputs(), []
     try:
-        for file in map(input_file, paths):
+        for given in paths:
+            file = input_file(given)
             path = file.path
             if path is None or _is_pipe(path):
                 copies.append(TemporaryCopy(file))
                 path = copies[-1].path
                 inputs.names[str(path)] = file.name
-            (inputs.tables if is_table(path) else inputs.documents).append(path)
+            kept = given if isinstance(given, Repository) and path is file.path else path
+            (inputs.tables if is_table(path) else inputs.documents).append(kept)
         yield inputs
     except InputError as error:
         if error.file in inputs.names:

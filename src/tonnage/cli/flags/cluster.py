@@ -1,12 +1,13 @@
-"""The flags that name a live cluster."""
+"""The flags that name a live cluster, and that say how a repository is rendered."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Annotated
 
 from cyclopts import Parameter
 
 from tonnage.errors import InputError
+from tonnage.sources.repository.options import Repository
 
 if TYPE_CHECKING:
     from tonnage.api.inputs import LiveSource
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 @Parameter(name="*", group="Live cluster")
 @dataclass(frozen=True, kw_only=True)
 class ClusterFlags:
-    """The flags that name a live cluster.
+    """The flags that name a live cluster, and that say how a repository is rendered.
 
     Parameters
     ----------
@@ -30,6 +31,10 @@ class ClusterFlags:
         Read only this namespace of the live cluster, and no nodes.
     ecs_cluster
         Read this ECS cluster, with AWS_PROFILE, AWS_REGION and AWS_ENDPOINT_URL.
+    release
+        Render a Helm chart among the inputs as NAME or NAMESPACE/NAME.
+    fetch
+        Download the charts and remote bases that the inputs name.
     """
 
     live: bool = False
@@ -37,10 +42,18 @@ class ClusterFlags:
     kubeconfig: str | None = None
     namespace: str | None = None
     ecs_cluster: str | None = None
+    release: Annotated[str | None, Parameter(group="Repositories")] = None
+    fetch: Annotated[bool, Parameter(group="Repositories")] = False
 
-    def inputs(self, paths: Sequence[str]) -> "list[str | LiveSource]":
+    def inputs(self, paths: Sequence[str]) -> "list[str | Repository | LiveSource]":
         live = self.kubernetes()
-        return [*paths, *([live] if live else []), *self._ecs()]
+        return [*self.rendered(paths), *([live] if live else []), *self._ecs()]
+
+    def rendered(self, paths: Sequence[str]) -> list[str | Repository]:
+        """The paths, with how to render what they hold."""
+        if self.release is None and not self.fetch:
+            return list(paths)
+        return [Repository(path, self.release, self.fetch) for path in paths]
 
     def _ecs(self) -> "list[LiveSource]":
         if self.ecs_cluster is None:

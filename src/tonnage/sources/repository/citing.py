@@ -1,0 +1,83 @@
+"""Rendered objects as documents whose values cite the lines that people wrote."""
+
+import functools
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tonnage.model.origin import Origin, Rendering, Steps
+from tonnage.sources.documents.document import Document, ParsedDocument
+from tonnage.sources.documents.embedded import value_at
+from tonnage.sources.repository.environment import Environment, ObjectKey
+from tonnage.sources.repository.objects import Manifest
+from tonnage.sources.repository.workspace import real
+
+
+def rendered_documents(environment: Environment) -> Iterator[Document]:
+    """Their file is the environment's, which tells one environment's objects from another's."""
+    for index, (key, manifest) in enumerate(environment.rendered.objects.items()):
+        rendering = Rendering(
+            "helm" if manifest.release else "kustomize",
+            manifest.home.file,
+            RenderedObject(environment, key),
+        )
+        first = manifest.deployers[0].home if environment.is_plain_file else Origin("")
+        line = functools.partial(_same_line, first.line or 1)
+        yield ParsedDocument(manifest.data, Origin(environment.name, index, (), line, rendering))
+
+
+def _same_line(line: int, _: Steps) -> int:
+    return line
+
+
+class RenderedObject:
+    """An object of an environment. It is what `Rendering.source` holds."""
+
+    def __init__(self, environment: Environment, key: ObjectKey) -> None:
+        self.environment = environment
+        self.key = key
+
+    @property
+    def manifest(self) -> Manifest:
+        return self.environment.rendered.objects[self.key]
+
+    def locate(self, path: Steps) -> Origin:
+        manifest = self.manifest
+        if manifest.written is not None:
+            return manifest.home.at(*path_in(manifest.written, manifest.data, path)[0])
+        if manifest.home.find_line is not None or manifest.release is None:
+            return manifest.home
+        template = self.environment.checkout.contents.get(real(manifest.home.file), b"")
+        line = _template_line(template.decode(errors="replace"), manifest, path)
+        return Origin(manifest.home.file, find_line=functools.partial(_same_line, line))
+
+
+def path_in(written: Any, rendered: Any, path: Steps) -> tuple[Steps, bool]:
+    """The same place in a document that was merged into `rendered`, and whether it can be there.
+
+    Items of a list go by name. Where the document lacks the item, the path stops at the list.
+    """
+    steps: Steps = ()
+    for depth, step in enumerate(path):
+        if isinstance(step, int):
+            items, name = value_at(written, steps), value_at(rendered, (*path[: depth + 1], "name"))
+            names = [value_at(each, ("name",)) for each in items] if isinstance(items, list) else []
+            if name not in names or (name is None and step >= len(names)):
+                return steps, False
+            step = step if name is None else names.index(name)
+        steps = (*steps, step)
+    return steps, True
+
+
+def _template_line(template: str, manifest: Manifest, path: Steps) -> int:
+    """A template cannot be parsed, so each key is looked for below the one before it."""
+    patterns = [rf"^kind:\s*{re.escape(manifest.kind)}\b"]
+    for depth, step in enumerate(path):
+        name = re.escape(manifest.text(*path[: depth + 1], "name"))
+        named = rf"\bname:\s*[\"']?{name}[\"']?\s*$"
+        patterns.append(named if isinstance(step, int) else rf"\b{re.escape(step)}:")
+    position = 0
+    for pattern in patterns:
+        if found := re.compile(pattern, re.MULTILINE).search(template, position):
+            position = found.start()
+    return template.count("\n", 0, position) + 1
