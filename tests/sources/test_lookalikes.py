@@ -25,7 +25,7 @@ FILES = {
     "log.json": (b'{"@level":"info","@module":"terraform.ui"}\n' * 2, "Terraform's log"),
     "manifest.yml": (b"name: web\ntype: Load Balanced Web Service\n", "copilot svc package"),
     "stack.ts": (b"import * as cdk from 'aws-cdk-lib';\n", "cdk synth"),
-    "values.yaml": (b"replicaCount: 2\n", "helm template"),
+    "values.yaml": (b"replicaCount: 2\n", "name the chart's folder"),
     "used.csv": (b"timestamp,workload\n1,a\n", "--usage"),
     "bucket.yaml": (b"Resources: {A: {Type: 'AWS::S3::Bucket'}}\n", "no ECS task definition"),
     "other.json": (b'{"a": 1}', "pass manifests"),
