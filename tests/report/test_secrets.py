@@ -185,7 +185,7 @@ POD = "kind: Pod\nmetadata: {name: a}\nspec:\n  containers:\n  - name: a\n"
         f"services:\n  a:\n    image: a\n    cpus: 1\n      A={SECRET}\n",
         f"containerDefinitions:\n- name: a\n  environment: {SECRET}\n",
         f"family: a\ncpu: 256\n  A={SECRET}\ncontainerDefinitions: [{{name: a}}]\n",
-        f"password: {SECRET}\n",
+        f"password: {SECRET}\n---\n{POD}",
         POD.replace("{name: a}", f"{{name: a, annotations: {{tonnage/runtime: {SECRET}}}}}"),
     ],
 )

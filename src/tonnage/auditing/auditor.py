@@ -166,4 +166,6 @@ def _finding(violation: Violation, workload: str | None) -> Finding:
     rule, severity, origin, container, message, fix, wasted_cpus = violation
     cited = origin.cited
     place = cited.file, cited.line, workload, container
+    if origin.address:
+        fix = f"{fix} It is set in {origin.address}."
     return Finding(rule, severity, *place, message, fix, round(wasted_cpus, 6))

@@ -74,6 +74,8 @@ class Cluster:
     current_usage: dict[tuple[str, str], Amounts] = field(default_factory=dict)
     #: For a usage table that is read alone: the `blind_spots` of its workloads, by name.
     table_blind_spots: dict[str, dict[str, str]] = field(default_factory=dict)
+    #: The `.tf` files among the inputs. They are edited, but only their plan is read.
+    terraform_files: list[str] = field(default_factory=list)
 
     skipped: list[Skipped] = field(default_factory=list)
     #: Documents that could not be read. Only a tolerant read goes on after one.

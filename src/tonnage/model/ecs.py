@@ -78,6 +78,10 @@ class EcsTask(msgspec.Struct, frozen=True):
     unknown_count: bool = False
     #: Whether other values of the template's parameters would add containers.
     has_optional_containers: bool = False
+    #: Set where CloudFormation names the service, as `STACK-LOGICAL_ID-SUFFIX`.
+    logical_id: str | None = None
+    #: None where the template does not show it.
+    stack: str | None = None
     #: The task definition's mapping.
     origin: Origin = GENERATED
 

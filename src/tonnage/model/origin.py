@@ -20,8 +20,9 @@ class RenderedSource(Protocol):
 class Rendering(msgspec.Struct, frozen=True, gc=False):
     """The tool that generated a document, and the template that it was generated from."""
 
-    tool: Literal["helm", "kustomize"]
+    tool: Literal["helm", "kustomize", "terraform", "cdk"]
     #: As the tool names it. Helm starts with the chart: `shop/charts/redis/templates/master.yaml`.
+    #: For Terraform it is the resource's address, and for CDK the construct's path.
     template: str
     #: None for a tool's saved output.
     source: RenderedSource | None = None
@@ -45,6 +46,12 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
         """The value's line, or that of its nearest ancestor where the value is absent."""
         return None if self.find_line is None else self.find_line(self.path)
 
+    @property
+    def address(self) -> str | None:
+        """The Terraform resource or CDK construct that the value belongs to."""
+        rendering = self.rendered_from
+        return rendering.template if rendering and rendering.tool in ("terraform", "cdk") else None
+
     def at(self, *steps: str | int) -> Self:
         path = self.path + steps
         return type(self)(self.file, self.document, path, self.find_line, self.rendered_from)
@@ -57,7 +64,9 @@ class Origin(msgspec.Struct, frozen=True, gc=False):
 
     def error(self, cause: str) -> InputError:
         cited = self.cited
-        return InputError(cause, cited.file, cited.line)
+        return InputError(
+            f"{self.address}: {cause}" if self.address else cause, cited.file, cited.line
+        )
 
     def __str__(self) -> str:
         cited = self.cited

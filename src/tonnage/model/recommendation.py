@@ -53,6 +53,9 @@ class Recommendation:
     used_cpu_cores: float | None = None
     used_memory_bytes: int | None = None
 
+    #: The Terraform resource or CDK construct that sets its sizes.
+    address: str | None = None
+
     #: What to know before applying it, such as that OOM kills cut the history off.
     warnings: tuple[str, ...] = ()
 

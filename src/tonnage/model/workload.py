@@ -1,13 +1,14 @@
 """A workload: the thing that owns pods and that a person edits."""
 
-from collections.abc import Collection, Mapping
+import re
+from collections.abc import Collection, Iterable, Mapping
 from typing import Literal
 
 import msgspec
 
 from tonnage.errors import InputError
 from tonnage.model.container import Container
-from tonnage.model.ecs import EcsTask
+from tonnage.model.ecs import SERVICE, UNNAMED_CLUSTER, EcsTask
 from tonnage.model.gangs import Gang
 from tonnage.model.kinds import plain_kind
 from tonnage.model.origin import GENERATED, Origin
@@ -206,3 +207,15 @@ def by_name(workloads: Collection[Workload]) -> dict[str, list[Workload]]:
 
 def workload_key(namespace: str, kind: str, name: str) -> str:
     return f"{namespace}/{kind}/{name}"
+
+
+def deployed_as(workloads: Iterable[Workload], cluster: str, name: str) -> list[Workload]:
+    """The ECS services whose files leave their cluster or name open, and that may run as this."""
+    found = []
+    for each in workloads:
+        if each.ecs and each.kind == SERVICE and each.namespace in (cluster, UNNAMED_CLUSTER):
+            stack = re.escape(each.ecs.stack) if each.ecs.stack else ".+"
+            generated = f"{stack}-{re.escape(each.ecs.logical_id or '')}-[A-Za-z0-9]{{8,}}"
+            if name == each.name or (each.ecs.logical_id and re.fullmatch(generated, name)):
+                found.append(each)
+    return found

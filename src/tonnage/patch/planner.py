@@ -72,6 +72,7 @@ def _assign(
     files, live = FileTarget(cluster, sources), ClusterTarget()
     helm = HelmTarget(files)
     by_tool: dict[str | None, PatchTarget] = {None: files, "helm": helm}
+    by_tool |= {"terraform": files, "cdk": files}
 
     # 2. Give each resize to its target, or to the cluster where it has no source to edit.
     refused: list[tuple[Resize, CannotEditError]] = []

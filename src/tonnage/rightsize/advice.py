@@ -263,6 +263,7 @@ def _recommendation(
         least_memory_request_bytes=_least_memory_request(draft),
         used_cpu_cores=_cores(_used(draft, CPU)),
         used_memory_bytes=_used(draft, MEMORY),
+        address=current.origin.address,
         warnings=tuple(dict.fromkeys(warnings)),
     )
 

@@ -9,6 +9,7 @@ from typing import Protocol
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.result import Skipped
+from tonnage.model.terraform import SOURCE_SUFFIXES
 from tonnage.sources.compose.reader import ComposeReader
 from tonnage.sources.documents.decoding import NotTextError
 from tonnage.sources.documents.document import Document
@@ -21,7 +22,7 @@ from tonnage.sources.repository.discovery import find_inputs
 from tonnage.sources.repository.environment import Environment
 from tonnage.sources.repository.objects import UnavailableError
 from tonnage.sources.repository.survey import APPLICATION, HELM_RELEASE
-from tonnage.sources.sniffing import NothingToReadError, lookalike
+from tonnage.sources.sniffing import TERRAFORM_SOURCE, NothingToReadError, lookalike
 
 _EMPTY_FILE = "the file is empty"
 _UNKNOWN_FORMAT = "not a Kubernetes object (it has no 'kind'), an ECS document or a Compose file"
@@ -30,7 +31,8 @@ _START_BYTES = 2**16
 #: What a file of one of the formats has in it, however broken it is.
 _MARKS = re.compile(
     rb"""\b(apiVersion|containerDefinitions|taskDefinition|serviceName|taskArn
-           |containerInstances|ScalableTargets|ScalingPolicies|AWSTemplateFormatVersion)["']?\s*:
+           |terraform_version|containerInstances|ScalableTargets|ScalingPolicies
+           |AWSTemplateFormatVersion)["']?\s*:
     | \bkind["']?\s*:\s*["']?[A-Z{] | AWS::
     | (^|\xef\xbb\xbf)services\s*: | "services"\s*:\s*\{
     | \A\s*\[\s*\{[^]]{0,2000}?"image"\s*:""",
@@ -69,6 +71,7 @@ class ClusterReader:
         #: The Flux and Argo CD objects that were rendered, by file and document.
         self._deployers: set[tuple[str, int]] = set()
         self._unavailable: list[InputError] = []
+        self._named_files: set[str] = set()
         self._formats: list[FormatReader] = [
             reader(self.cluster, self._fail)
             for reader in (KubernetesReader, EcsReader, ComposeReader)
@@ -78,8 +81,10 @@ class ClusterReader:
         for each in find_inputs(paths, self.cluster.skipped):
             if isinstance(each, Environment):
                 self._read_environment(each)
-            else:
-                self._read_file(InputFile(each.path, named=False) if self._skip_unknown else each)
+                continue
+            if each.named and not self._skip_unknown:
+                self._named_files.add(each.name)
+            self._read_file(InputFile(each.path, each.name in self._named_files))
 
     def _read_environment(self, environment: Environment) -> None:
         rendered = environment.rendered
@@ -119,6 +124,7 @@ class ClusterReader:
         with collector_paused():
             for reader in self._formats:
                 reader.finish()
+        self._take_terraform_source()
         # Only an audit has a use for the sizes in the values of a release that is not rendered.
         useless = () if self._tolerant else (HELM_RELEASE[1], APPLICATION[1])
         has_any = self.cluster.nodes or any(w.kind not in useless for w in self.cluster.workloads)
@@ -134,7 +140,7 @@ class ClusterReader:
             is_file = file.path is not None and file.path.is_file()
             start = next(read_chunks(file.path, file.name, _START_BYTES), b"") if is_file else b""
             if seems := lookalike(file.name, start):
-                self._nothing_read(file, [seems])
+                self._nothing_read(file.name, [seems])
             else:
                 self._broken(error, is_input=_is_input(file, start.replace(b"\0", b"")))
             return
@@ -153,21 +159,31 @@ class ClusterReader:
                 errors.append(error)
                 recognised = True
         if not recognised and (seems := lookalike(file.name, content[:_START_BYTES])):
-            self._nothing_read(file, [seems])
+            self._nothing_read(file.name, [seems])
         elif recognised or errors:
             is_input = bool(errors) and _is_input(file, content)
             for problem in errors:
                 self._broken(problem, is_input=is_input)
             self.cluster.skipped += [Skipped(file.name, reason) for reason in unread]
         else:
-            self._nothing_read(file, unread or [_EMPTY_FILE])
+            self._nothing_read(file.name, unread or [_EMPTY_FILE])
 
-    def _nothing_read(self, file: InputFile, reasons: list[str]) -> None:
-        if file.named:
+    def _nothing_read(self, file: str, reasons: list[str]) -> None:
+        # Terraform source may yet be joined by its plan.
+        if file in self._named_files and not file.endswith(SOURCE_SUFFIXES):
             is_unknown = reasons[0].endswith(_UNKNOWN_FORMAT)
             cause = f"{_UNKNOWN_FORMAT}; {_WHAT_TO_PASS}" if is_unknown else reasons[0]
-            raise InputError(cause, file.name)
-        self.cluster.skipped += [Skipped(file.name, reason) for reason in reasons]
+            raise InputError(cause, file)
+        self.cluster.skipped += [Skipped(file, reason) for reason in reasons]
+
+    def _take_terraform_source(self) -> None:
+        cluster = self.cluster
+        files = [each.file for each in cluster.skipped if each.file.endswith(SOURCE_SUFFIXES)]
+        if files and any(each.origin.address for each in cluster.workloads):
+            cluster.terraform_files = files
+            cluster.skipped[:] = [each for each in cluster.skipped if each.file not in files]
+        elif named := [each for each in files if each in self._named_files]:
+            raise InputError(TERRAFORM_SOURCE, named[0])
 
     def _broken(self, error: InputError, *, is_input: bool) -> None:
         if is_input:
@@ -178,9 +194,12 @@ class ClusterReader:
         self.cluster.skipped.append(Skipped(error.file or "", reason))
 
     def _fail(self, error: InputError) -> None:
-        if not self._tolerant:
+        if isinstance(error, NothingToReadError):
+            self._nothing_read(error.file or "", [error.cause])
+        elif self._tolerant:
+            self.cluster.errors.append(error)
+        else:
             raise error
-        self.cluster.errors.append(error)
 
 
 def refuse_nothing(cluster: Cluster) -> None:

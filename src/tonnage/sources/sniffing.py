@@ -59,7 +59,12 @@ _LOOKALIKES = [
         f"this is Terraform's log; pass the plan itself, from: {_SHOW}",
     ),
     (
-        r"(^|/)cdk\.json|cdk\.out/(manifest|tree|[^/]*\.assets)\.json",
+        r"cdk\.out/(.*/)?(manifest|tree|[^/]*\.(assets|metadata))\.json",
+        None,
+        "this is CDK's own record; what is read are the .template.json files of cdk.out",
+    ),
+    (
+        r"(^|/)cdk\.json",
         r"""(from|import|require)\W+aws[-_]cdk""",
         "this is part of a CDK app; run cdk synth, and pass the folder cdk.out",
     ),

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from tonnage.errors import InputError
@@ -12,7 +12,7 @@ from tonnage.model.pod import PodSpec
 from tonnage.model.resources import CPU, MEMORY, to_millicores
 from tonnage.model.result import Skipped
 from tonnage.model.wording import some
-from tonnage.model.workload import MAX_REPLICAS, Workload, by_name, containers_of
+from tonnage.model.workload import MAX_REPLICAS, Workload, by_name, containers_of, deployed_as
 from tonnage.usage.samples import CPU_LIMIT, CPU_REQUEST, MEMORY_LIMIT, MEMORY_REQUEST, REPLICAS
 from tonnage.usage.summary import UsageSummary
 
@@ -50,9 +50,13 @@ def match_usage(
         rows[key.namespace, key.workload, key.container].append(row)
     matching = Matching(list(workloads))
     unmatched: dict[str, dict[str, None]] = defaultdict(dict)
+    deployed = _deployed_services(
+        {each[:2] for each in rows if each[1] not in names or each[0]}, workloads
+    )
     for (namespace, name, container), found in sorted(rows.items()):
         candidates = [w for w in names.get(name, ()) if namespace in ("", w.namespace)]
         try:
+            candidates = candidates or _only_deployment((namespace, name), deployed)
             matching.series[_container_key(candidates, container)] += found
         except LookupError as problem:
             shown = name if "/" in name or not namespace else f"{namespace}/{name}"
@@ -65,6 +69,29 @@ def match_usage(
         raise InputError(f"no usage can be used: {'; '.join(reasons)}. It has {known}", source)
     matching.skipped = [Skipped(source, reason) for reason in reasons]
     return matching
+
+
+def _deployed_services(
+    names: Collection[tuple[str, str]], workloads: Sequence[Workload]
+) -> dict[tuple[str, str], list[Workload]]:
+    """The ECS services that each namespace and name of the usage may be a deployment of."""
+    services = [each for each in workloads if each.ecs]
+    found = {}
+    for namespace, name in names if services else ():
+        *outer, last = name.split("/")
+        found[namespace, name] = deployed_as(services, outer[0] if outer else namespace, last)
+    return found
+
+
+def _only_deployment(
+    name: tuple[str, str], deployed: Mapping[tuple[str, str], list[Workload]]
+) -> list[Workload]:
+    """One file often serves staging and production, whose usage must not be mixed."""
+    candidates = deployed.get(name, [])
+    keys = [each.key for each in candidates]
+    if keys and sum([each.key for each in other] == keys for other in deployed.values()) > 1:
+        raise LookupError("is of several deployments of one service; keep the rows of one")
+    return candidates
 
 
 def _container_key(candidates: Sequence[Workload], container: str) -> tuple[str, str]:

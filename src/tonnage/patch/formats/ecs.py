@@ -1,6 +1,7 @@
 """Where an ECS task definition keeps each setting, in the API's spelling or CloudFormation's."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from tonnage.model.container import Container
@@ -13,7 +14,9 @@ from tonnage.model.ecs import (
     smallest_fargate_size,
     units_to_millicores,
 )
+from tonnage.model.origin import Origin
 from tonnage.model.resources import CPU, MEMORY, MIB
+from tonnage.model.workload import Workload
 from tonnage.patch.edits import TEMPLATED, CannotEditError, Edit, Lookup
 from tonnage.patch.resize import Resize, Setting, reserves_first_cpu, resized
 
@@ -99,7 +102,37 @@ def _check_fit(
         raise CannotEditError(f"the task's {resource} is set elsewhere, and may have to grow too")
 
 
-def ecs_edits(resize: Resize, _lookup: Lookup) -> Iterator[Edit]:
+def ecs_places(workload: Workload) -> Iterator[Origin]:
+    """Where each value stands that advice can change."""
+    if workload.ecs is not None:
+        yield from (workload.ecs.cpu.origin, workload.ecs.memory.origin)
+        for container in workload.template.containers:
+            yield from container.places.values()
+        yield from (e.origin for e in (workload.autoscaler.targets if workload.autoscaler else ()))
+
+
+def setting_name(origin: Origin, workload: Workload) -> str:
+    """A value as a person would look for it, such as `app's memoryReservation`."""
+    key = str(origin.path[-1])
+    key = "scaling target" if key == "TargetValue" else key[:1].lower() + key[1:]
+    owners = (e.name for e in workload.template.containers if e.origin.path == origin.path[:-1])
+    return next((f"{name}'s {key}" for name in owners), key)
+
+
+def ecs_edits(resize: Resize, _lookup: Lookup) -> list[Edit]:
+    edits = list(_edits(resize))
+    constructs: dict[str, list[str]] = defaultdict(list)
+    for origin, value, _ in edits:
+        if origin.rendered_from and origin.rendered_from.tool == "cdk":
+            change = f"{setting_name(origin, resize.workload)} to {value}"
+            constructs[origin.rendered_from.template].append(change)
+    if constructs:
+        changes = "; ".join(f"in {path} set {', '.join(e)}" for path, e in constructs.items())
+        raise CannotEditError(f"cdk synth writes this file; {changes}", edits[0].origin)
+    return edits
+
+
+def _edits(resize: Resize) -> Iterator[Edit]:
     if not resize.workload.declared:
         raise CannotEditError("its task definition is not in the input")
     for setting in resize.settings:
@@ -122,7 +155,8 @@ def _container_edit(setting: Setting, container: Container, resize: Resize) -> I
     if resource == CPU:
         # On Windows the one value is also a hard cap.
         amount = max(amount, limit)
-        if setting.part == "limit":
+        # Millicores do not hold every number of units, so one that stays is not converted back.
+        if setting.part == "limit" or units_to_millicores(amount) == setting.old:
             return
     elif setting.part == "request" and amount == limit:
         if setting.written is None:

@@ -15,9 +15,10 @@ from tonnage.patch.edits import CannotEditError, Edit, Lookup, NoSourceError, ex
 from tonnage.patch.formats.compose import compose_edits, prepare_compose
 from tonnage.patch.formats.ecs import ecs_edits, prepare_ecs
 from tonnage.patch.formats.kubernetes import is_dump, kubernetes_edits, prepare_kubernetes
+from tonnage.patch.formats.terraform import TerraformSource
 from tonnage.patch.resize import Resize
 from tonnage.patch.result import Rewrite, Source
-from tonnage.patch.text.document import EditableDocument, EditableFile
+from tonnage.patch.text.document import EditableDocument, EditableFile, PlainText
 from tonnage.patch.text.splices import Splice
 
 
@@ -40,7 +41,8 @@ def source_files(cluster: Cluster) -> list[str]:
     for workload in cluster.workloads:
         origins += [workload.template.origin, *_places(workload), *workload.rivals]
         origins += [workload.autoscaler.origin] if workload.autoscaler else []
-    return sorted({origin.file for origin in origins} - dump_files(cluster))
+    files = {origin.file for origin in origins if not origin.address}
+    return sorted((files | TerraformSource(cluster).files()) - dump_files(cluster))
 
 
 class FileTarget:
@@ -48,6 +50,7 @@ class FileTarget:
 
     def __init__(self, cluster: Cluster, sources: Mapping[str, Source]) -> None:
         self._sources = sources
+        self._terraform = TerraformSource(cluster)
         self._files: dict[str, EditableFile] = {}
         self._splices: dict[str, list[Splice]] = {}
         self._accepted: dict[Resize, list[Edit]] = {}
@@ -64,6 +67,7 @@ class FileTarget:
         resize = file_format.prepare(resize, self._lookup)
         edits = list(file_format.edits(resize, self._lookup))
         self._check_one_definition(resize)
+        resize, edits = self._terraform.moved(resize, edits, self._lookup)
         for edit in edits:
             self._check_edit(edit, resize.workload)
         if edits:
@@ -122,6 +126,8 @@ class FileTarget:
             raise CannotEditError(reason, origin)
 
     def _is_manifest(self, origin: Origin) -> bool:
+        if origin.address:
+            return True
         top = origin.path[:2] if origin.path[:1] == ("items",) else ()
         try:
             return not is_dump(replace(origin, path=top), self._lookup)
@@ -157,7 +163,7 @@ class FileTarget:
     def _lookup(self, origin: Origin) -> Any:
         return self._document(origin.file, origin.document).value_at(origin.path)
 
-    def _document(self, file: str, index: int) -> EditableDocument:
+    def _document(self, file: str, index: int) -> EditableDocument | PlainText:
         if file not in self._files:
             if file not in self._sources:
                 raise NoSourceError("it was not read from a file that can be edited")

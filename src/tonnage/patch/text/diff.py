@@ -11,7 +11,7 @@ _CONTEXT_LINES = 3
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _NEEDS_ESCAPE = re.compile(r'[\x00-\x1f"\\\x7f]')
 _PUNCTUATION = re.compile(r"[\s,{}\[\]-]*")
-_LAST_KEY = re.compile(r"""(?<![\w"'])(["']?)\w{1,40}\1 ?: {0,8}\Z""")
+_LAST_KEY = re.compile(r"""(?<![\w"'])(["']?)\w{1,40}\1(?: ?:| {0,24}=) {0,8}"?\Z""")
 _LONGEST_KEY = 60
 
 

@@ -17,11 +17,20 @@ from tonnage.sources.documents.splitting import split_yaml
 from tonnage.sources.documents.yaml_tree import parse_yaml
 from tonnage.sources.files import GZIP_MAGIC
 
+#: As a document's index: the whole file, in which a path is the start and end of some text.
+PLAIN_TEXT = -1
+
 #: Helm, Compose and envsubst variables, and CloudFormation's dynamic references.
 _TEMPLATE = re.compile(r"\{\{|\$")
 _NOT_BLANK = re.compile(r"[^\s\ufeff]")
 #: Files that were joined have a byte-order mark at each joint, before or after the `---`.
 _JOINT = re.compile(r"\ufeff?(?:(?:---[ \t]*)?(?:#[^\r\n]*+)?(?:\r\n|\r|\n))*+\ufeff|\ufeff?")
+
+
+def editable_text(content: bytes) -> tuple[str, str]:
+    """The text and its encoding. A diff of the first line has to show the byte-order mark."""
+    decoded = decode_text(content, "")
+    return "\ufeff" * decoded.has_bom + decoded.text, decoded.encoding
 
 
 class EditableFile:
@@ -31,13 +40,10 @@ class EditableFile:
         if content.startswith(GZIP_MAGIC):
             raise NoSourceError("the file is compressed")
         try:
-            decoded = decode_text(content, "")
+            self._text, self._encoding = editable_text(content)
         except InputError as error:
             raise CannotEditError(CHANGED) from error
-        self._encoding = decoded.encoding
-        # A diff of the first line has to show the byte-order mark.
-        start = int(decoded.has_bom)
-        self._text = "\ufeff" * start + decoded.text
+        start = int(self._text.startswith("\ufeff"))
         self._documents = _json_documents(self._text, start) or _yaml_documents(self._text, start)
 
     @property
@@ -49,7 +55,9 @@ class EditableFile:
     def encoding_name(self) -> str:
         return "-".join(self._encoding.upper().split("_")[:2])
 
-    def document(self, index: int) -> "EditableDocument":
+    def document(self, index: int) -> "EditableDocument | PlainText":
+        if index == PLAIN_TEXT:
+            return PlainText(self._text)
         if index >= len(self._documents):
             raise CannotEditError(CHANGED)
         return self._documents[index]
@@ -64,6 +72,23 @@ class EditableFile:
 
     def changed_lines(self, path: str, splices: Sequence[Splice]) -> str:
         return diff.header(path) + diff.changed_lines(self._text, splices)
+
+
+class PlainText:
+    """A file whose values another parser has found, as spans of its text."""
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def value_at(self, path: Steps) -> str:
+        return self._text[int(path[0]) : int(path[1])]
+
+    def check(self, path: Steps) -> None:
+        if not self.value_at(path):
+            raise CannotEditError(CHANGED)
+
+    def splices(self, values: Mapping[Steps, str | int]) -> list[Splice]:
+        return sorted(Splice(int(at[0]), int(at[1]), str(value)) for at, value in values.items())
 
 
 class EditableDocument:

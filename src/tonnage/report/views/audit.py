@@ -162,7 +162,7 @@ def _cloudwatch(containers: Sequence[ContainerFigures]) -> Table:
     rows: list[list[Cell | str]] = [
         [
             workload,
-            formatting.cores(reading.load_cores),
+            Cell(f"{reading.load_cores:g}", reading.load_cores),
             formatting.share(reading.utilisation),
             formatting.number(reading.denominator_units),
             "host (estimate)" if reading.denominator == "host" else reading.denominator,

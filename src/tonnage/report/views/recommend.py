@@ -26,6 +26,7 @@ from tonnage.report.layout import (
 from tonnage.report.views.patches import patch_blocks
 from tonnage.report.views.recommendations import (
     Daily,
+    address_notes,
     containers_by_text,
     exact_cores,
     exact_memory,
@@ -81,6 +82,7 @@ def view(result: RecommendResult[Patches], with_charts: bool = True) -> Report:
         _gpu_table(result.gpus),
         Notes("Before you apply it", _grouped(advice, lambda each: each.warnings), "warning", 8),
         Notes("Exceptions", _grouped(advice, lambda e: _exceptions(e, result.rule)), "plain", 12),
+        address_notes(advice),
         *patch_blocks(result.patches),
         *([_gallery(result)] if with_charts else []),
         left_out(result.skipped),

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import GIB, MIB
 from tonnage.report import formatting
-from tonnage.report.layout import Cell, Track
+from tonnage.report.layout import Cell, Notes, Track
 
 
 class Daily(NamedTuple):
@@ -46,6 +46,11 @@ def containers_by_text(
         for text in texts(each):
             about[text].append(label(each))
     return about
+
+
+def address_notes(advice: Sequence[Recommendation]) -> Notes:
+    places = dict.fromkeys(f"{each.workload}: {each.address}" for each in advice if each.address)
+    return Notes("Where the sizes are set", list(places), "plain", 12)
 
 
 def usage_tracks(

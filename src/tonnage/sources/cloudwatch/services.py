@@ -75,7 +75,7 @@ def _revision(ecs: Any, arn: str) -> tuple[Reservation | None, float]:
         described = ecs.describe_task_definition(taskDefinition=arn)["taskDefinition"]
     except ecs.exceptions.ClientException:
         return None, 0
-    read = read_definition(Cursor(described, GENERATED, lambda raw, at: (raw, at)), "")
+    read = read_definition(Cursor(described, GENERATED), "")
     registered = described["registeredAt"].timestamp() if "registeredAt" in described else 0
     return reservation_of(read.task, read.spec), registered
 

@@ -19,6 +19,10 @@ _NUMBER = re.compile(r"([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?")
 _LARGEST_NUMBER = 2**53
 
 
+def _as_written(raw: Any, origin: Origin) -> tuple[Any, Origin]:
+    return raw, origin
+
+
 class Cursor:
     """A value in a document, with its origin and its placeholders resolved.
 
@@ -31,7 +35,7 @@ class Cursor:
         self,
         raw: Any,
         origin: Origin,
-        resolve: Resolver,
+        resolve: Resolver = _as_written,
         *,
         pascal_case: bool = False,
         base: "Cursor | None" = None,
@@ -49,6 +53,10 @@ class Cursor:
     @property
     def unknown(self) -> bool:
         return self.value is UNKNOWN
+
+    def holding(self, raw: Any, origin: Origin | None = None) -> "Cursor":
+        """A cursor that reads another value in the same way."""
+        return Cursor(raw, origin or self.origin, self._resolve, pascal_case=self._pascal_case)
 
     def over(self, base: "Cursor") -> "Cursor":
         below = base if self._base is None else self._base.over(base)

@@ -5,6 +5,8 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from msgspec.structs import replace
+
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin
 from tonnage.model.result import Skipped
@@ -12,6 +14,7 @@ from tonnage.model.wording import folded
 from tonnage.model.workload import Workload
 from tonnage.sources.documents.cursor import UNKNOWN, Cursor
 from tonnage.sources.documents.document import Document
+from tonnage.sources.ecs import cdk
 from tonnage.sources.ecs.definitions import TaskDefinition, UnresolvedError, read_definition
 from tonnage.sources.ecs.services import (
     definition_workload,
@@ -47,6 +50,8 @@ class CloudFormationTemplate:
         skipped_before = len(skipped)
         intrinsics = _Intrinsics(document.data)
         template = Cursor(document.data, document.origin, intrinsics.resolve, pascal_case=True)
+        is_cdk = cdk.is_synthesised(document.data, self._file)
+        self._stack = cdk.stack_name(self._file) if is_cdk else None
         for name, resource in template["resources"].entries():
             kind = resource["type"].text() if isinstance(resource.value, dict) else None
             if kind not in _TYPES:
@@ -58,7 +63,8 @@ class CloudFormationTemplate:
             if condition is not None and intrinsics.holds(condition) is False:
                 self._skip(f"{name} is not created with the parameters' defaults")
             else:
-                self._resources[kind][name] = resource["properties"]
+                origin = cdk.construct_origin(resource, name) if is_cdk else None
+                self._resources[kind][name] = resource.holding(resource.raw, origin)["properties"]
         if not self._resources and len(skipped) == skipped_before:
             cause = "a CloudFormation template with no ECS task definition; pass one that has one"
             raise NothingToReadError(cause, self._file)
@@ -110,6 +116,9 @@ class CloudFormationTemplate:
         }
         self._used_policies |= policies.keys()
         autoscaler = read_autoscaler(next(iter(targets.values()), None), list(policies.values()))
+        if properties["serviceName"].absent and (self._stack or not is_generic):
+            task = replace(definition.task, logical_id=name, stack=self._stack)
+            definition = definition._replace(task=task)
         return service_workload(service, definition, autoscaler)
 
     def _skip(self, reason: str) -> None:

@@ -20,6 +20,9 @@ from tonnage.model.resources import CPU, MEMORY, MIB, NVIDIA_GPU
 from tonnage.model.runtimes.commands import HIDDEN
 from tonnage.sources.documents.cursor import Cursor
 
+#: Stands for all the containers of a Terraform plan that does not know them yet.
+UNKNOWN_CONTAINERS = "(known after apply)"
+
 _WITH_UNIT = re.compile(r"([0-9]{1,6}(?:\.[0-9]*)?|\.[0-9]+) *([a-zA-Z]+)")
 
 

@@ -1,10 +1,11 @@
 """Joins ECS documents: task definitions, services, tasks, instances and scaling policies."""
 
+import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
-from pathlib import PurePath
-from typing import Any
+from pathlib import Path, PurePath
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -22,16 +23,23 @@ from tonnage.model.ecs import (
 from tonnage.model.node import Node
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, Pod
+from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import Skipped
-from tonnage.model.workload import Workload, workload_key
+from tonnage.model.workload import Workload, deployed_as, workload_key
 from tonnage.sources.documents.cursor import UNKNOWN, Cursor
 from tonnage.sources.documents.document import Document
-from tonnage.sources.ecs import definitions, services
+from tonnage.sources.documents.referenced import documents_of
+from tonnage.sources.ecs import definitions, ecspresso, services
 from tonnage.sources.ecs.cloudformation import CloudFormationTemplate
-from tonnage.sources.ecs.definitions import TaskDefinition, UnresolvedError
+from tonnage.sources.ecs.definitions import UNKNOWN_CONTAINERS, TaskDefinition, UnresolvedError
 from tonnage.sources.ecs.instances import read_instance
 from tonnage.sources.ecs.services import EcsService, arn_name
+from tonnage.sources.sniffing import NothingToReadError
+from tonnage.sources.terraform.ecs import ecs_documents
+from tonnage.sources.terraform.resources import is_terraform_json
 from tonnage.sources.workload_notes import latest_definitions, unresolved
+
+T = TypeVar("T")
 
 #: What ecspresso, Terraform, envsubst and deployment actions fill in.
 _PLACEHOLDER = re.compile(r"\{\{|^\$\{[\w.]+\}$|^<[\w-]+>$")
@@ -48,18 +56,25 @@ class EcsReader:
         self._families: dict[str, list[TaskDefinition]] = defaultdict(list)
         #: By the identity of a definition's spec: the other files that may be the one in use.
         self._rivals: dict[int, tuple[Origin, ...]] = {}
-        #: Each with the `family:revision` that it runs.
-        self._services: list[tuple[EcsService, str]] = []
+        self._container_lists: list[TaskDefinition] = []
+        #: Each with the `family:revision` that it runs, and the file that is likeliest to have it.
+        self._services: list[tuple[EcsService, str, str]] = []
+        self._projects: list[ecspresso.Project] = []
+        #: ecspresso's service files, by their real paths.
+        self._service_files: dict[str, Cursor] = {}
         self._tasks: list[Cursor] = []
         self._instances: dict[str, Node] = {}
         #: By the name of the service's cluster, and its own.
-        self._targets: dict[tuple[str, str], Cursor] = {}
+        self._targets: dict[tuple[str, str], list[Cursor]] = defaultdict(list)
         self._policies: dict[tuple[str, str], list[Cursor]] = defaultdict(list)
 
     def read(self, document: Document) -> bool:
         data = document.data
         root = Cursor(data, document.origin, _without_placeholders)
         match data:
+            case _ if is_terraform_json(data):
+                for each in ecs_documents(document, self._cluster.skipped, self._fail):
+                    self._try(self.read, each)
             case {"Resources": dict()}:
                 self._workloads += CloudFormationTemplate(
                     document, self._cluster.skipped, self._fail
@@ -74,6 +89,10 @@ class EcsReader:
                 self._add_service(root)
             case {"service": {"serviceArn": _}}:
                 self._add_service(root["service"])
+            case {"task_definition": str()} if not data.keys().isdisjoint({"cluster", "service"}):
+                self._projects.append(ecspresso.read_project(root))
+            case dict() if ecspresso.is_service_file(data):
+                self._service_files[os.path.realpath(root.origin.file)] = root
             case dict():
                 return self._read_lists(root)
             case _:
@@ -82,9 +101,11 @@ class EcsReader:
 
     def finish(self) -> None:
         self._cluster.nodes += self._instances.values()
-        workloads = [*self._service_workloads(), *self._workloads]
+        self._join_ecspresso()
+        workloads = _under_deployed_names([*self._service_workloads(), *self._workloads])
         used = {id(workload.template) for workload in workloads}
         unused = [each for each in self._definitions if id(each.spec) not in used]
+        unused += self._lists_outside_terraform()
         workloads = [*map(services.definition_workload, unused), *workloads]
         current = latest_definitions(workloads, self._cluster)
         pods: dict[str, list[Pod]] = defaultdict(list)
@@ -101,11 +122,14 @@ class EcsReader:
             workload = replace(workload, pods=tuple(pods[key]), rivals=rivals)
             if pods[key] and (workload.kind == TASK_DEFINITION or not workload.declared):
                 workload = replace(workload, replicas=len(workload.live_pods))
-            self._cluster.workloads.append(workload)
+            self._cluster.workloads.append(_with_blind_spots(workload))
             self._note_unknowns(workload)
-        for (_, name), policies in self._policies.items():
-            reason = f"scaling policies of the service {name}, which is not in the input"
-            self._cluster.skipped.append(Skipped(policies[0].origin.file, reason))
+
+    def _try(self, add: Callable[[T], object], item: T) -> None:
+        try:
+            add(item)
+        except InputError as error:
+            self._fail(error)
 
     def _read_lists(self, root: Cursor) -> bool:
         """The lists that the AWS CLI's `describe` commands print, each known by a field."""
@@ -122,10 +146,7 @@ class EcsReader:
             if isinstance(items, list) and all(isinstance(e, dict) and field in e for e in items):
                 recognised = True
                 for item in root[key].items():
-                    try:
-                        add(item)
-                    except InputError as error:
-                        self._fail(error)
+                    self._try(add, item)
         for failure in root["failures"].items() if recognised else ():
             reason = f"ECS could not describe {failure['arn'].text()}: {failure['reason'].text()}"
             self._cluster.skipped.append(Skipped(root.origin.file, reason))
@@ -147,28 +168,79 @@ class EcsReader:
         elsewhere = TaskSetting(origin=listed.origin, unknown=True)
         family = PurePath(listed.origin.file).stem
         task = EcsTask(family, elsewhere, elsewhere, origin=listed.origin)
-        self._definitions.append(definitions.with_containers(task, listed, {}))
+        self._container_lists.append(definitions.with_containers(task, listed, {}))
+
+    def _lists_outside_terraform(self) -> list[TaskDefinition]:
+        """Beside a plan, a list of containers is one that the plan has read already."""
+        if not any(each.task.origin.address for each in self._definitions):
+            return self._container_lists
+        reason = "a list of containers, which is read through the Terraform plan"
+        self._cluster.skipped += [
+            Skipped(e.task.origin.file, reason) for e in self._container_lists
+        ]
+        return []
+
+    def _join_ecspresso(self) -> None:
+        for project in self._projects:
+            self._try(self._add_project, project)
+        named = {os.path.realpath(e.service_file) for e in self._projects if e.service_file}
+        for path, settings in self._service_files.items():
+            if path not in named:
+                self._try(self._add_service_file, settings)
+
+    def _add_project(self, project: ecspresso.Project) -> None:
+        if not self._defined_in(project.definition_file):
+            for document in documents_of(project.definition_file):
+                self.read(document)
+        if not (found := self._defined_in(project.definition_file)):
+            raise project.config["task_definition"].error("the file has no task definition")
+        settings = project.config
+        for document in documents_of(project.service_file) if project.service_file else ():
+            settings = Cursor(document.data, document.origin, _without_placeholders)
+        if project.service_file or not project.config["service"].absent:
+            self._add_service_of(ecspresso.whole_service(settings, project.config), found[0])
+
+    def _add_service_file(self, settings: Cursor) -> None:
+        """Without its `ecspresso.yml`, it goes with the one task definition beside it."""
+        file = settings.origin.file
+        found = self._defined_in(Path(file).parent) or self._definitions
+        if len(found) != 1:
+            cause = "an ECS service that names no task definition; pass its ecspresso.yml"
+            raise NothingToReadError(cause, file)
+        self._add_service_of(ecspresso.whole_service(settings, None), found[0])
+
+    def _defined_in(self, place: Path) -> list[TaskDefinition]:
+        """Those of a file, or of the files of a folder."""
+        files = ((each, Path(each.task.origin.file).resolve()) for each in self._definitions)
+        return [each for each, file in files if place.resolve() in (file, file.parent)]
+
+    def _add_service_of(self, service: Cursor, definition: TaskDefinition) -> None:
+        family, file = definition.task.family, definition.task.origin.file
+        self._services.append((services.read_service(service, family), family, file))
 
     def _add_service(self, service: Cursor) -> None:
         if service["status"].text() != "INACTIVE":
             definition = arn_name(service["taskDefinition"].text())
-            self._services.append((services.read_service(service, "service"), definition))
+            read = services.read_service(service, "service")
+            self._services.append((read, definition, service.origin.file))
 
     def _add_instance(self, instance: Cursor) -> None:
         self._instances[instance["containerInstanceArn"].text() or ""] = read_instance(instance)
 
     def _add_target(self, target: Cursor) -> None:
-        self._targets[_scaled_service(target)] = _pascal_case(target)
+        self._targets[_scaled_service(target)].append(_pascal_case(target))
 
     def _add_policy(self, policy: Cursor) -> None:
         self._policies[_scaled_service(policy)].append(_pascal_case(policy))
 
-    def _definition(self, reference: str) -> TaskDefinition | None:
+    def _definition(self, reference: str, own_file: str = "") -> TaskDefinition | None:
         """A file with no revision is the one being edited, and stands for any revision."""
         family, _, revision = reference.partition(":")
         known = self._families.get(family, [])
         usable = [each for each in known if not revision or str(each.revision) in ("0", revision)]
         drafts = list({e.task.origin.file: e for e in usable if not e.revision}.values())
+        if own := [each for each in drafts if each.task.origin.file == own_file]:
+            return own[0]
         registered = [each for each in reversed(usable) if each.revision]
         running = max(registered, key=lambda each: each.revision, default=None)
         if len(drafts) < 2:
@@ -179,10 +251,16 @@ class EcsReader:
         return drafts[-1]
 
     def _service_workloads(self) -> Iterator[Workload]:
-        for service, reference in self._services:
+        scaled = set()
+        for service, reference, own_file in self._services:
             key = service.cluster, service.name
-            policies = self._policies.pop(key, [])
-            if (definition := self._definition(reference)) is None:
+            if service.cluster == UNNAMED_CLUSTER:
+                alike = [each for each in self._policies if each[1] == service.name]
+                key = alike[0] if len(alike) == 1 else key
+            scaled.add(key)
+            policies = _of_one_file(self._policies.get(key, []), service.origin.file)
+            target = next(reversed(_of_one_file(self._targets[key], service.origin.file)), None)
+            if (definition := self._definition(reference, own_file)) is None:
                 reason = (
                     f"the service {service.name} runs {reference}, which is not in the input; "
                     "add the output of aws ecs describe-task-definition"
@@ -190,11 +268,15 @@ class EcsReader:
                 self._cluster.skipped.append(Skipped(service.origin.file, reason))
                 continue
             try:
-                autoscaler = services.read_autoscaler(self._targets.get(key), policies)
+                autoscaler = services.read_autoscaler(target, policies)
             except InputError as error:
                 self._fail(error)
                 autoscaler = None
             yield services.service_workload(service, definition, autoscaler)
+        for key, policies in self._policies.items():
+            if key not in scaled:
+                reason = f"scaling policies of the service {key[1]}, which is not in the input"
+                self._cluster.skipped.append(Skipped(policies[0].origin.file, reason))
 
     def _pod(self, task: Cursor, workloads: dict[str, Workload]) -> Pod:
         """A task that belongs to none of `workloads` adds its own to them."""
@@ -241,6 +323,45 @@ class EcsReader:
         self._cluster.skipped += unresolved(workload, unknown)
 
 
+def _under_deployed_names(workloads: list[Workload]) -> list[Workload]:
+    """Gives a template's service the name that it runs under, where the input shows that.
+
+    Stacks that CDK makes of one class have the same logical ids, and are told apart.
+    """
+    written = [
+        each
+        for each in workloads
+        if each.namespace == UNNAMED_CLUSTER or (each.ecs and each.ecs.logical_id)
+    ]
+    running = [each for each in workloads if not any(each is other for other in written)]
+    deployments: dict[int, list[Workload]] = defaultdict(list)
+    for each in {each.key: each for each in running}.values():
+        for template in deployed_as(written, each.namespace, each.name):
+            deployments[id(template)].append(each)
+    stacks = Counter(key for key, _ in {(e.key, e.ecs.stack) for e in written if e.ecs})
+
+    def named(each: Workload) -> Workload:
+        if len(found := deployments[id(each)]) == 1:
+            return replace(each, name=found[0].name, namespace=found[0].namespace)
+        if each.ecs and each.ecs.stack and stacks[each.key] > 1:
+            return replace(each, name=f"{each.ecs.stack}-{each.name}")
+        return each
+
+    return list(map(named, workloads))
+
+
+def _with_blind_spots(workload: Workload) -> Workload:
+    if workload.template.containers[0].name != UNKNOWN_CONTAINERS:
+        return workload
+    why = "its containers are known only after apply"
+    return replace(workload, blind_spots=dict.fromkeys((CPU, MEMORY), why))
+
+
+def _of_one_file(items: list[Cursor], file: str) -> list[Cursor]:
+    """A plan and the live cluster both have a service's policies. Its own file's count."""
+    return [each for each in items if each.origin.file == file] or items
+
+
 def _without_placeholders(raw: Any, origin: Origin) -> tuple[Any, Origin]:
     return UNKNOWN if isinstance(raw, str) and _PLACEHOLDER.search(raw) else raw, origin
 
@@ -251,7 +372,7 @@ def _pascal_case(item: Cursor) -> Cursor:
 
 def _scaled_service(item: Cursor) -> tuple[str, str]:
     cluster, _, name = (item["ResourceId"].text() or "").removeprefix("service/").partition("/")
-    return cluster, name
+    return cluster or UNNAMED_CLUSTER, name
 
 
 def _definition_shown_by(task: Cursor, family: str) -> TaskDefinition:

@@ -5,6 +5,7 @@ from tonnage.planning.result import PlanResult
 from tonnage.report.layout import Block, Notes, Report, left_out
 from tonnage.report.views.patches import patch_blocks
 from tonnage.report.views.plan import costs, fargate, nodes, risks, steps, workloads
+from tonnage.report.views.recommendations import address_notes
 
 _SAMPLE = "Sample: a generated cluster with invented usage and prices. Nothing here is yours."
 
@@ -30,6 +31,7 @@ def view(result: PlanResult[Patches]) -> Report:
         workloads.gallery(result),
         recommendations,
         workloads.findings(result),
+        address_notes(result.recommendations),
         *patch_blocks(result.patches, detail=result.sample),
         risks.warnings(result),
         Notes("Not modelled", [str(each) for each in result.unmodelled], "warning"),
