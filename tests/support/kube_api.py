@@ -12,6 +12,7 @@ Json = dict[str, Any]
 
 HOST = "127.0.0.1"
 _STORAGE = "/apis/storage.k8s.io/v1"
+_DEVICES = "/apis/resource.k8s.io/v1"
 #: Supported kinds in creation order: API prefix, plural, namespaced.
 KINDS: dict[str, tuple[str, str, bool]] = {
     "Namespace": ("/api/v1", "namespaces", False),
@@ -25,6 +26,10 @@ KINDS: dict[str, tuple[str, str, bool]] = {
     "VolumeAttachment": (_STORAGE, "volumeattachments", False),
     "PersistentVolume": ("/api/v1", "persistentvolumes", False),
     "PersistentVolumeClaim": ("/api/v1", "persistentvolumeclaims", True),
+    "DeviceClass": (_DEVICES, "deviceclasses", False),
+    "ResourceSlice": (_DEVICES, "resourceslices", False),
+    "ResourceClaimTemplate": (_DEVICES, "resourceclaimtemplates", True),
+    "ResourceClaim": (_DEVICES, "resourceclaims", True),
     "LimitRange": ("/api/v1", "limitranges", True),
     "Service": ("/api/v1", "services", True),
     "ReplicationController": ("/api/v1", "replicationcontrollers", True),

@@ -13,6 +13,7 @@ Every step of the recording has ``pod`` (namespace/name), ``outcome`` and, unles
                    Victims are removed for good.
 ``unschedulable``  ``message``. The pod is then deleted, so it is never retried. A nominated pod
                    that waits for its victims stays, and keeps its node reserved.
+``error``          A device selector could not be evaluated. The pod is deleted.
 ``gated``          The pod has scheduling gates. It is deleted.
 ``rejected``       ``message`` from the API server.
 
@@ -27,6 +28,7 @@ from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 from tests.support.control_plane import CONFIG_KIND, ControlPlane, ControlPlaneError, control_plane
+from tests.support.devices import create_device_claims
 from tests.support.kube_api import KINDS, ApiError, Json, object_path, pod_key, pod_path
 from tests.support.volume_controllers import bind_claims, create_ephemeral_claims
 
@@ -35,7 +37,12 @@ from tests.support.volume_controllers import bind_claims, create_ephemeral_claim
 EPOCH = datetime(2025, 1, 1, tzinfo=UTC)
 #: Level 10 for one source file gives the scores without dumping every HTTP body.
 TRACE_FLAGS = ("-v=2", "--vmodule=schedule_one=10,eventhandlers=4")
-_STATUS_SET_LATER = ("PodDisruptionBudget", "PersistentVolume", "PersistentVolumeClaim")
+_STATUS_SET_LATER = (
+    "PodDisruptionBudget",
+    "PersistentVolume",
+    "PersistentVolumeClaim",
+    "ResourceClaim",
+)
 
 
 class SchedulerLog:
@@ -134,10 +141,12 @@ class Recorder:
         """A gate holds the pod back until it has its nomination and its ephemeral claims."""
         spec, nominated = pod["spec"], pod.get("status", {}).get("nominatedNodeName")
         ephemeral = any("ephemeral" in each for each in spec.get("volumes", ()))
-        if spec.get("schedulingGates") or not (nominated or ephemeral):
+        templates = any("resourceClaimTemplateName" in c for c in spec.get("resourceClaims", ()))
+        if spec.get("schedulingGates") or not (nominated or ephemeral or templates):
             return self._api.create(pod)
         gated = self._api.create({**pod, "spec": {**spec, "schedulingGates": [{"name": "hold"}]}})
         create_ephemeral_claims(self._api, gated)
+        create_device_claims(self._api, gated)
         if nominated:
             status = {"status": {"nominatedNodeName": nominated}}
             self._api.call("PATCH", f"{object_path(pod)}/status", status)
@@ -176,6 +185,10 @@ class Recorder:
             self._plane.wait(f"the binding of {key}", lambda: self._bound(key))
         elif node:
             step["outcome"] = "bound"
+        elif "CEL runtime error" in str(decided["status"]["conditions"]):
+            self._delete(key)
+            self._logged(key, "Delete event for unscheduled pod")
+            return {**step, "outcome": "error"}
         else:
             raise ControlPlaneError(f"scheduler error for {key}: {decided['status']['conditions']}")
 

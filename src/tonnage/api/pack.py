@@ -9,7 +9,7 @@ from tonnage.api.inputs import Inputs, LiveSource, input_list, names, open_clust
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import MAX_NODES, Node
-from tonnage.model.resources import NVIDIA_GPU, UNLIMITED, is_gpu
+from tonnage.model.resources import CLAIMED, NVIDIA_GPU, UNLIMITED, is_gpu
 from tonnage.model.result import Skipped
 from tonnage.model.running import keep_to_what_runs
 from tonnage.model.wording import counted
@@ -87,6 +87,8 @@ def pack(
     if given and node_types:
         notes.append(f"--nodes adds to the {counted(len(given), 'node')} of the input.")
     is_kubernetes = any(each.platform == "kubernetes" for each in cluster.workloads)
+    # Devices that are claimed do not score nodes, so no configuration packs them.
+    is_kubernetes &= not any(each.template.device_claims for each in cluster.workloads)
     tune = is_kubernetes if tune_scheduler is None else tune_scheduler
     search = _scheduler_search(cluster, machines) if tune else None
     return compare(problem, experiment, search, notes=notes, skipped=skipped)
@@ -161,6 +163,7 @@ def _check_nodes(nodes: Sequence[Node]) -> None:
 
 
 def _scheduler_search(cluster: Cluster, nodes: Sequence[Node]) -> SchedulerSearch:
-    vendors = {name for node in nodes for name in node.allocatable if is_gpu(name)}
+    offered = {name for node in nodes for name in node.allocatable if is_gpu(name)}
+    vendors = {name for name in offered if not name.startswith(CLAIMED)}
     current = cluster_profile(cluster) if cluster.profiles else None
     return SchedulerSearch(current, sorted(vendors) or [NVIDIA_GPU])

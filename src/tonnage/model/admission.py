@@ -21,7 +21,10 @@ _NO_NETWORK = Toleration("node.kubernetes.io/network-unavailable", "Exists", eff
 
 
 def admit(spec: PodSpec, namespace: str, cluster: Cluster) -> PodSpec:
-    """The spec as it would be stored. One that came from the API is returned as it is."""
+    """The spec as it would be stored. One that came from the API gains only its claims."""
+    if spec.resource_claims and not spec.device_claims:
+        claims = (cluster.devices.claim_for(each, namespace) for each in spec.resource_claims)
+        spec = replace(spec, device_claims=tuple(claims))
     if spec.priority is not None:
         return spec
     if (spec.pod_requests or spec.pod_limits) and not cluster.keeps_pod_level_resources:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from tonnage.errors import InputError
 from tonnage.model.container import Unresolved
+from tonnage.model.devices import DeviceInventory
 from tonnage.model.gangs import Gang, gang_key
 from tonnage.model.kueue import Kueue
 from tonnage.model.node import Node
@@ -56,6 +57,7 @@ class Cluster:
     claims: dict[ClaimKey, Claim] = field(default_factory=dict)
     volumes: dict[str, Volume] = field(default_factory=dict)
     storage: Storage = field(default_factory=Storage)
+    devices: DeviceInventory = field(default_factory=DeviceInventory)
     #: That of the newest kubelet, which the control plane is never older than.
     version: KubernetesVersion = DEFAULT_VERSION
     #: False where the API server discards the `resources` of a pod as a whole.

@@ -11,6 +11,8 @@ _GROUPS = {
     **dict.fromkeys(("Job", "CronJob"), ("batch",)),
     **dict.fromkeys(("StorageClass", "CSINode", "CSIDriver"), ("storage.k8s.io",)),
     **dict.fromkeys(("CSIStorageCapacity", "VolumeAttachment"), ("storage.k8s.io",)),
+    **dict.fromkeys(("DeviceClass", "ResourceSlice"), ("resource.k8s.io",)),
+    **dict.fromkeys(("ResourceClaim", "ResourceClaimTemplate"), ("resource.k8s.io",)),
     "HorizontalPodAutoscaler": ("autoscaling",),
     "PodDisruptionBudget": ("policy",),
     "PriorityClass": ("scheduling.k8s.io",),

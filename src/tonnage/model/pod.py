@@ -7,6 +7,7 @@ import msgspec
 
 from tonnage.model.constraints import NO_AFFINITY, Affinity, SpreadConstraint, Toleration
 from tonnage.model.container import NOTHING_WRITTEN, Container, WrittenResources
+from tonnage.model.devices import ClaimReference, DeviceClaim
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.resources import CPU, MEMORY, Amounts, largest, total
 from tonnage.model.selectors import Labels, Selector
@@ -49,7 +50,9 @@ class PodSpec(msgspec.Struct, frozen=True, gc=False):
     local_volumes: tuple[LocalVolume, ...] = ()
     #: Operating systems and architectures that a plan keeps it off. The scheduler does not know.
     foreign_platforms: Selector = ()
-    has_resource_claims: bool = False
+    #: Its `resourceClaims`, and from admission on what each of them asks for.
+    resource_claims: tuple[ClaimReference, ...] = ()
+    device_claims: tuple[DeviceClaim, ...] = ()
     #: The template of each generic ephemeral volume, under the volume's name.
     ephemeral_claims: tuple[Claim, ...] = ()
     #: Whether it names a cloud or network disk itself, with no claim.
@@ -73,7 +76,14 @@ class PodSpec(msgspec.Struct, frozen=True, gc=False):
         """What the pod holds on a node."""
         held = self.container_requests(floors)
         held.update(self.pod_requests)
+        if self.device_claims:
+            held = total([held, *(claim.amounts for claim in self.device_claims)])
         return total([held, self.overhead]) if self.overhead else held
+
+    @property
+    def has_inexact_claims(self) -> bool:
+        """Whether it takes more than `requests` to tell if a node can serve its claims."""
+        return bool(self.device_claims) and not all(claim.exact for claim in self.device_claims)
 
     @property
     def qos_class(self) -> QosClass:
@@ -135,6 +145,8 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
     oom_killed: tuple[str, ...] = ()
     #: The same for pods that start together. `Cluster.gang_of` finds the gang.
     gang: str = ""
+    #: By the name of an entry of `resource_claims`, the claim that its template has made.
+    generated_claims: tuple[tuple[str, str], ...] = ()
     origin: Origin = GENERATED
 
     @property

@@ -100,6 +100,7 @@ def _is_made_from(spec: PodSpec, template: PodSpec) -> bool:
         )
         and template.node_selector.items() <= spec.node_selector.items()
         and set(template.tolerations) <= set(spec.tolerations)
+        and template.device_claims == spec.device_claims
         and len(template.spread) <= len(spec.spread)
         and (template.affinity == spec.affinity or spec.origin.file == template.origin.file)
     )

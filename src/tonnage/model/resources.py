@@ -16,6 +16,10 @@ NVIDIA_GPU = "nvidia.com/gpu"
 ATTACHED_VOLUMES = "attachable-volumes-csi-"
 #: Followed by a StorageClass: the volumes made by hand that a node has left.
 FREE_VOLUMES = "free-volumes-"
+#: Followed by `DRIVER/KIND`: the devices of dynamic resource allocation. No real name has a colon.
+CLAIMED = "dra:"
+#: Followed by a number: those among them that some selectors match.
+CLAIMED_SELECTION = f"{CLAIMED}selection-"
 
 #: GPUs are counted in thousandths: 500 is half of one, and 2000 is two.
 WHOLE_GPU = 1000

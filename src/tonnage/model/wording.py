@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 from tonnage.model.quantity import format_amount
 from tonnage.model.resources import (
     ATTACHED_VOLUMES,
+    CLAIMED,
+    CLAIMED_SELECTION,
     CPU,
     EPHEMERAL_STORAGE,
     FREE_VOLUMES,
@@ -42,6 +44,11 @@ def resource_noun(resource: str, amount: float = 2) -> str:
         return f"attachment{plural} for {resource.removeprefix(ATTACHED_VOLUMES)} volumes"
     if resource.startswith(FREE_VOLUMES):
         return f"free volume{plural} of the class {resource.removeprefix(FREE_VOLUMES)}"
+    if resource.startswith(CLAIMED_SELECTION):
+        return f"device{plural} that its selectors match"
+    if resource.startswith(CLAIMED):
+        driver, _, kind = resource.removeprefix(CLAIMED).partition("/")
+        return f"{kind.removesuffix('device')} device{plural} of {driver}".lstrip()
     return "CPU" if resource == CPU else resource
 
 

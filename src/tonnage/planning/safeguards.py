@@ -119,7 +119,7 @@ def _wanted_by_unmodelled(cluster: Cluster) -> dict[str, str]:
         return {}
     templates = [each.template for each in cluster.workloads]
     waiting = [pod for pod in cluster.pods if pod.node is None and not pod.finished]
-    if any(each.has_resource_claims for each in templates):
+    if any(each.has_inexact_claims for each in templates):
         waiting = [p for p in pods_of(cluster, cluster.nodes, PodOptions()).pods if p.node is None]
     waiting = [pod for pod in waiting if not (pod.per_node or pod.terminating)]
     features = unmodelled_features(cluster, waiting)

@@ -45,10 +45,13 @@ def unmodelled(
     pods = list(pods)
     mounting = {p.key: p for p in (*cluster.pods, *pods) if p.claims and not p.finished}
     volumes = VolumeIndex(cluster, (pod for pod in mounting.values() if not pod.terminating))
+    holdings_known = not cluster.devices.devices or all(map(_holds_known_devices, cluster.pods))
     for pod in pods:
         found = list(_unmodelled_in(pod, cluster, others.get(pod.spec.scheduler, profile)))
         if pod.claims or pod.spec.ephemeral_claims:
             found += sorted(volumes.caveats(pod))
+        if pod.spec.device_claims and not holdings_known:
+            found.append("devices that running pods hold; add resourceclaims to the dump")
         for what in found:
             carriers[what].append(pod.key)
     stated = [setting for each in (profile, *others.values()) for setting in each.unmodelled]
@@ -58,10 +61,15 @@ def unmodelled(
     ]
 
 
+def _holds_known_devices(pod: Pod) -> bool:
+    claims = pod.spec.device_claims if pod.node and not pod.finished else ()
+    return all(claim.requests or claim.amounts or not claim.unknown for claim in claims)
+
+
 def _unmodelled_in(pod: Pod, cluster: Cluster, profile: SchedulerProfile) -> Iterator[str]:
     spec = pod.spec
-    if spec.has_resource_claims:
-        yield "dynamic resource allocation"
+    for what in dict.fromkeys(claim.unknown for claim in spec.device_claims if claim.unknown):
+        yield f"dynamic resource allocation, with {what}"
     if spec.scheduler != profile.scheduler_name:
         yield f"the scheduler {spec.scheduler}, for which {profile.scheduler_name} stands in"
     priority, runtime = spec.priority_class, spec.runtime_class
@@ -108,5 +116,5 @@ def ignored_by_policies(spec: PodSpec) -> Iterator[str]:
         yield "preferred affinity"
     if spec.scheduling_gates:
         yield "scheduling gates"
-    if spec.has_resource_claims:
-        yield "devices claimed by dynamic resource allocation"
+    if spec.has_inexact_claims:
+        yield "which devices a claim gets, beyond their number"

@@ -14,6 +14,7 @@ from tonnage.errors import InputError
 from tonnage.model.pod import PodSpec
 from tonnage.model.resources import (
     ATTACHED_VOLUMES,
+    CLAIMED,
     CPU,
     FREE_VOLUMES,
     MEMORY,
@@ -26,6 +27,7 @@ from tonnage.model.resources import (
     total,
 )
 from tonnage.model.versions import KubernetesVersion
+from tonnage.scheduling.device_allocator import CANNOT_ALLOCATE
 from tonnage.scheduling.node_classes import GpuKind, NodeClass, NodeClasses, NodeIndex
 from tonnage.scheduling.shapes import ShapeTable
 from tonnage.scheduling.volumes import PodVolumes
@@ -103,7 +105,10 @@ def demands_of(table: ShapeTable, index: NodeIndex, *, pooled_gpus: bool) -> Sha
             if share or memory or not by_vendor:
                 vendors = tuple(filter(is_gpu, asked))
                 asked = {name: amount for name, amount in asked.items() if name not in vendors}
-        classes.append(tables.of(shape.spec, shape.volumes.topology, GpuKind(models, vendors)))
+        volumes = shape.volumes.topology
+        if shape.spec.device_claims:
+            volumes = volumes._replace(unusable=shape.unusable_claim)
+        classes.append(tables.of(shape.spec, volumes, GpuKind(models, vendors)))
         requests.append(asked | _volume_counts(shape.volumes, index))
         gpus.append((count, share, memory))
 
@@ -156,6 +161,8 @@ def resource_rows(names: Iterable[str]) -> list[str]:
 
 
 def shortage_reason(resource: str) -> int:
+    if resource.startswith(CLAIMED):
+        return CANNOT_ALLOCATE
     if resource.startswith(ATTACHED_VOLUMES):
         return reasons.VOLUME_LIMIT
     return reasons.NO_VOLUME if resource.startswith(FREE_VOLUMES) else reasons.RESOURCES

@@ -209,10 +209,15 @@ def forbids_removal(node: Node, *, by_karpenter: bool) -> bool:
 def unmodelled_features(cluster: Cluster, pods: Iterable[Pod]) -> dict[str, str]:
     """By pod key, a feature that could decide where it runs, and that tonnage cannot judge."""
     found: dict[str, str] = {}
+    pods = list(pods)
     for each in unmodelled(cluster, cluster_profile(cluster), pods):
         if not each.what.startswith(_NOT_FEATURES):
             for key in each.pods:
                 found.setdefault(key, each.what)
+    # `place` follows such claims, but the order of devices and those of new nodes are not known.
+    for pod in pods if cluster.devices.devices else ():
+        if pod.spec.has_inexact_claims:
+            found.setdefault(pod.key, "a claim that is shared, or that chooses among devices")
     return found
 
 

@@ -13,9 +13,10 @@ from tonnage.engine.kernel import Floats
 from tonnage.engine.ledger import GPU_ROW, NO_NODE, PODS_ROW
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod, PodSpec
-from tonnage.model.resources import CPU, NVIDIA_GPU, PODS, counts_volumes, is_gpu
+from tonnage.model.resources import CLAIMED, CPU, NVIDIA_GPU, PODS, counts_volumes, is_gpu
 from tonnage.model.wording import amount_text, counted, resource_noun, some
 from tonnage.scheduling.demands import GPU
+from tonnage.scheduling.device_allocator import CANNOT_ALLOCATE, CLAIM_ELSEWHERE, SELECTOR_ERROR
 from tonnage.scheduling.eviction import EvictionRules
 from tonnage.scheduling.gangs import NO_GANG
 from tonnage.scheduling.messages import KUBERNETES_WORDS, Vocabulary, single_reasons
@@ -38,6 +39,9 @@ _OBSTACLES = {
     reasons.NO_STORAGE: "its driver reports too little free storage there",
     reasons.VOLUME_AFFINITY: "the pod's volume cannot be attached there",
     reasons.VOLUME_ZONE: "the pod's volume is in another zone",
+    CANNOT_ALLOCATE: "its free devices do not satisfy the pod's claims",
+    CLAIM_ELSEWHERE: "the pod shares a claim whose devices are on another node",
+    SELECTOR_ERROR: "a selector names an attribute or capacity that some device lacks",
     reasons.SPREAD_LABEL: "it lacks the label that the pod is spread by",
     reasons.SPREAD: "the pod would exceed its maxSkew there",
     reasons.POD_AFFINITY: "no pod that it must be near is there",
@@ -185,7 +189,7 @@ def oversized(
             resource, wanted, most = NVIDIA_GPU, gpus.needed[size], most // WHOLE
         if room.shape[1] and wanted > most:
             noun = words.nouns.get(resource) or resource_noun(resource, wanted)
-            named = row == GPU_ROW or counts_volumes(resource)
+            named = row == GPU_ROW or counts_volumes(resource) or resource.startswith(CLAIMED)
             name = resource_noun(resource) if named else words.nouns.get(resource, resource)
             asked = f"it asks for {amount_text(resource, wanted)} {noun}"
             over = f"{asked}, and no {among} has over {amount_text(resource, most)}"

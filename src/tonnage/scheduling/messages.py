@@ -12,11 +12,14 @@ from tonnage.model.constraints import Taint
 from tonnage.model.resources import PODS
 from tonnage.model.versions import KubernetesVersion
 from tonnage.scheduling.demands import shortage_reason
+from tonnage.scheduling.device_allocator import CANNOT_ALLOCATE, CLAIM_ELSEWHERE, SELECTOR_ERROR
 from tonnage.scheduling.volumes import VolumeTopology
 
 NO_NODES = "no nodes available to schedule pods"
 #: The DynamicResources plugin says this of every pod that stays pending.
 NO_CLAIMS = "no new claims to deallocate"
+#: And this of one that has claims.
+NO_DEALLOCATION = "still not schedulable"
 #: It fails with this instead where VolumeBinding stopped the pod before it had its turn.
 NO_CLAIM_STATE = "not found"
 NEVER_PREEMPTS = "not eligible due to preemptionPolicy=Never."
@@ -43,6 +46,9 @@ _TEXTS = {
     reasons.POD_AFFINITY: "node(s) didn't match pod affinity rules",
     reasons.ANTI_AFFINITY: "node(s) didn't match pod anti-affinity rules",
     reasons.EXISTING_ANTI_AFFINITY: "node(s) didn't satisfy existing pods anti-affinity rules",
+    CANNOT_ALLOCATE: "cannot allocate all claims",
+    CLAIM_ELSEWHERE: "resourceclaim not available on the node",
+    SELECTOR_ERROR: "CEL runtime error in a device selector",
     reasons.NOT_HELPFUL: "Preemption is not helpful for scheduling",
     reasons.NO_VICTIMS: "No preemption victims found for incoming pod",
 }

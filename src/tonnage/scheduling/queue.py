@@ -31,7 +31,9 @@ def decide_failure(snapshot: ClusterSnapshot, pod: int) -> Decision:
         return Decision(pod, NO_NODE, message=sentence)
     profile = snapshot.profile_of(pod)
     deallocates = profile.deallocates_claims and snapshot.cluster.version.deallocates_claims
-    clauses = [messages.NO_CLAIMS] if deallocates else []
+    claims = snapshot.pods[pod].spec.device_claims
+    has_claims = claims and not any(claim.refusal for claim in claims)
+    clauses = [messages.NO_DEALLOCATION if has_claims else messages.NO_CLAIMS] * deallocates
     if deallocates and snapshot.shape_of(pod).volumes.topology.unusable:
         return Decision(pod, NO_NODE, message=f"{sentence} {messages.NO_CLAIM_STATE}")
     if not profile.preemption:

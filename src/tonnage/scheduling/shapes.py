@@ -38,6 +38,12 @@ class Shape(NamedTuple):
     #: What its annotations ask for. Whole GPUs in its resources are not in this.
     gpus: GpuRequest
 
+    @property
+    def unusable_claim(self) -> str:
+        """Why the scheduler looks at no node for it."""
+        refusals = (claim.refusal for claim in self.spec.device_claims)
+        return self.volumes.topology.unusable or next(filter(None, refusals), "")
+
 
 class ShapeTable:
     """The distinct shapes of some pods."""

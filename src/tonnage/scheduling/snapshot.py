@@ -21,12 +21,14 @@ from tonnage.engine.score_cache import new_score_cache
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
+from tonnage.model.resources import CLAIMED
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.workload import Workload
 from tonnage.scheduling import messages
 from tonnage.scheduling.caveats import cluster_profile, other_profiles
 from tonnage.scheduling.constraints import RuleBuilder
 from tonnage.scheduling.demands import demands_of
+from tonnage.scheduling.device_allocator import CANNOT_ALLOCATE, DeviceAllocator
 from tonnage.scheduling.eviction import budget_arrays
 from tonnage.scheduling.gangs import NO_GANG, GangIndex
 from tonnage.scheduling.interning import Numbering, int32s
@@ -123,12 +125,17 @@ class ClusterSnapshot:
         self._is_ordinary.resize(len(self.pods), refcheck=False)
 
         self._gangs = GangIndex(cluster, self.pods)
+        self._allocator: DeviceAllocator | None = None
         self._shapes = ShapeTable(self.pods, cluster)
         self._compile(int32s(self._shapes.of_pod), _start_ranks(self.pods))
         position = self.node_index.position
         self._first_nodes = int32s([position.get(pod.node or "", NO_NODE) for pod in self.pods])
         order = self.state.largest_shares_first(self._bindings.size)
         self.move(order, self._first_nodes[order])
+        if DeviceAllocator.is_needed(cluster.devices, self.pods):
+            self._allocator = DeviceAllocator(
+                cluster.devices, self.node_index, self.pods, self.node_of
+            )
         if standby:
             self._set_state(range(len(nodes), len(self.nodes)), ABSENT)
         #: The node that each pod has been promised, until the pod is placed or gives it up.
@@ -364,6 +371,18 @@ class ClusterSnapshot:
         return placed + self._schedule(pods[placed:], scorer)
 
     def _schedule(self, pods: Ints, scorer: NodeScorer) -> int:
+        if self._allocator is None:
+            return self._schedule_run(pods, scorer)
+        placed = 0
+        for run in self._allocator.runs(pods, self.node_of):
+            with self._closed(self._refusing_claims(int(run[0]))):
+                count = self._schedule_run(run, scorer)
+            placed += count
+            if count < len(run):
+                break
+        return placed
+
+    def _schedule_run(self, pods: Ints, scorer: NodeScorer) -> int:
         if scorer == "first-fit":
             return self._schedule_compiled(pods, select.FIRST_FEASIBLE)
         score = scorer if callable(scorer) else self._scorer
@@ -441,7 +460,7 @@ class ClusterSnapshot:
 
     def totals(self, pod: int) -> Ints:
         """Each node's weighted score for the pod, or `INFEASIBLE`."""
-        with self._closed_by_nominations(pod):
+        with self._closed_by_nominations(pod), self._closed(self._refusing_claims(pod)):
             self._schedule_compiled(int32s([pod]), select.EVERY_TOTAL)
         return self._constraints.scratch.totals.copy()
 
@@ -457,7 +476,27 @@ class ClusterSnapshot:
 
     def _reasons_as_bound(self, pod: int) -> Longs:
         bindings = self._bindings
-        return self.state.filter_reasons(bindings.size[pod], bindings.shape[pod], bindings.pin[pod])
+        found = self.state.filter_reasons(
+            bindings.size[pod], bindings.shape[pod], bindings.pin[pod]
+        )
+        if self._allocator and self.pods[pod].spec.device_claims:
+            self._allocator.add_refusals(pod, self.node_of, found)
+        return found
+
+    def _refusing_claims(self, pod: int) -> Indexes:
+        if not (self._allocator and self.pods[pod].spec.device_claims):
+            return ()
+        return np.flatnonzero(self._reasons_as_bound(pod) & reasons.REASON_MASK >= CANNOT_ALLOCATE)
+
+    def _lacking_devices(self, pod: int) -> Mask:
+        """The nodes on which its claims cannot be allocated, whatever else they lack."""
+        rows = [name.startswith(CLAIMED) for name in self.state.resources]
+        request = self.request_of(pod)[rows][:, None]
+        short = ((request > 0) & (request > self.state.free[rows])).any(axis=0)
+        by_node = np.where(short, CANNOT_ALLOCATE, reasons.FEASIBLE)
+        if self._allocator:
+            self._allocator.add_refusals(pod, self.node_of, by_node)
+        return np.asarray(by_node != reasons.FEASIBLE)
 
     def filter_reasons_given_room(self, pod: int) -> Longs:
         """The same if resources were no obstacle."""
@@ -479,7 +518,7 @@ class ClusterSnapshot:
             by_node,
             self.state.resources,
             self.words,
-            unusable_claim=shape.volumes.topology.unusable,
+            unusable_claim=shape.unusable_claim,
             taints=[
                 t for n in named for t in self.nodes[n].untolerated(shape.spec.tolerations)[:1]
             ],
@@ -494,9 +533,15 @@ class ClusterSnapshot:
         skips = self.cluster.version.preemption_skips_small_nodes
         with self.nominees_in_place(pod):
             by_node = self.filter_reasons(pod)
-            node, count = preemption.preempt(
-                *self.state.arrays, self._bindings, budgets, work, lowest, skips, int(pod), by_node
-            )
+            arguments = *self.state.arrays, self._bindings, budgets, work, lowest, skips, int(pod)
+            before = by_node.copy()
+            node, count = preemption.preempt(*arguments, by_node)
+            if self.pods[pod].spec.device_claims:
+                # The scheduler does not count on a victim's devices.
+                lacking = self._lacking_devices(pod)
+                by_node[lacking & (by_node == reasons.FEASIBLE)] = CANNOT_ALLOCATE
+                before[lacking] = reasons.NOT_IN_CLUSTER
+                node, count = preemption.preempt(*arguments, before)
         by_node = messages.first_claim_only(by_node, self.shape_of(pod).volumes.topology)
         return Preemption(node, work.victims[:count].tolist(), by_node)
 
@@ -546,6 +591,12 @@ class ClusterSnapshot:
             closed = [node for node in closed if by_node[node] != reasons.FEASIBLE]
             if own is not None and by_node[own] == reasons.FEASIBLE:
                 closed = [node for node in self.up_nodes() if node != own]
+        with self._closed(closed):
+            yield
+
+    @contextmanager
+    def _closed(self, closed: Indexes) -> Iterator[None]:
+        """Inside the block, these nodes, which are up, take no pod."""
         set_states(self._ledger, int32s(closed), np.full(len(closed), DOWN, np.uint8))
         try:
             yield
@@ -584,6 +635,8 @@ class ClusterSnapshot:
             for each in self._profiles
         ]
         self._bindings = self._unbound(self.pods, shape_of_pod, started)
+        if self._allocator:
+            self._allocator.use_nodes(self.node_index)
         for stale in ("_preemption_arrays", "_shapes_in_affinity"):
             vars(self).pop(stale, None)
 

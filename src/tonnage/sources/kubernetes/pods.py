@@ -5,6 +5,7 @@ from msgspec.structs import replace
 
 from tonnage.model.constraints import NO_AFFINITY, NodeAffinity, NodeSelector, NodeSelectorTerm
 from tonnage.model.container import Container, EnvFrom, HostPort, Role, Unresolved
+from tonnage.model.devices import ClaimReference
 from tonnage.model.origin import Origin
 from tonnage.model.pod import DEFAULT_SCHEDULER, LocalVolume, Pod, PodSpec, Resize
 from tonnage.model.quantity import Written
@@ -102,6 +103,7 @@ def _with_own_fields(replica: Pod, pod: wire.V1Pod, origin: Origin) -> Pod:
         created=metadata.creation_timestamp or "",
         started=status.start_time or "",
         oom_killed=_oom_killed(status),
+        generated_claims=_generated_claims(status) if status.resource_claim_statuses else (),
         origin=origin,
     )
 
@@ -132,7 +134,10 @@ def pod_spec(spec: wire.V1PodSpec, origin: Origin) -> PodSpec:
         scheduling_gates=tuple(gate.name for gate in spec.scheduling_gates),
         host_network=spec.host_network,
         local_volumes=_local_volumes(spec),
-        has_resource_claims=bool(spec.resource_claims),
+        resource_claims=tuple(
+            ClaimReference(each.name, each.resource_claim_name, each.resource_claim_template_name)
+            for each in spec.resource_claims
+        ),
         ephemeral_claims=_ephemeral_claims(spec, origin),
         has_inline_disk=any(volume.disk_source for volume in spec.volumes),
         written=spec.resources,
@@ -285,6 +290,10 @@ def _resize(spec: PodSpec, status: wire.PodStatus, origin: Origin) -> Resize | N
     held = {name: pair[0] if infeasible else largest(pair) for name, pair in reported.items()}
     unchanged = all(held[name] == wanted for name, (_, wanted) in reported.items())
     return None if unchanged else Resize(held, infeasible)
+
+
+def _generated_claims(status: wire.PodStatus) -> tuple[tuple[str, str], ...]:
+    return tuple((each.name, each.resource_claim_name) for each in status.resource_claim_statuses)
 
 
 def _oom_killed(status: wire.PodStatus) -> tuple[str, ...]:

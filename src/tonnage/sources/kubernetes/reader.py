@@ -20,6 +20,8 @@ from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes.autoscalers import read_autoscaler, read_scaled_object
 from tonnage.sources.kubernetes.config_maps import add_config_map
 from tonnage.sources.kubernetes.custom_resources import read_custom_resource
+from tonnage.sources.kubernetes.device_claims import DeviceReader
+from tonnage.sources.kubernetes.device_objects import DEVICE_KINDS
 from tonnage.sources.kubernetes.fields import kind_of
 from tonnage.sources.kubernetes.gangs import GangReader, is_gang_owner, is_pod_group
 from tonnage.sources.kubernetes.kueue import (
@@ -63,6 +65,7 @@ class KubernetesReader:
         self._controllers: dict[str, DeclaredWorkload] = {}
         self._autoscalers: dict[str, Autoscaler] = {}
         self._gangs = GangReader()
+        self._devices = DeviceReader(cluster)
         self._custom: list[list[Workload]] = []
         self._superseded: list[Workload] = []
         #: Where each environment has a folder, a superseded workload keeps its own autoscaler.
@@ -80,6 +83,7 @@ class KubernetesReader:
     def finish(self) -> None:
         cluster = self._cluster
         self._infer_version()
+        self._devices.finish(self._nodes, self._pods)
         cluster.nodes += with_attach_limits(self._nodes.values(), self._pods.values(), cluster)
         self._add_custom_resources()
         add_workloads(
@@ -124,6 +128,8 @@ class KubernetesReader:
             policy = document.decode(shape)
             self._namespaces.setdefault(policy.metadata.namespace, origin)
             add(policy, origin, self._cluster)
+        elif kind in DEVICE_KINDS:
+            self._devices.read(document, kind)
         elif kind in _AUTOSCALER_KINDS:
             key, autoscaler = _AUTOSCALER_KINDS[kind](document)
             self._autoscalers[key] = self._autoscalers_by_folder[key, _folder(origin)] = autoscaler

@@ -20,6 +20,7 @@ from tonnage.output_files.transaction import write_file
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.autoscalers import HorizontalPodAutoscaler
+from tonnage.sources.kubernetes.device_objects import DEVICE_KINDS
 from tonnage.sources.kubernetes.fields import kept_annotations, kind_of
 from tonnage.sources.kubernetes.kueue import configuration_in, kueue_shape
 from tonnage.sources.kubernetes.node_autoscalers import settings_shape
@@ -33,6 +34,7 @@ from tonnage.sources.manifests import ClusterReader
 SHAPES: dict[str, type[msgspec.Struct]] = {
     **dict.fromkeys(CONTROLLER_KINDS, wire.ControllerObject),
     **{kind: policy.shape for kind, policy in POLICY_KINDS.items()},
+    **DEVICE_KINDS,
     "CronJob": wire.CronJob,
     "Pod": wire.V1Pod,
     "Node": wire.V1Node,

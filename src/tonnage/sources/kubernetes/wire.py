@@ -14,6 +14,7 @@ from tonnage.model.workload import MAX_REPLICAS
 
 Count = Annotated[int, msgspec.Meta(ge=0, le=MAX_REPLICAS)]
 Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
+Int64 = Annotated[int, msgspec.Meta(ge=-(2**63), le=2**63 - 1)]
 CountOrPercent = Count | Annotated[str, msgspec.Meta(pattern=r"^[0-9]{1,6}%$")]
 #: Unquoted numbers and booleans are common where the API wants text.
 Scalar = str | int | float | bool
@@ -203,6 +204,13 @@ class Named(ApiStruct, frozen=True):
     name: str = ""
 
 
+class PodResourceClaim(Named, frozen=True):
+    """An entry of a pod's `resourceClaims`, or of its `resourceClaimStatuses`."""
+
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class V1PodSpec(ApiStruct, frozen=True):
     """A pod's `spec`, as the API spells it."""
 
@@ -223,7 +231,7 @@ class V1PodSpec(ApiStruct, frozen=True):
     scheduling_gates: tuple[Named, ...] = ()
     host_network: bool = False
     volumes: tuple[PodVolume, ...] = ()
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[PodResourceClaim, ...] = ()
 
 
 class Termination(ApiStruct, frozen=True):
@@ -263,6 +271,7 @@ class PodStatus(ApiStruct, frozen=True):
     conditions: tuple[PodCondition, ...] = ()
     container_statuses: tuple[ContainerStatus, ...] = ()
     init_container_statuses: tuple[ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[PodResourceClaim, ...] = ()
 
 
 class V1Pod(Object, frozen=True):
