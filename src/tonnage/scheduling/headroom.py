@@ -32,7 +32,8 @@ def headroom(snapshot: ClusterSnapshot, probe: int) -> Headroom:
 
 def _headroom(snapshot: ClusterSnapshot, probe: int) -> Headroom:
     workload = snapshot.pods[probe].workload
-    if not (snapshot.has_pod_rules(probe) or snapshot.state.gpus.needed[snapshot.size_of(probe)]):
+    by_device = snapshot.state.gpus.needed[snapshot.size_of(probe)]
+    if not (snapshot.has_pod_rules(probe) or by_device or snapshot.pods[probe].spec.device_claims):
         return Headroom(workload, *_by_division(snapshot, probe))
     with snapshot.copies_of(probe, MAX_TRIED_REPLICAS) as copies:
         placed = snapshot.schedule(copies)
