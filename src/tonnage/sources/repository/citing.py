@@ -7,19 +7,23 @@ from typing import Any
 
 from tonnage.model.origin import Origin, Rendering, Steps
 from tonnage.sources.documents.document import Document, ParsedDocument
-from tonnage.sources.documents.embedded import value_at
+from tonnage.sources.documents.embedded import INSIDE, embedded_tree, leaves, value_at
 from tonnage.sources.repository.environment import Environment, ObjectKey
 from tonnage.sources.repository.objects import Manifest
-from tonnage.sources.repository.workspace import real
+from tonnage.sources.repository.tracing import Feed, Field, Slot, written_feeds
+from tonnage.sources.repository.workspace import Workspace, real
+
+_SIZES = frozenset({"requests", "limits", "averageUtilization", "targetCPUUtilizationPercentage"})
 
 
 def rendered_documents(environment: Environment) -> Iterator[Document]:
     """Their file is the environment's, which tells one environment's objects from another's."""
+    citations = _Citations(environment)
     for index, (key, manifest) in enumerate(environment.rendered.objects.items()):
         rendering = Rendering(
             "helm" if manifest.release else "kustomize",
             manifest.home.file,
-            RenderedObject(environment, key),
+            RenderedObject(environment, key, citations),
         )
         first = manifest.deployers[0].home if environment.is_plain_file else Origin("")
         line = functools.partial(_same_line, first.line or 1)
@@ -30,10 +34,50 @@ def _same_line(line: int, _: Steps) -> int:
     return line
 
 
+class _Citations:
+    """Where the sizes of an environment are written. They are traced when one is first cited."""
+
+    def __init__(self, environment: Environment) -> None:
+        self._environment = environment
+
+    def origin_of(self, field: Field) -> Origin | None:
+        if not _is_size(field.path) or (feed := self._feeds.get(field)) is None:
+            return None
+        file, index, path = feed.source
+        documents = Workspace(self._environment.checkout).documents(file)
+        document = next(each for each in documents if each.home.document == index)
+        line = _line_in(document, path)
+        return Origin(document.home.file, index, path, functools.partial(_same_line, line))
+
+    @functools.cached_property
+    def _feeds(self) -> dict[Field, Feed[Slot]]:
+        rendered = self._environment.rendered
+        fields = {
+            Field(key, path)
+            for key, manifest in rendered.objects.items()
+            if manifest.kind != "CustomResourceDefinition"
+            for path, _ in leaves(manifest.data)
+            if _is_size(path)
+        }
+        return written_feeds(self._environment, rendered.files, fields)
+
+
+def _is_size(path: Steps) -> bool:
+    return not _SIZES.isdisjoint(path[-2:])
+
+
+def _line_in(document: Manifest, path: Steps) -> int:
+    """A block of YAML starts on the line after its key."""
+    depth = path.index(INSIDE) if INSIDE in path else len(path)
+    line, text = document.home.at(*path[:depth]).line or 1, document.text(*path[:depth])
+    return line + embedded_tree(text).find_line(path[depth + 1 :]) if "\n" in text else line
+
+
 class RenderedObject:
     """An object of an environment. It is what `Rendering.source` holds."""
 
-    def __init__(self, environment: Environment, key: ObjectKey) -> None:
+    def __init__(self, environment: Environment, key: ObjectKey, citations: _Citations) -> None:
+        self._citations = citations
         self.environment = environment
         self.key = key
 
@@ -43,6 +87,8 @@ class RenderedObject:
 
     def locate(self, path: Steps) -> Origin:
         manifest = self.manifest
+        if traced := self._citations.origin_of(Field(self.key, path)):
+            return traced
         if manifest.written is not None:
             return manifest.home.at(*path_in(manifest.written, manifest.data, path)[0])
         if manifest.home.find_line is not None or manifest.release is None:

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from tonnage.errors import InputError
+from tonnage.model.origin import Steps
 from tonnage.sources.repository import argo, flux
 from tonnage.sources.repository.objects import Manifest, UnavailableError
 from tonnage.sources.repository.survey import (
@@ -36,6 +38,10 @@ class Rendered:
     #: Whether not even the environment's own chart or kustomization could be rendered.
     has_failed: bool = False
 
+    @property
+    def files(self) -> set[Path]:
+        return self.workspace.used | self.workspace.consulted
+
 
 @dataclass(eq=False)
 class Environment:
@@ -61,9 +67,14 @@ class Environment:
         return self.render({})
 
     def render(
-        self, edits: Mapping[Path, bytes], *, checks_schemas: bool = True, attempt: int = 0
+        self,
+        edits: Mapping[Path, bytes],
+        *,
+        checks_schemas: bool = True,
+        marks: Mapping[Hashable, Mapping[Steps, Any]] | None = None,
+        attempt: int = 0,
     ) -> Rendered:
-        workspace = Workspace(self.checkout, edits, checks_schemas, attempt)
+        workspace = Workspace(self.checkout, edits, checks_schemas, marks or {}, attempt)
         rendered = Rendered(workspace)
         try:
             found = self.start(workspace)

@@ -71,6 +71,7 @@ def _with_variables(
         own = (each for each in built if (each.kind, each.name) == (kind, name))
         entries = _entries(next(own, None) or find(kind, flux.namespace, name, flux))
         variables |= entries or {}
+        workspace.carriers.add((kind, name))
         if entries is None and not flux.get(*entry, "optional"):
             is_complete = False
             workspace.note(flux, f"the variables of the {kind} {name}, which cannot be read here")
@@ -109,13 +110,13 @@ def render_helm_release(flux: Manifest, find: Finder, workspace: Workspace) -> l
         workspace.note(flux, "its postRenderers, which tonnage does not run")
     chart, layers = _chart(flux, find, workspace)
     values = merged(map(layer_values, layers))
-    carriers, targeted = [], []
+    targeted = []
     for index, _ in enumerate(flux.listed("spec", "valuesFrom")):
         entry = Place(flux, ("spec", "valuesFrom", index))
         if (found := _values_from(entry, find, workspace)) is None:
             continue
         carrier, key, text = found
-        carriers.append(carrier)
+        workspace.carriers.add((carrier.kind, carrier.name))
         if target := flux.text(*entry.path, "targetPath"):
             targeted.append((set_path(target, flux.home.at(*entry.path)), set_value(text)))
             continue
@@ -127,7 +128,7 @@ def render_helm_release(flux: Manifest, find: Finder, workspace: Workspace) -> l
     for path, value in targeted:
         values = with_value(values, path, value)
     namespace = flux.text("spec", "targetNamespace") or flux.namespace
-    release = Release(chart, _release_name(flux), namespace, values, (*layers,), (*carriers,))
+    release = Release(chart, _release_name(flux), namespace, values, tuple(layers))
     return render_release(release, flux.home, workspace)
 
 

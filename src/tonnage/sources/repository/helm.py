@@ -5,11 +5,13 @@ import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin
+from tonnage.sources.documents.embedded import value_at, with_value
 from tonnage.sources.repository import programs
 from tonnage.sources.repository.charts import VALUES_FILE, Chart, load_chart, published_chart
 from tonnage.sources.repository.objects import Manifest, Release, UnavailableError, in_namespace
@@ -26,7 +28,7 @@ def render_release(release: Release, about: Origin, workspace: Workspace) -> lis
     checks = workspace.checks_schemas and (workspace.checkout.fetch or not chart.has_remote_schema)
     if chart.schemas and not checks:
         arguments.insert(0, "--skip-schema-validation")
-    values = msgspec.json.encode(release.values)
+    values = msgspec.json.encode(_marked_values(release, chart, workspace))
 
     def run() -> list[Manifest]:
         with tempfile.TemporaryDirectory(prefix="tonnage-") as folder:
@@ -46,6 +48,18 @@ def render_release(release: Release, about: Origin, workspace: Workspace) -> lis
         )
         for each in workspace.checkout.once(key, run)
     ]
+
+
+def _marked_values(release: Release, chart: Chart, workspace: Workspace) -> dict[str, Any]:
+    values = release.values
+    marks = workspace.marks.get(release.id, {}) if workspace.marks else {}
+    for path, mark in marks.items():
+        # Helm does not merge lists, so a default one has to be given whole.
+        start = path[: next((d for d, step in enumerate(path) if isinstance(step, int)), 0)]
+        if start and value_at(values, start) is None:
+            values = with_value(values, start, value_at(chart.defaults, start))
+        values = with_value(values, path, mark)
+    return values
 
 
 def _arguments(release: Release, about: Origin) -> list[str]:

@@ -1,5 +1,6 @@
 """A rendered object, and the trail from it back to what people wrote."""
 
+import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -98,10 +99,13 @@ class Release:
     values: dict[str, Any]
     #: Where values are written or could be, the weakest first.
     layers: tuple[Place, ...] = ()
-    #: The ConfigMaps and Secrets that only carry its values.
-    carriers: tuple[Manifest, ...] = ()
     kube_version: str = ""
     api_versions: tuple[str, ...] = ()
+
+    @property
+    def id(self) -> tuple[object, ...]:
+        """The same in each rendering of its environment."""
+        return self.chart, self.name, self.namespace, json.dumps(self.values)
 
 
 class Overlay(NamedTuple):

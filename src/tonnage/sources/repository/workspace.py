@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from tonnage.errors import InputError
-from tonnage.model.origin import Origin
+from tonnage.model.origin import Origin, Steps
 from tonnage.model.result import Skipped
 from tonnage.sources.documents.decoding import as_utf8
 from tonnage.sources.documents.splitting import parse_documents
@@ -61,12 +61,16 @@ class Workspace:
     edits: Mapping[Path, bytes] = field(default_factory=dict)
     #: Marked values need not fit a chart's schema.
     checks_schemas: bool = True
+    #: Values that are put over a release's own, by its `id` and their paths.
+    marks: Mapping[Hashable, Mapping[Steps, Any]] = field(default_factory=dict)
     #: Programs are run again only for other input, or under another number here.
     attempt: int = 0
     used: set[Path] = field(default_factory=set)
     #: Files that it only takes a ConfigMap or a source from. They are inputs in their own right.
     consulted: set[Path] = field(default_factory=set)
     charts: set[Path] = field(default_factory=set)
+    #: The kind and name of each object that values or variables were taken from.
+    carriers: set[tuple[str, str]] = field(default_factory=set)
     notes: list[Skipped] = field(default_factory=list)
 
     def read(self, path: Path) -> bytes:
