@@ -27,7 +27,7 @@ def really_rendered(name, *arguments):
     """The objects that the program prints, by kind and name."""
     done = subprocess.run([program(name), *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    objects = filter(None, yaml.safe_load_all(done.stdout))
+    objects = (each for each in yaml.safe_load_all(done.stdout) if isinstance(each, dict))
     return {(each["kind"], each["metadata"]["name"]): each for each in objects}
 
 

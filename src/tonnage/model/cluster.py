@@ -10,6 +10,7 @@ from tonnage.model.gangs import Gang, gang_key
 from tonnage.model.kueue import Kueue
 from tonnage.model.node import Node
 from tonnage.model.node_autoscalers import KarpenterPool, NodeGroup
+from tonnage.model.operators import CustomResource
 from tonnage.model.pod import Owner, Pod
 from tonnage.model.policies import (
     BUILT_IN_PRIORITY_CLASSES,
@@ -40,6 +41,9 @@ class Cluster:
     autoscalers: dict[str, list[Autoscaler]] = field(default_factory=dict)
     #: By key, in input order, with those that wait in a queue or have ended.
     gangs: dict[str, Gang] = field(default_factory=dict)
+
+    #: The objects of other API groups that are in manifests. An operator may make pods of one.
+    custom_resources: list[CustomResource] = field(default_factory=list)
 
     namespace_labels: dict[str, Labels] = field(default_factory=dict)
     namespace_annotations: dict[str, Labels] = field(default_factory=dict)

@@ -1,6 +1,7 @@
 """An edit to a file, and the reasons why one cannot be made."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tonnage.model.origin import Origin
@@ -25,12 +26,24 @@ class NoSourceError(CannotEditError):
     """The value was not read from a file that its user maintains."""
 
 
+@dataclass(frozen=True)
+class Items:
+    """Mappings to put at the end of a list, which is made if it is missing."""
+
+    items: list[dict[str, Any]]
+    #: New values for the items that are there, by index.
+    within: Mapping[Any, Any] = field(default_factory=dict)
+
+
+NewValue = str | int | Items
+
+
 class Edit(NamedTuple):
     """A new value for one place in a file."""
 
     origin: Origin
     #: An `int` is written as a number and a `str` as text, unless the old value is in quotes.
-    value: str | int
+    value: NewValue
     #: What was there when the file was read, if that is to be checked.
     old: Any = None
 

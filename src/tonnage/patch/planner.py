@@ -15,6 +15,7 @@ from tonnage.patch.targets.cluster import ClusterTarget
 from tonnage.patch.targets.files import FileTarget
 from tonnage.patch.targets.helm import HelmTarget
 from tonnage.patch.targets.kustomize import component_files, component_update
+from tonnage.patch.targets.rendered import rendered_object
 
 
 def plan_patches(
@@ -78,6 +79,7 @@ def _assign(
     refused: list[tuple[Resize, CannotEditError]] = []
     for resize in resizes:
         rendering = resize.workload.origin.rendered_from
+        rendering = None if rendering and rendering.source else rendering
         try:
             _add(resize, by_tool[rendering.tool if rendering else None], live)
         except CannotEditError as error:
@@ -123,10 +125,12 @@ def _changes(resize: Resize, file: str | None) -> Iterator[ValueChange]:
             f"{setting.resource} {setting.part}",
             None if setting.old is None else setting.spelled(setting.old),
             setting.spelled(setting.new),
-            setting.target.origin.file if setting.target and file else file,
+            file
+            if not (file and setting.target) or rendered_object(setting.target.origin)
+            else setting.target.origin.file,
         )
 
 
 def _left_alone(resize: Resize, error: CannotEditError) -> LeftAlone:
-    origin = error.origin or resize.workload.origin
+    origin = (error.origin or resize.workload.origin).cited
     return LeftAlone(resize.workload.key, str(resize), error.reason, origin.file, origin.line)

@@ -11,15 +11,17 @@ from tonnage.model.definitions import dump_files
 from tonnage.model.origin import Origin, Steps
 from tonnage.model.wording import some
 from tonnage.model.workload import Workload
-from tonnage.patch.edits import CannotEditError, Edit, Lookup, NoSourceError, expect
+from tonnage.patch.edits import CannotEditError, Edit, Lookup, NewValue, NoSourceError, expect
 from tonnage.patch.formats.compose import compose_edits, prepare_compose
 from tonnage.patch.formats.ecs import ecs_edits, prepare_ecs
 from tonnage.patch.formats.kubernetes import is_dump, kubernetes_edits, prepare_kubernetes
 from tonnage.patch.formats.terraform import TerraformSource
 from tonnage.patch.resize import Resize
 from tonnage.patch.result import Rewrite, Source
+from tonnage.patch.targets.rendered import edits_to_sources, ownerships, rendered_object
 from tonnage.patch.text.document import EditableDocument, EditableFile, PlainText
 from tonnage.patch.text.splices import Splice
+from tonnage.sources.documents.embedded import value_at
 
 
 class _Format(NamedTuple):
@@ -41,6 +43,10 @@ def source_files(cluster: Cluster) -> list[str]:
     for workload in cluster.workloads:
         origins += [workload.template.origin, *_places(workload), *workload.rivals]
         origins += [workload.autoscaler.origin] if workload.autoscaler else []
+    origins += [each.origin for each in cluster.custom_resources]
+    origins = [each for each in origins if not rendered_object(each)]
+    for environment, owned in ownerships(cluster).items():
+        origins += [Origin(environment.checkout.name(each)) for each in owned.files]
     files = {origin.file for origin in origins if not origin.address}
     return sorted((files | TerraformSource(cluster).files()) - dump_files(cluster))
 
@@ -49,6 +55,7 @@ class FileTarget:
     """Collects the edits to all files, so that each resize is made whole or not at all."""
 
     def __init__(self, cluster: Cluster, sources: Mapping[str, Source]) -> None:
+        self._cluster = cluster
         self._sources = sources
         self._terraform = TerraformSource(cluster)
         self._files: dict[str, EditableFile] = {}
@@ -64,17 +71,36 @@ class FileTarget:
         file_format = _FORMATS.get(resize.workload.platform)
         if file_format is None:
             raise CannotEditError("it is known only from its usage; pass its manifest")
-        resize = file_format.prepare(resize, self._lookup)
-        edits = list(file_format.edits(resize, self._lookup))
+        resize = file_format.prepare(resize, self.lookup)
+        edits = list(file_format.edits(resize, self.lookup))
+        self.add_edits(resize, edits)
+
+    def add_edits(self, resize: Resize, edits: list[Edit]) -> None:
         self._check_one_definition(resize)
-        resize, edits = self._terraform.moved(resize, edits, self._lookup)
-        for edit in edits:
+        resize, edits = self._terraform.moved(resize, edits, self.lookup)
+        for edit in (each for each in edits if not rendered_object(each.origin)):
             self._check_edit(edit, resize.workload)
         if edits:
             self._accepted[resize] = edits
 
     def finish(self) -> list[tuple[Resize, CannotEditError]]:
         """Make the edits, and return the resizes that had to be given up."""
+        given_up = self._settle()
+        rendered = {
+            resize: own
+            for resize, edits in self._accepted.items()
+            if (own := [each for each in edits if rendered_object(each.origin)])
+        }
+        for resize, outcome in edits_to_sources(rendered, self._cluster, self._sources).items():
+            if isinstance(outcome, CannotEditError):
+                del self._accepted[resize]
+                given_up.append((resize, outcome))
+            else:
+                plain = (each for each in self._accepted[resize] if each not in rendered[resize])
+                self._accepted[resize] = [*outcome, *plain]
+        return given_up + (self._settle() if rendered else [])
+
+    def _settle(self) -> list[tuple[Resize, CannotEditError]]:
         given_up: list[tuple[Resize, CannotEditError]] = []
         while failures := self._splice_all():
             for resize, edits in list(self._accepted.items()):
@@ -130,7 +156,7 @@ class FileTarget:
             return True
         top = origin.path[:2] if origin.path[:1] == ("items",) else ()
         try:
-            return not is_dump(replace(origin, path=top), self._lookup)
+            return not is_dump(replace(origin, path=top), self.lookup)
         except NoSourceError:
             return False
 
@@ -145,12 +171,12 @@ class FileTarget:
         if others := sorted(users - {workload.key}):
             raise CannotEditError(f"the value is shared with {some(others)}", origin)
         if edit.old is not None:
-            expect(self._lookup, origin, edit.old)
+            expect(self.lookup, origin, edit.old)
 
     def _splice_all(self) -> dict[tuple[str, int], CannotEditError]:
-        values: dict[tuple[str, int], dict[Steps, str | int]] = defaultdict(dict)
+        values: dict[tuple[str, int], dict[Steps, NewValue]] = defaultdict(dict)
         for edits in self._accepted.values():
-            for origin, value, _ in edits:
+            for origin, value, _ in (each for each in edits if not rendered_object(each.origin)):
                 values[origin.file, origin.document][origin.path] = value
         self._splices, failures = defaultdict(list), {}
         for file, index in sorted(values):
@@ -160,7 +186,9 @@ class FileTarget:
                 failures[file, index] = error
         return failures
 
-    def _lookup(self, origin: Origin) -> Any:
+    def lookup(self, origin: Origin) -> Any:
+        if rendered := rendered_object(origin):
+            return value_at(rendered.data, origin.path)
         return self._document(origin.file, origin.document).value_at(origin.path)
 
     def _document(self, file: str, index: int) -> EditableDocument | PlainText:

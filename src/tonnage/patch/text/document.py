@@ -8,11 +8,12 @@ from typing import Any
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Steps
-from tonnage.patch.edits import CHANGED, TEMPLATED, CannotEditError, NoSourceError
+from tonnage.patch.edits import CHANGED, TEMPLATED, CannotEditError, Items, NewValue, NoSourceError
 from tonnage.patch.text import diff
 from tonnage.patch.text.splices import Splice, Splicer, Values, spliced
-from tonnage.patch.text.syntax import SyntaxNode, json_tree, yaml_tree
+from tonnage.patch.text.syntax import SyntaxNode, inner_text, json_tree, yaml_tree
 from tonnage.sources.documents.decoding import decode_text
+from tonnage.sources.documents.embedded import INSIDE, value_at
 from tonnage.sources.documents.splitting import split_yaml
 from tonnage.sources.documents.yaml_tree import parse_yaml
 from tonnage.sources.files import GZIP_MAGIC
@@ -87,7 +88,7 @@ class PlainText:
         if not self.value_at(path):
             raise CannotEditError(CHANGED)
 
-    def splices(self, values: Mapping[Steps, str | int]) -> list[Splice]:
+    def splices(self, values: Mapping[Steps, NewValue]) -> list[Splice]:
         return sorted(Splice(int(at[0]), int(at[1]), str(value)) for at, value in values.items())
 
 
@@ -109,13 +110,18 @@ class EditableDocument:
 
     def value_at(self, path: Steps) -> Any:
         """None where it is absent."""
-        return _value_at(self.data, path)
+        return value_at(self.data, path)
 
     def check(self, path: Steps) -> None:
         """Raise `CannotEditError` unless a value can be set here, and would be set nowhere else."""
+        if self.data is None:
+            raise CannotEditError(CHANGED)
         node = self._root
         for depth, step in enumerate(path):
             _check_own(node)
+            if step == INSIDE:
+                self._inner(node).check(path[depth + 1 :])
+                return
             if _is_intrinsic(str(step)):
                 raise CannotEditError(TEMPLATED)
             if isinstance(step, int) and node.kind == "sequence" and step < len(node.children):
@@ -131,26 +137,32 @@ class EditableDocument:
         if node.style in ("|", ">"):
             raise CannotEditError("the value is a block of text; write it on one line")
 
-    def splices(self, values: Mapping[Steps, str | int]) -> list[Splice]:
+    def splices(self, values: Mapping[Steps, NewValue]) -> list[Splice]:
         """The changes to the file that set these checked values, proved by reading them back."""
-        nested: dict[Any, Any] = {}
-        for path, value in values.items():
+        before, nested = self.data, dict[Any, Any]()
+        for path, value in sorted(values.items(), key=lambda each: isinstance(each[1], Items)):
             parent = functools.reduce(lambda at, step: at.setdefault(step, {}), path[:-1], nested)
-            parent[path[-1]] = value
+            parent[path[-1]] = (
+                Items(value.items, parent.get(path[-1], {})) if isinstance(value, Items) else value
+            )
         splices = Splicer(self.text, self._root, is_json=self._is_json).splices(nested)
         try:
             edited = self._read(spliced(self.text, splices))
         except (InputError, ValueError):
             edited = None
-        if not _differs_only_by(self.data, edited, nested):
+        if not _differs_only_by(before, edited, nested):
             raise CannotEditError("the edited text did not read back as intended; edit it by hand")
         return [Splice(s.start + self.offset, s.end + self.offset, s.text) for s in splices]
 
     @functools.cached_property
     def _root(self) -> SyntaxNode:
-        if self.data is None:
-            raise CannotEditError(CHANGED)
         return json_tree(self.text) if self._is_json else yaml_tree(self.text)
+
+    def _inner(self, node: SyntaxNode) -> "EditableDocument":
+        text = self.text[inner_text(self.text, node)]
+        if node.style != "|" and text != node.text:
+            raise CannotEditError("the value is inside a quoted string; write that as a | block")
+        return EditableDocument(text, 0, is_json=False)
 
     def _read(self, text: str) -> Any:
         return json.loads(text) if self._is_json else parse_yaml(text, "").data
@@ -178,16 +190,13 @@ def _check_own(node: SyntaxNode) -> None:
         raise CannotEditError(TEMPLATED)
 
 
-def _value_at(data: Any, path: Steps) -> Any:
-    for step in path:
-        try:
-            data = data[step]
-        except (LookupError, TypeError):
-            return None
-    return data
-
-
-def _differs_only_by(old: Any, new: Any, values: Values | str | int) -> bool:
+def _differs_only_by(old: Any, new: Any, values: Values | NewValue) -> bool:
+    if isinstance(values, Items):
+        count = len(old or ())
+        is_added = isinstance(new, list) and new[count:] == values.items
+        return is_added and _differs_only_by(old or [], new[:count], values.within)
+    if isinstance(values, Mapping) and INSIDE in values:
+        return _differs_only_by(value_at(old, (INSIDE,)), value_at(new, (INSIDE,)), values[INSIDE])
     if not isinstance(values, Mapping):
         return str(new) == str(values) or (isinstance(new, float) and str(values) == f"{new:g}")
     if isinstance(old, list) and isinstance(new, list):

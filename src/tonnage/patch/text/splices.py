@@ -5,13 +5,18 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from tonnage.patch.text.syntax import SyntaxNode
+import yaml
+
+from tonnage.patch.edits import Items
+from tonnage.patch.text.syntax import SyntaxNode, inner_text, yaml_tree
+from tonnage.sources.documents.embedded import INSIDE
 from tonnage.sources.documents.yaml_tree import plain_scalar
 
 #: New values by key or index, nested as the document is.
 Values = Mapping[Any, Any]
 
 _PROPERTIES = re.compile(r"(?:[&!]\S*\s+)*")
+_PLAIN_KEY = re.compile(r"\w[\w./-]*")
 _INDENT = re.compile(r"[ \t]*")
 _LINE_END = re.compile(r"\r?\n|\Z")
 
@@ -34,6 +39,20 @@ def spliced(text: str, splices: Iterable[Splice]) -> str:
     return "".join([*pieces, text[position:]])
 
 
+class _Dumper(yaml.SafeDumper):
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        style = "|" if "\n" in data else None
+        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_str)
+
+
+def block_yaml(data: object) -> str:
+    """Without a last line end. Text of several lines is written as a block."""
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=1000).rstrip("\n")
+
+
 class Splicer:
     """Works out the splices that set values in one document."""
 
@@ -45,13 +64,28 @@ class Splicer:
         self._step = self._indent_step()
 
     def splices(self, values: Values) -> list[Splice]:
+        if not (self._root.children or self._is_json):
+            return [self._first_entries(values)]
         # The sort is stable, which keeps a child's new keys ahead of its parent's.
         return sorted(self._set(self._root, values), key=lambda splice: splice.start)
+
+    def _first_entries(self, values: Values) -> Splice:
+        """In a document that is `{}`, or has only comments."""
+        lines = self._newline.join(self._block_lines(values, ""))
+        if self._root.end > self._root.start:
+            return Splice(self._root.start, self._root.end, lines)
+        gap = self._newline if self._text[-1:] not in "\n" else ""
+        return Splice(len(self._text), len(self._text), gap + lines + self._newline)
 
     def _set(self, node: SyntaxNode, values: Values) -> Iterator[Splice]:
         missing = {}
         for step, value in values.items():
-            if isinstance(step, int):
+            if step == INSIDE:
+                inner = inner_text(self._text, node)
+                text = self._text[inner]
+                own = Splicer(text, yaml_tree(text), is_json=False).splices(value)
+                yield from (Splice(s.start + inner.start, s.end + inner.start, s.text) for s in own)
+            elif isinstance(step, int):
                 yield from self._set(node.children[step], value)
             elif entry := node.entry(step):
                 yield from self._replace(node, *entry, value)
@@ -65,11 +99,14 @@ class Splicer:
         self, parent: SyntaxNode, key: SyntaxNode, old: SyntaxNode, value: Any
     ) -> Iterator[Splice]:
         space = " " if old.start == old.end and self._text[old.start - 1] == ":" else ""
-        if not isinstance(value, Mapping):
+        if not isinstance(value, Mapping | Items):
             properties = _PROPERTIES.match(self._text, old.start, old.end)
             start = properties.end() if properties else old.start
             yield Splice(start, old.end, space + self._scalar(value, key, old))
-        elif old.children:
+        elif isinstance(value, Items) and old.children:
+            yield from self._set(old, value.within)
+            yield self._add_items(old, value)
+        elif isinstance(value, Mapping) and (old.children or INSIDE in value):
             yield from self._set(old, value)
         elif parent.style == "flow":
             indent = self._indent(key) if self._starts_line(key) else None
@@ -78,6 +115,13 @@ class Splicer:
             colon = self._text.index(":", key.end) + 1
             yield Splice(colon, max(colon, old.end), "")
             yield self._lines_after(old, value, " " * self._column(key) + self._step)
+
+    def _add_items(self, node: SyntaxNode, new: Items) -> Splice:
+        last = node.children[-1]
+        if node.style == "flow":
+            return Splice(last.end, last.end, f", {json.dumps(new.items)[1:-1]}")
+        dash = self._text.rindex("-", 0, last.start)
+        return self._lines_after(last, new, " " * (dash - self._text.rfind("\n", 0, dash) - 1))
 
     def _scalar(self, value: str | int, key: SyntaxNode, old: SyntaxNode | None = None) -> str:
         if old is not None and old.style in ("'", '"'):
@@ -96,7 +140,7 @@ class Splicer:
         plain = [old for old in olds if old.last_leaf().style not in ("|", ">")]
         return self._lines_after((plain or olds)[-1], values, " " * self._column(node.children[0]))
 
-    def _lines_after(self, node: SyntaxNode, values: Values, indent: str) -> Splice:
+    def _lines_after(self, node: SyntaxNode, values: Values | Items, indent: str) -> Splice:
         after_break = self._text[node.end - 1] == "\n"
         line_end = _LINE_END.search(self._text, node.end)
         position = node.end if after_break or line_end is None else line_end.start()
@@ -105,15 +149,22 @@ class Splicer:
             return Splice(position, position, "".join(line + self._newline for line in lines))
         return Splice(position, position, "".join(self._newline + line for line in lines))
 
-    def _block_lines(self, values: Values, indent: str) -> Iterator[str]:
-        for key, value in values.items():
-            if isinstance(value, Mapping):
+    def _block_lines(self, values: Values | Items, indent: str) -> Iterator[str]:
+        if isinstance(values, Items):
+            yield from (indent + line for line in block_yaml(values.items).split("\n"))
+            return
+        for name, value in values.items():
+            is_plain = _PLAIN_KEY.fullmatch(name) and plain_scalar(name) == name
+            key = name if is_plain else json.dumps(name)
+            if isinstance(value, Mapping | Items):
                 yield f"{indent}{key}:"
                 yield from self._block_lines(value, indent + self._step)
             else:
                 yield f"{indent}{key}: {self._scalar(value, self._root)}"
 
     def _add_flow_entries(self, node: SyntaxNode, values: Values) -> Splice:
+        if not node.children:
+            return Splice(node.start, node.end, self._flow(values, node, None))
         key, last = node.children[-2:]
         indent = self._indent(key) if self._starts_line(key) else None
         gap = " " if indent is None else self._newline + indent
@@ -122,12 +173,14 @@ class Splicer:
 
     def _flow_entries(self, values: Values, like: SyntaxNode, indent: str | None) -> Iterator[str]:
         for key, value in values.items():
-            nested = isinstance(value, Mapping)
+            nested = isinstance(value, Mapping | Items)
             text = self._flow(value, like, indent) if nested else self._scalar(value, like)
             yield f"{self._scalar(key, like)}: {text}"
 
-    def _flow(self, values: Values, like: SyntaxNode, indent: str | None) -> str:
+    def _flow(self, values: Values | Items, like: SyntaxNode, indent: str | None) -> str:
         """A mapping in braces: on one line, or under a key that has this indent."""
+        if isinstance(values, Items):
+            return json.dumps(values.items)
         if indent is None:
             return "{" + ", ".join(self._flow_entries(values, like, None)) + "}"
         inner = indent + self._step

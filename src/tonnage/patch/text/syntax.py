@@ -55,7 +55,7 @@ class SyntaxNode:
 
 
 def yaml_tree(text: str) -> SyntaxNode:
-    """The tree of one YAML document that is known to be valid."""
+    """The tree of one YAML document that is known to be valid. An empty one is a null."""
     top = SyntaxNode("sequence", 0, len(text), children=[])
     open_nodes: list[Any] = [top]
     anchors: dict[str, SyntaxNode] = {}
@@ -84,7 +84,14 @@ def yaml_tree(text: str) -> SyntaxNode:
         open_nodes[-1].children.append(node)
         if node.kind != "scalar":
             open_nodes.append(node)
-    return top.children[0]
+    return top.children[0] if top.children else SyntaxNode("scalar", 0, 0)
+
+
+def inner_text(text: str, node: SyntaxNode) -> slice:
+    """Where a string's content stands. A block keeps its indent, which YAML does not mind."""
+    if node.style == "|":
+        return slice(text.index("\n", node.start), node.end)
+    return slice(node.start + 1, node.end - 1)
 
 
 def json_tree(text: str) -> SyntaxNode:

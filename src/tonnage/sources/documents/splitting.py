@@ -32,10 +32,12 @@ class TemplateError(InputError):
     """A file that has to be rendered before it can be read."""
 
 
-def parse_documents(content: Content, file: str) -> Iterator[Document | InputError]:
+def parse_documents(
+    content: Content, file: str, *, is_yaml: bool = False
+) -> Iterator[Document | InputError]:
     """Each document of UTF-8 `content`. A broken one yields its error, and the rest follow."""
     try:
-        if _LOOKS_LIKE_JSON.match(content) and not _is_yaml_stream(content):
+        if _LOOKS_LIKE_JSON.match(content) and not (is_yaml or _is_yaml_stream(content)):
             yield from _json_documents(content, file)
         elif len(content) > MAX_YAML_BYTES:
             cause = f"is over {MAX_YAML_BYTES / 2**30:g} GiB of YAML; save it as JSON, or split it"

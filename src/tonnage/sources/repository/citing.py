@@ -3,7 +3,7 @@
 import functools
 import re
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from tonnage.model.origin import Origin, Rendering, Steps
 from tonnage.sources.documents.document import Document, ParsedDocument
@@ -16,14 +16,31 @@ from tonnage.sources.repository.workspace import Workspace, real
 _SIZES = frozenset({"requests", "limits", "averageUtilization", "targetCPUUtilizationPercentage"})
 
 
+class RenderedObject(NamedTuple):
+    """An object of an environment. It is what `Rendering.source` holds."""
+
+    environment: Environment
+    key: ObjectKey
+
+    @property
+    def data(self) -> Any:
+        return self.environment.rendered.objects[self.key].data
+
+    def locate(self, path: Steps) -> Origin:
+        return citations(self.environment).locate(Field(self.key, path))
+
+
+def citations(environment: Environment) -> "Citations":
+    return environment.checkout.once(("citations", environment), lambda: Citations(environment))
+
+
 def rendered_documents(environment: Environment) -> Iterator[Document]:
     """Their file is the environment's, which tells one environment's objects from another's."""
-    citations = _Citations(environment)
     for index, (key, manifest) in enumerate(environment.rendered.objects.items()):
         rendering = Rendering(
             "helm" if manifest.release else "kustomize",
             manifest.home.file,
-            RenderedObject(environment, key, citations),
+            RenderedObject(environment, key),
         )
         first = manifest.deployers[0].home if environment.is_plain_file else Origin("")
         line = functools.partial(_same_line, first.line or 1)
@@ -34,13 +51,26 @@ def _same_line(line: int, _: Steps) -> int:
     return line
 
 
-class _Citations:
+class Citations:
     """Where the sizes of an environment are written. They are traced when one is first cited."""
 
     def __init__(self, environment: Environment) -> None:
         self._environment = environment
 
-    def origin_of(self, field: Field) -> Origin | None:
+    def locate(self, field: Field) -> Origin:
+        """The value that feeds it, or else the nearest line of its definition or its template."""
+        manifest = self._environment.rendered.objects[field.key]
+        if traced := self._traced(field):
+            return traced
+        if manifest.written is not None:
+            return manifest.home.at(*path_in(manifest.written, manifest.data, field.path)[0])
+        if manifest.home.find_line is not None or manifest.release is None:
+            return manifest.home
+        template = self._environment.checkout.contents.get(real(manifest.home.file), b"")
+        line = _template_line(template.decode(errors="replace"), manifest, field.path)
+        return Origin(manifest.home.file, find_line=functools.partial(_same_line, line))
+
+    def _traced(self, field: Field) -> Origin | None:
         if not _is_size(field.path) or (feed := self._feeds.get(field)) is None:
             return None
         file, index, path = feed.source
@@ -71,31 +101,6 @@ def _line_in(document: Manifest, path: Steps) -> int:
     depth = path.index(INSIDE) if INSIDE in path else len(path)
     line, text = document.home.at(*path[:depth]).line or 1, document.text(*path[:depth])
     return line + embedded_tree(text).find_line(path[depth + 1 :]) if "\n" in text else line
-
-
-class RenderedObject:
-    """An object of an environment. It is what `Rendering.source` holds."""
-
-    def __init__(self, environment: Environment, key: ObjectKey, citations: _Citations) -> None:
-        self._citations = citations
-        self.environment = environment
-        self.key = key
-
-    @property
-    def manifest(self) -> Manifest:
-        return self.environment.rendered.objects[self.key]
-
-    def locate(self, path: Steps) -> Origin:
-        manifest = self.manifest
-        if traced := self._citations.origin_of(Field(self.key, path)):
-            return traced
-        if manifest.written is not None:
-            return manifest.home.at(*path_in(manifest.written, manifest.data, path)[0])
-        if manifest.home.find_line is not None or manifest.release is None:
-            return manifest.home
-        template = self.environment.checkout.contents.get(real(manifest.home.file), b"")
-        line = _template_line(template.decode(errors="replace"), manifest, path)
-        return Origin(manifest.home.file, find_line=functools.partial(_same_line, line))
 
 
 def path_in(written: Any, rendered: Any, path: Steps) -> tuple[Steps, bool]:

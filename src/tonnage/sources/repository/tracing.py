@@ -87,7 +87,7 @@ def _mark(number: int, old: Any) -> str | int:
 
 
 def _unit(value: Any) -> str:
-    return _UNIT.findall(str(value))[0]
+    return str(_UNIT.findall(str(value))[0])
 
 
 def _marks_shown(before: Rendered, after: Rendered) -> dict[int, dict[Field, str]]:

@@ -67,7 +67,7 @@ class ValueTracer:
 
     def _named_blocks(self) -> dict[ValuePath, Any]:
         """Those that the values or the templates name."""
-        candidates = {}
+        candidates: dict[ValuePath, Any] = {}
         for name in self._block_names():
             stated = (path for path in _mappings(self.values) if name in str(path[-1:]).lower())
             candidates |= self._within([*stated, *_references(self._chart, name)], name)
@@ -75,7 +75,7 @@ class ValueTracer:
 
     def _unnamed_blocks(self) -> dict[ValuePath, Any]:
         """Where a template takes them from a part of the values, as under `range` or `with`."""
-        candidates = {}
+        candidates: dict[ValuePath, Any] = {}
         parts = [each for each in _mappings(self.values) if not block_of(each)[0]]
         for name in self._block_names():
             keys = [name, f"pod{name.title()}"] if name == "annotations" else [name]
@@ -115,13 +115,13 @@ def _mappings(value: Any, path: Steps = ()) -> Iterator[Steps]:
 
 
 def _references(chart: Chart, word: str) -> list[Steps]:
-    """The values that templates use on, or just below, a line that has the word."""
-    pattern = re.compile(rf"(?:{word}).*(?:\n.*)?", re.IGNORECASE)
+    """The values that templates use on a line that has the word, or next to one."""
+    pattern = re.compile(word, re.IGNORECASE)
     found: list[Steps] = []
     for start, member in chart.family():
         for name in (each for each in member.files if each.startswith("templates/")):
-            text = member.files[name].decode(errors="replace")
-            for match in pattern.finditer(text):
-                lines = text[text.rfind("\n", 0, match.start()) + 1 : match.end()]
-                found += [(*start, *each.split(".")[1:]) for each in _REFERENCE.findall(lines)]
+            lines = member.files[name].decode(errors="replace").split("\n")
+            for number in (number for number, line in enumerate(lines) if pattern.search(line)):
+                near = " ".join(lines[max(number - 1, 0) : number + 2])
+                found += [(*start, *each.split(".")[1:]) for each in _REFERENCE.findall(near)]
     return found

@@ -94,7 +94,8 @@ class Workspace:
 
 def parse_manifests(content: bytes, name: str) -> list[Manifest]:
     manifests = []
-    for document in parse_documents(b"".join(as_utf8([content], name)), name):
+    text = b"".join(as_utf8([content], name))
+    for document in parse_documents(text, name, is_yaml=not name.endswith(".json")):
         if isinstance(document, InputError):
             raise document
         manifests.append(Manifest(document.data, document.origin, document.data))
