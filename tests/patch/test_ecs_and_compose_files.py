@@ -158,7 +158,7 @@ def test_compose_keeps_the_spelling_that_the_service_uses(before, after):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (compose("mem_limit: ${LIMIT:-2g}"), "templated"),
+        (compose("mem_limit: ${LIMIT:-2g}"), "templated; set LIMIT=512m"),
         (compose("mem_limit: ${LIMIT}"), "templated"),
         (compose("mem_limit: 400m\nmemswap_limit: 400m"), "above memswap_limit"),
         (compose("mem_limit: 2g") + "  other: {extends: app}\n", "shared with shop/Service/other"),

@@ -116,11 +116,13 @@ def test_ecs_edits_the_task_definition_that_the_service_runs(patches):
     assert not patches("service.json", "repo", name="Service/web")["changes"]
 
 
-def test_compose_edits_neither_of_two_overrides(patches):
+def test_compose_edits_the_last_named_override_and_none_of_a_folder(patches):
     save("compose.json", {"services": {"app": {"image": "app"}}})
     for name in ("prod", "staging"):
         save(f"compose.{name}.json", {"services": {"app": {"mem_limit": "4g"}}})
-    found = patches("compose.json", "compose.prod.json", "compose.staging.json", name="app")
+    named = patches("compose.json", "compose.prod.json", "compose.staging.json", name="app")
+    assert "compose.staging.json" in edited(named)
+    found = patches(".", name="app")
     assert not found["changes"]
     assert UNSETTLED in found["left_alone"][-1]["reason"]
     assert "compose.prod.json" in edited(patches("compose.json", "compose.prod.json", name="app"))

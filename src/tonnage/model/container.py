@@ -85,6 +85,8 @@ class Container(msgspec.Struct, frozen=True, gc=False):
     unknown: tuple[str, ...] = ()
     #: Where values stand that are not under `resources`, by keys such as `requests.cpu`.
     places: Mapping[str, Origin] = {}
+    #: The mounts over a server's configuration, by their path, with the text if it was read.
+    config_mounts: Mapping[str, str | None] = {}
 
     def origin_of(self, block: str, resource: str) -> Origin:
         """Where a value of `requests` or `limits` is written, or would be."""

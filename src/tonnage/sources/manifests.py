@@ -73,8 +73,9 @@ class ClusterReader:
         self._unavailable: list[InputError] = []
         self._named_files: set[str] = set()
         self._formats: list[FormatReader] = [
-            reader(self.cluster, self._fail)
-            for reader in (KubernetesReader, EcsReader, ComposeReader)
+            KubernetesReader(self.cluster, self._fail),
+            EcsReader(self.cluster, self._fail),
+            ComposeReader(self.cluster, self._fail, self._named_files),
         ]
 
     def read_paths(self, paths: Iterable[PathLike]) -> None:

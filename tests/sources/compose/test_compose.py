@@ -1,7 +1,12 @@
+from pathlib import Path
+
 import pytest
 
 from tests.support.auditing import written
-from tonnage import InputError
+from tests.support.compose_stacks import Stack
+from tests.support.patching import advice
+from tonnage import InputError, audit
+from tonnage.api.patches import make_patches, write_patches
 from tonnage.model.container import Unresolved
 from tonnage.model.resources import GIB, MIB
 from tonnage.sources.manifests import read_cluster
@@ -83,3 +88,78 @@ def test_a_charts_values_are_not_a_compose_file(tmp_path):
     values = {"services": {"api": {"image": {"repository": "api"}}}}
     cluster = read_cluster([written(tmp_path, values).parent], tolerant=True)
     assert (cluster.workloads, cluster.errors, len(cluster.skipped)) == ([], [], 1)
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_a_stack_is_read_as_the_real_compose_merges_it(tmp_path, seed):
+    stack = Stack(tmp_path, seed)
+    if (expected := stack.by_compose()) is None:
+        pytest.skip("Compose refuses this stack")
+    assert stack.by_tonnage() == expected
+
+
+@pytest.mark.parametrize("seed", range(30, 38))
+def test_the_real_compose_reads_back_each_edit_and_nothing_else(tmp_path, seed):
+    stack = Stack(tmp_path, seed)
+    if (expected := stack.by_compose()) is None:
+        pytest.skip("Compose refuses this stack")
+    wanted = [advice(None, (100, 777), None, key, key.rpartition("/")[2]) for key in expected]
+    patches = make_patches(stack.cluster(), wanted)
+    write_patches(patches, edit=True)
+    edited = {each.workload for each in patches.changes}
+    assert edited | {each.workload for each in patches.left_alone} == expected.keys()
+    for key in edited:
+        expected[key]["requests"]["memory"], expected[key]["limits"]["memory"] = (
+            100 * MIB,
+            777 * MIB,
+        )
+    assert stack.by_compose() == expected
+
+
+BASE = "name: shop\nservices:\n  app: {image: app, mem_limit: 2g}\n"
+
+
+def limits(*paths):
+    return {w.key: w.template.containers[0].limits for w in read_cluster(paths).workloads}
+
+
+def test_a_glob_s_order_still_lets_the_override_win(tmp_path):
+    base = written(tmp_path, BASE, name="compose.yaml")
+    override = written(tmp_path, "services: {app: {mem_limit: 8g}}", name="compose.override.yaml")
+    assert limits(override, base) == {"shop/Service/app": {"memory": 8 * GIB}}
+    [note] = read_cluster([base]).skipped
+    assert (note.file, "merges it by default" in note.reason) == (str(override), True)
+
+
+def test_projects_in_two_folders_stay_apart(tmp_path):
+    files = [written(tmp_path / n, BASE.replace("shop", n), name="compose.yaml") for n in "ab"]
+    assert list(limits(*files)) == list(limits(tmp_path)) == ["a/Service/app", "b/Service/app"]
+
+
+def test_a_folder_s_other_environment_is_audited_but_not_applied(tmp_path):
+    written(tmp_path, BASE, name="compose.yaml")
+    written(tmp_path, "services: {app: {mem_limit: 1m}}", name="compose.prod.yaml")
+    assert limits(tmp_path) == {"shop/Service/app": {"memory": 2 * GIB}}
+    assert [Path(each.file).name for each in audit(tmp_path).findings] == ["compose.prod.yaml"]
+    (tmp_path / ".env").write_text("COMPOSE_FILE=compose.yaml:compose.prod.yaml")
+    assert limits(tmp_path) == {"shop/Service/app": {"memory": MIB}}
+
+
+def test_what_cannot_be_included_or_extended_is_listed_and_not_shrunk(tmp_path):
+    text = "include: [oci://x]\nservices: {a: {extends: {file: gone.yaml, service: b}, cpus: 1}}"
+    cluster = read_cluster([written(tmp_path, text)])
+    assert len(cluster.skipped) == 2
+    assert cluster.workloads[0].blind_spots.keys() == {"cpu", "memory"}
+
+
+def test_files_that_include_each_other_are_an_error(tmp_path):
+    written(tmp_path, "include: [compose.yaml]\n" + BASE, name="other.yaml")
+    written(tmp_path, "include: [other.yaml]", name="compose.yaml")
+    with pytest.raises(InputError, match="include one another"):
+        read_cluster([tmp_path])
+
+
+def test_a_broken_line_of_env_is_named_and_not_quoted(tmp_path):
+    (tmp_path / ".env").write_text("A=1\n\nPASSWORD='hunter2\n")
+    with pytest.raises(InputError, match=r"\.env:3: expected NAME=value$"):
+        read_cluster([written(tmp_path, BASE)])

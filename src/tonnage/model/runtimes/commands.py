@@ -11,6 +11,8 @@ Environment = dict[str, str | Unresolved]
 
 #: Stands for a program that is not listed here, and for a script that is too involved to follow.
 OTHER = "other-program"
+#: Stands for a script that only loops over the shell's own commands.
+SHELL_LOOP = "shell-loop"
 #: Words that stand for values which are known only when the container starts.
 HIDDEN, HOST_CPUS = "$(unknown)", "$(nproc)"
 CPU_LIMIT, CPU_REQUEST = "$(limits.cpu)", "$(requests.cpu)"
@@ -26,6 +28,7 @@ _PROGRAMS = {name: name for name in _SAME_NAME.split()} | {
     "valkey-server": "valkey",
     "catalina.sh": "java",
     "rails": "puma",
+    SHELL_LOOP: SHELL_LOOP,
 }
 _VERSIONED = re.compile(r"(python|php-fpm|ruby)[0-9.]+")
 
@@ -61,6 +64,9 @@ _WRAPPERS = {
 _SHELLS = ("sh", "bash", "ash", "dash")
 _SHELL_SCRIPT_FLAG = re.compile(r"-[a-z]*c[a-z]*")
 _SHELL_KEYWORDS = frozenset(["if", "for", "while", "until", "case", "trap", "function"])
+_LOOP_WORDS = frozenset(["while", "until", "for", "do", "done", "if", "then", "else", "fi", "!"])
+_BUILT_INS = frozenset([":", "true", "false", "echo", "printf", "test", "[", "[[", "let", "set"])
+_OTHER_PROGRAM = re.compile(r"\$\((?!\()|`")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)=(.*)", re.DOTALL)
 _KUBERNETES_VARIABLE = re.compile(r"\$\((\w+)\)")
 _SHELL_VARIABLE = re.compile(r"\$(?:(\w+)|\{(\w+)(?::?-([^{}]*))?\})")
@@ -158,6 +164,8 @@ def _last_command(script: str, env: Environment, has_hidden_env: bool) -> list[s
     commands = _simple_commands(script) if len(script) <= _MAX_SCRIPT_LENGTH else []
     if not commands:
         return []
+    if _is_busy_loop(commands) and not _OTHER_PROGRAM.search(script):
+        return [SHELL_LOOP]
     *setup, last = commands
     if last[0] != "exec" and any(command[0] in _SHELL_KEYWORDS for command in commands):
         return []
@@ -170,6 +178,15 @@ def _last_command(script: str, env: Environment, has_hidden_env: bool) -> list[s
         expanded = _expand(word, env, has_hidden_env)
         words += expanded.split() if word.startswith("$") else [expanded]
     return words
+
+
+def _is_busy_loop(commands: list[list[str]]) -> bool:
+    """A loop that sleeps is not one: it keeps a container alive for whatever is run in it."""
+    for command in commands:
+        words = [w for w in command if w not in _LOOP_WORDS and not _ASSIGNMENT.fullmatch(w)]
+        if words and words[0] not in _BUILT_INS and command[0] != "for":
+            return False
+    return any(command[0] in ("while", "until", "for") for command in commands)
 
 
 def _simple_commands(script: str) -> list[list[str]]:

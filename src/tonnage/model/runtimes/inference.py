@@ -7,7 +7,7 @@ from dataclasses import replace
 from tonnage.model.container import Container
 from tonnage.model.runtimes import rules, settings
 from tonnage.model.runtimes.ceiling import UNKNOWN, Ceiling, RuntimeProcess
-from tonnage.model.runtimes.commands import OTHER
+from tonnage.model.runtimes.commands import OTHER, SHELL_LOOP
 from tonnage.model.runtimes.launch import Launch, launch_of
 from tonnage.model.workload import Workload
 
@@ -47,6 +47,7 @@ RUNTIMES: dict[str, Callable[[RuntimeProcess], Ceiling]] = {
     "pytorch": rules.openmp,
     "torchrun": rules.torchrun,
     "joblib": rules.joblib,
+    SHELL_LOOP: rules.shell_loop,
 }
 
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from tonnage.model.container import Container, Unresolved
 from tonnage.model.runtimes import commands, settings
 from tonnage.model.runtimes.commands import CPU_LIMIT, CPU_REQUEST, HIDDEN, OTHER, Environment
+from tonnage.model.runtimes.config_files import mounted_threads
 
 
 class Launch(NamedTuple):
@@ -38,6 +39,8 @@ def launch_of(container: Container) -> Launch:
         flags |= settings.read_flags(program, _words(env["_JAVA_OPTIONS"], env))
     if program in (OTHER, "redis", "valkey"):
         flags |= _cache_flags(program, container.image, arguments)
+    if (threads := mounted_threads(program, container.config_mounts)) is not None:
+        flags[settings.MOUNTED_THREADS] = settings.checked_count(threads)
     return Launch(program, named, flags, _variables(env))
 
 
@@ -59,6 +62,7 @@ def without_secrets(container: Container) -> Container:
         container,
         command=(launch.program,) if launch.named_in_command else (),
         args=tuple(f"{name}={value}" if value else name for name, value in launch.flags.items()),
+        config_mounts={},
         env={name: _env_value(value) for name, value in launch.variables.items()},
     )
 

@@ -101,12 +101,29 @@ def puma(process: RuntimeProcess) -> Ceiling:
 
 
 def php_fpm(process: RuntimeProcess) -> Ceiling:
+    if mounted := _from_mounted_file(process, "pm.max_children"):
+        return replace(mounted, busy_threads=None)
     if not process.container.image.rpartition("/")[2].startswith("php:"):
         return process.unknown("PHP-FPM takes pm.max_children from a file")
     evidence = f"the stock PHP-FPM image has pm.max_children = {_STOCK_PHP_CHILDREN}"
     stock = process.fixed(_STOCK_PHP_CHILDREN, "medium", evidence, "pm.max_children")
     # Children are started on demand, and mostly wait.
     return replace(stock, busy_threads=None)
+
+
+def shell_loop(process: RuntimeProcess) -> Ceiling:
+    return process.fixed(1, "high", "a shell runs its loop on one thread")
+
+
+def _from_mounted_file(process: RuntimeProcess, knob: str) -> Ceiling | None:
+    count = process.setting(settings.MOUNTED_THREADS)
+    if count is None:
+        return None
+    if count == "auto":
+        return process.follows_host(f"its mounted configuration leaves {knob} to the host", knob)
+    if not count.isdecimal() or int(count) == 0:
+        return process.unknown(f"a mounted file may set {knob}")
+    return process.fixed(int(count), "high", f"its mounted configuration has {knob} {count}", knob)
 
 
 def _one_worker(process: RuntimeProcess) -> Ceiling:
@@ -173,6 +190,10 @@ def rust(process: RuntimeProcess) -> Ceiling:
 def nginx(process: RuntimeProcess) -> Ceiling:
     if configured := process.configured(settings.NGINX_WORKERS):
         return replace(configured, knob="worker_processes")
+    if CONFIG in process.launch.flags:
+        return process.unknown("nginx takes worker_processes from the file after -c")
+    if mounted := _from_mounted_file(process, "worker_processes"):
+        return mounted
     if settings.NGINX_AUTOTUNE in process.launch.variables:
         return process.follows_quota("nginx's entry point", "worker_processes")
     evidence = "the nginx image's 'worker_processes auto' counts the host's CPUs"
@@ -198,7 +219,8 @@ def pgbouncer(process: RuntimeProcess) -> Ceiling:
 
 
 def haproxy(process: RuntimeProcess) -> Ceiling:
-    return process.follows_host("without nbthread, HAProxy runs a thread per host CPU", "nbthread")
+    evidence = "without nbthread, HAProxy runs a thread per host CPU"
+    return _from_mounted_file(process, "nbthread") or process.follows_host(evidence, "nbthread")
 
 
 def openmp(process: RuntimeProcess) -> Ceiling:

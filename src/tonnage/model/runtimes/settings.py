@@ -47,6 +47,8 @@ GO_MEMORY = "GOMEMLIMIT"
 MEMCACHED_MEMORY = "--memcached-megabytes"
 #: Kept in place of a database's command, and of the file that Redis takes its settings from.
 OWN_CACHE = "--own-cache"
+#: Kept in place of a mounted configuration file, with the threads or processes that it sets.
+MOUNTED_THREADS = "--mounted-threads"
 #: Kept in place of a word which suggests that an interpreter runs on several CPUs.
 PARALLEL = "--parallel"
 #: Kept in place of Celery's `beat` and `flower`.
@@ -58,7 +60,7 @@ _FLAGS = (
     Flag(INSTANCES, _COUNT, (("pm2", "-i"),)),
     Flag(POOL, _POOL, (("celery", "-P"),)),
     Flag(AUTOSCALE, None),
-    Flag(CONFIG, None, (("gunicorn", "-c"), ("puma", "-C"))),
+    Flag(CONFIG, None, (("gunicorn", "-c"), ("puma", "-C"), ("nginx", "-c"))),
     Flag(IO_THREADS, _COUNT),
     Flag(CPUSET_THREADS, None),
     Flag(NGINX_WORKERS, _COUNT, (("nginx", "worker_processes"),)),
@@ -71,6 +73,7 @@ _FLAGS = (
     Flag(REDIS_MEMORY, _REDIS_SIZE),
     Flag(MEMCACHED_MEMORY, _SIZE, (("memcached", "-m"), ("memcached", "--memory-limit"))),
     Flag(OWN_CACHE, None),
+    Flag(MOUNTED_THREADS, _COUNT),
     Flag(PARALLEL, None),
     Flag(NOT_A_WORKER, None, (("celery", "beat"), ("celery", "flower"))),
 )

@@ -1,5 +1,6 @@
 """Where a Compose file keeps each setting."""
 
+import re
 from collections.abc import Iterator
 
 from tonnage.model.container import Container
@@ -9,12 +10,7 @@ from tonnage.patch.edits import TEMPLATED, CannotEditError, Edit, Lookup
 from tonnage.patch.resize import Resize, Setting
 from tonnage.sources.compose.services import parse_size
 
-_BLOCKS = {"request": "reservations", "limit": "limits"}
-_OLDER_KEYS = {
-    (CPU, "limit"): "cpus",
-    (MEMORY, "limit"): "mem_limit",
-    (MEMORY, "request"): "mem_reservation",
-}
+_ONE_VARIABLE = re.compile(r"\$\{(\w+)(?::?[-?][^}]*\}+|\})|\$(\w+)")
 
 
 def prepare_compose(resize: Resize, lookup: Lookup) -> Resize:
@@ -24,10 +20,10 @@ def prepare_compose(resize: Resize, lookup: Lookup) -> Resize:
     limit = limits[0].new if limits else container.limits.get(request.resource)
     if limit is not None and request.new > limit:
         raise CannotEditError(f"it would reserve more than its {request.resource} limit")
-    swap = container.origin.at("memswap_limit")
+    swap = container.places["memswap_limit"]
     if request.resource == MEMORY and limit and limit > (parse_size(str(lookup(swap))) or limit):
         raise CannotEditError("Docker refuses a limit above memswap_limit; raise that first", swap)
-    if request.resource == CPU and _needs_older_key(request, container, lookup):
+    if request.resource == CPU and "requests.cpu" not in container.places:
         if not any(each.differs for each in limits):
             raise CannotEditError("a CPU reservation needs all its sizes to be under 'deploy'")
         return Resize(resize.workload, limits)
@@ -43,34 +39,19 @@ def compose_edits(resize: Resize, lookup: Lookup) -> Iterator[Edit]:
 
 def _edits(setting: Setting, container: Container, lookup: Lookup) -> Iterator[Edit]:
     resource, written = setting.resource, setting.written
-    origin = container.origin_of(f"{setting.part}s", resource)
+    key = f"{setting.part}s.{resource}"
+    origin = container.places[key]
+    value = _spelled(setting, origin)
+    if variable := _ONE_VARIABLE.fullmatch(str(lookup(origin))):
+        name = variable[1] or variable[2]
+        raise CannotEditError(f"the value is templated; set {name}={value}, as in .env", origin)
     if resource in container.unknown:
         raise CannotEditError(TEMPLATED, origin)
     if written is None and setting.old is not None:
         raise CannotEditError("its limit is set with cpu_quota; use cpus instead", container.origin)
-    if _needs_older_key(setting, container, lookup):
-        origin = container.origin.at(_OLDER_KEYS[resource, setting.part])
-    value = _spelled(setting, origin)
     yield Edit(origin, value, written)
-    twin = _block(setting, container).at("cpus" if resource == CPU else "memory")
-    if twin.path != origin.path and lookup(twin) is not None:
+    if twin := container.places.get(f"twin.{key}"):
         yield Edit(twin, value)
-
-
-def _block(setting: Setting, container: Container) -> Origin:
-    return container.origin.at("deploy", "resources", _BLOCKS[setting.part])
-
-
-def _needs_older_key(setting: Setting, container: Container, lookup: Lookup) -> bool:
-    """Compose refuses a block under `deploy` that disagrees with an older key, even by silence."""
-    is_new = setting.written is None and lookup(_block(setting, container)) is None
-    return is_new and _has_older_style(container.origin, lookup)
-
-
-def _has_older_style(service: Origin, lookup: Lookup) -> bool:
-    version = lookup(Origin(service.file, service.document, ("version",)))
-    stated = any(lookup(service.at(key)) is not None for key in _OLDER_KEYS.values())
-    return stated or str(version).startswith("2")
 
 
 def _spelled(setting: Setting, origin: Origin) -> str:

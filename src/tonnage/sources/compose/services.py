@@ -6,20 +6,32 @@ import shlex
 from collections.abc import Callable
 
 from tonnage.model.container import Container, Unresolved, WrittenResources
+from tonnage.model.origin import Origin
 from tonnage.model.pod import PodSpec
 from tonnage.model.quantity import Written, quoted_amount
 from tonnage.model.resources import CPU, MEMORY, NVIDIA_GPU
 from tonnage.model.runtimes.commands import HIDDEN
 from tonnage.model.workload import MAX_REPLICAS, Workload, tonnage_annotations
-from tonnage.sources.compose.variables import UNSET, with_defaults
+from tonnage.sources.compose.mounts import config_mounts
+from tonnage.sources.compose.variables import UNSET
 from tonnage.sources.documents.cursor import Cursor
+from tonnage.sources.documents.yaml_tree import RESET
 
 _SIZE = re.compile(r"([0-9]{1,16}(?:\.[0-9]+)?) ?(?:([kmgtp])i?)?b?", re.IGNORECASE)
 _DEFAULT_PERIOD_MICROSECONDS = 100_000
 _MAX_CPUS = 1_000_000
+#: Each size's keys under `deploy.resources`, and its older key if it has one.
+_SPELLINGS = {
+    ("requests", CPU): ("reservations", "cpus", None),
+    ("requests", MEMORY): ("reservations", "memory", "mem_reservation"),
+    ("limits", CPU): ("limits", "cpus", "cpus"),
+    ("limits", MEMORY): ("limits", "memory", "mem_limit"),
+}
+_NO_BASE = "the service that it extends could not be read"
 
 
-def service_workload(project: str, name: str, service: Cursor) -> Workload:
+def service_workload(project: str, name: str, service: Cursor, root: Cursor) -> Workload:
+    """`service` and `root` come from `Merger.project`."""
     deploy = service["deploy"]
     count = _agreed(deploy["replicas"], service["scale"], lambda n: n.whole_number(MAX_REPLICAS))
     replicas = count.whole_number(MAX_REPLICAS)
@@ -29,34 +41,34 @@ def service_workload(project: str, name: str, service: Cursor) -> Workload:
         "Service",
         name,
         project,
-        PodSpec((_container(name, service),), priority=0, origin=service.origin),
+        PodSpec((_container(name, service, root),), priority=0, origin=service.origin),
         replicas=1 if replicas is None else replicas,
         annotations=tonnage_annotations(labels),
         own_labels=labels,
         platform="compose",
         origin=service.origin,
+        blind_spots=dict.fromkeys((CPU, MEMORY), _NO_BASE) if service.raw.lacks_base else {},
     )
 
 
-def _container(name: str, service: Cursor) -> Container:
+def _container(name: str, service: Cursor, root: Cursor) -> Container:
     resources = service["deploy"]["resources"]
-    reservations, limits = resources["reservations"], resources["limits"]
     values = {
-        ("requests", CPU): reservations["cpus"],
-        ("requests", MEMORY): _agreed(reservations["memory"], service["mem_reservation"], _bytes),
-        ("limits", CPU): _agreed(limits["cpus"], service["cpus"], _millicores),
-        ("limits", MEMORY): _agreed(limits["memory"], service["mem_limit"], _bytes),
+        key: _agreed(resources[block][field], service[older], _reader(key[1]))
+        if older
+        else resources[block][field]
+        for key, (block, field, older) in _SPELLINGS.items()
     }
     amounts: dict[str, dict[str, int]] = {"requests": {}, "limits": {}}
     written: dict[str, dict[str, Written]] = {"requests": {}, "limits": {}}
     for (block, resource), value in values.items():
         # Zero means no limit.
-        if amount := _millicores(value) if resource == CPU else _bytes(value):
+        if amount := _reader(resource)(value):
             amounts[block][resource], written[block][resource] = amount, value.value
     unknown = {resource for (_, resource), value in values.items() if value.unknown}
     if quota := _quota_millicores(service):
         amounts["limits"].setdefault(CPU, quota)
-    if (gpus := _gpu_count(service["gpus"], reservations["devices"])) is None:
+    if (gpus := _gpu_count(service["gpus"], resources["reservations"]["devices"])) is None:
         unknown.add(NVIDIA_GPU)
     elif gpus:
         amounts["requests"][NVIDIA_GPU] = amounts["limits"][NVIDIA_GPU] = gpus
@@ -65,7 +77,7 @@ def _container(name: str, service: Cursor) -> Container:
         name,
         amounts["requests"],
         amounts["limits"],
-        image=with_defaults(image.raw).replace(UNSET, "?") if image.unknown else image.text() or "",
+        image=image.raw.content.replace(UNSET, "?") if image.unknown else image.text() or "",
         command=_words(service["entrypoint"]),
         args=_words(service["command"]),
         env=_pairs(service["environment"]),
@@ -74,8 +86,41 @@ def _container(name: str, service: Cursor) -> Container:
         origin=service.origin,
         cpu_shares=service["cpu_shares"].whole_number() or None,
         unknown=tuple(sorted(unknown)),
-        places={".".join(key): value.origin for key, value in values.items()},
+        places=_places(service, values, root),
+        config_mounts=config_mounts(service, root["configs"]),
     )
+
+
+def _places(
+    service: Cursor, values: dict[tuple[str, str], Cursor], root: Cursor
+) -> dict[str, Origin]:
+    """Where each size is written, or where a new one would take effect.
+
+    Compose refuses a block under `deploy` that disagrees with an older key, even by silence. So a
+    service in the older style has no place for a CPU reservation.
+    """
+    resources = service["deploy"]["resources"]
+    has_older_keys = any(not service[older].absent for *_, older in _SPELLINGS.values() if older)
+    is_older = has_older_keys or (root["version"].text() or "").startswith("2")
+    places = {"memswap_limit": service["memswap_limit"].origin}
+    for key, (block, field, older) in _SPELLINGS.items():
+        name, value, twin = ".".join(key), values[key], resources[block][field]
+        paths = [("deploy", "resources", block, field), *([(older,)] if older else [])]
+        if not value.absent:
+            places[name] = value.origin
+            if not (twin.absent or twin.origin == value.origin):
+                places[f"twin.{name}"] = twin.origin
+            continue
+        if new := paths[1:] if is_older and resources[block].absent else paths:
+            places[name] = service.origin.at(*new[0])
+        # A value that is added to a base would reach this service too.
+        inherited = (base.at(*path) for base in service.raw.bases for path in paths)
+        places |= {f"inherited.{index}.{name}": each for index, each in enumerate(inherited)}
+    return places
+
+
+def _reader(resource: str) -> Callable[[Cursor], int | None]:
+    return _millicores if resource == CPU else _bytes
 
 
 def _agreed(under_deploy: Cursor, older: Cursor, read: Callable[[Cursor], int | None]) -> Cursor:
@@ -139,27 +184,20 @@ def _is_gpu(device: Cursor) -> bool:
 
 
 def _words(command: Cursor) -> tuple[str, ...]:
-    if isinstance(command.raw, str):
+    if command.absent or isinstance(command.value, list):
+        words = [str(word.raw.content) for word in command.items()]
+    else:
         try:
-            words = shlex.split(with_defaults(command.raw))
+            words = shlex.split(command.raw.content if command.unknown else command.text() or "")
         except ValueError as error:
             raise command.error(f"cannot be split into words: {error}") from error
-    else:
-        words = [with_defaults(str(word.raw)) for word in command.items()]
     return tuple(word.replace(UNSET, HIDDEN) for word in words)
 
 
 def _pairs(block: Cursor) -> dict[str, str | Unresolved]:
-    """A mapping, or a list of `NAME=value`. A name alone takes its value from the host."""
-    pairs: dict[str, str | Unresolved] = {}
-    for layer in block.layers():
-        if isinstance(layer.value, list):
-            split = (with_defaults(str(item.raw)).partition("=") for item in layer.items())
-            values = {name: value if equals else UNSET for name, equals, value in split}
-        else:
-            values = {
-                name: UNSET if value.raw is None or value.unknown else value.text() or ""
-                for name, value in layer.entries()
-            }
-        pairs |= {name: Unresolved() if UNSET in text else text for name, text in values.items()}
-    return pairs
+    """A name with no value takes one from the host."""
+    return {
+        name: Unresolved() if value.unknown or value.raw.content is None else value.text() or ""
+        for name, value in block.entries()
+        if value.raw.tag != RESET
+    }

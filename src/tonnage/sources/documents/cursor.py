@@ -26,10 +26,10 @@ def _as_written(raw: Any, origin: Origin) -> tuple[Any, Origin]:
 class Cursor:
     """A value in a document, with its origin and its placeholders resolved.
 
-    `pascal_case` reads `cpu` from the key `Cpu`. `base` has the values that this one lacks.
+    `pascal_case` reads `cpu` from the key `Cpu`.
     """
 
-    __slots__ = ("_base", "_pascal_case", "_resolve", "origin", "raw", "value")
+    __slots__ = ("_pascal_case", "_resolve", "origin", "raw", "value")
 
     def __init__(
         self,
@@ -38,13 +38,11 @@ class Cursor:
         resolve: Resolver = _as_written,
         *,
         pascal_case: bool = False,
-        base: "Cursor | None" = None,
     ) -> None:
         self.raw = raw
         self.value, self.origin = resolve(raw, origin)
         self._resolve = resolve
         self._pascal_case = pascal_case
-        self._base = base
 
     @property
     def absent(self) -> bool:
@@ -58,19 +56,10 @@ class Cursor:
         """A cursor that reads another value in the same way."""
         return Cursor(raw, origin or self.origin, self._resolve, pascal_case=self._pascal_case)
 
-    def over(self, base: "Cursor") -> "Cursor":
-        below = base if self._base is None else self._base.over(base)
-        return Cursor(self.raw, self.origin, self._resolve, base=below)
-
-    def layers(self) -> list["Cursor"]:
-        """This value and those that it overrides, the weakest first."""
-        return [self] if self._base is None else [*self._base.layers(), self]
-
     def __getitem__(self, name: str) -> "Cursor":
         key = name[:1].upper() + name[1:] if self._pascal_case else name
         raw = UNKNOWN if self.unknown else self._mapping().get(key)
-        below = None if self._base is None else self._base[name]
-        return below if raw is None and below is not None else self._child(raw, key, below)
+        return self._child(raw, key)
 
     def entries(self) -> Iterator[tuple[str, "Cursor"]]:
         for key, raw in self._mapping().items():
@@ -119,6 +108,5 @@ class Cursor:
             raise self.error("expected a mapping")
         return self.value
 
-    def _child(self, raw: Any, step: str | int, base: "Cursor | None" = None) -> "Cursor":
-        origin = self.origin.at(step)
-        return Cursor(raw, origin, self._resolve, pascal_case=self._pascal_case, base=base)
+    def _child(self, raw: Any, step: str | int) -> "Cursor":
+        return self.holding(raw, self.origin.at(step))

@@ -32,12 +32,15 @@ _INTEGER = re.compile(r"[+-]?(0|[1-9][0-9]{0,18}|0x[0-9a-fA-F]{1,16}|0o[0-7]{1,2
 _FLOAT = re.compile(r"[+-]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][+-]?[0-9]+)?")
 _TAB_INDENT = re.compile(r" *\t")
 # Compose's tags say how files merge, and leave the value as it is.
-_PLAIN_TAGS = ("!", "!override", "!reset")
+OVERRIDE, RESET = "!override", "!reset"
+_PLAIN_TAGS = ("!", OVERRIDE, RESET)
 
 
 class _Mapping(dict[str, Any]):
-    __slots__ = ("lines",)
+    __slots__ = ("lines", "tags")
     lines: dict[str, int]
+    #: Not set unless one of its values has a tag of Compose's.
+    tags: dict[str, str]
 
 
 class _Sequence(list[Any]):
@@ -88,6 +91,11 @@ def parse_yaml(text: str, file: str, first_line: int = 1, values_from_aliases: i
     except yaml.reader.ReaderError as error:
         line = first_line + text.count("\n", 0, max(text.find(chr(error.character)), 0))
         raise InputError(f"not valid YAML: {error.reason}", file, line) from error
+
+
+def merge_tags(mapping: object) -> dict[str, str]:
+    """The keys of a parsed mapping whose values are tagged `!override` or `!reset`."""
+    return getattr(mapping, "tags", {})
 
 
 def plain_scalar(text: str) -> Any:
@@ -208,7 +216,7 @@ class _Builder:
                 raise self._error(event, "the line is indented with a no-break space; use spaces")
             if plain and not event.style and (key.endswith("\xa0") or ":\xa0" in key):
                 raise self._error(event, typing_fault(key) or "")
-            value = self._value(self._next(), depth)
+            value = self._value(start := self._next(), depth)
             if key == "<<" and plain and not event.style:
                 merged.append((value, event))
                 continue
@@ -222,6 +230,8 @@ class _Builder:
                 continue
             mapping[key] = value
             mapping.lines[key] = line
+            if type(start) is not yaml.AliasEvent and start.tag in (OVERRIDE, RESET):
+                mapping.tags = merge_tags(mapping) | {key: start.tag}
         if merged:
             self._merge(mapping, merged)
         return mapping
@@ -249,6 +259,8 @@ class _Builder:
                     if key not in mapping:
                         mapping[key], mapping.lines[key] = value, source.lines[key]
                         merged_by[key] = event
+                        if tag := merge_tags(source).get(key):
+                            mapping.tags = merge_tags(mapping) | {key: tag}
                     elif merged_by.get(key, event) is not event and mapping[key] != value:
                         fix = f"each gives {key[:100]!r}, so write <<: [*winner, *other]"
                         raise RepeatedKeyError("<<", fix, self._file, self._line(event))

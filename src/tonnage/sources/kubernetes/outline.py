@@ -25,7 +25,7 @@ def _with(shape: type[ApiStruct], *fields: Any) -> Any:
 
 
 # Neither containers nor volumes can be compared whole: they name a token that differs in each pod.
-_Container = _undecoded(wire.V1Container)
+_Container = _undecoded(wire.V1Container, volume_mounts=tuple[wire.VolumeMount, ...])
 _Spec = _undecoded(
     wire.V1PodSpec,
     containers=tuple[_Container, ...],  # type: ignore[valid-type]

@@ -10,6 +10,7 @@ from tonnage.model.origin import Origin
 from tonnage.model.pod import DEFAULT_SCHEDULER, LocalVolume, Pod, PodSpec, Resize
 from tonnage.model.quantity import Written
 from tonnage.model.resources import Amounts, largest
+from tonnage.model.runtimes.config_files import is_config_mount
 from tonnage.model.selectors import ApiStruct, Requirement
 from tonnage.model.storage import Claim
 from tonnage.sources.documents.document import CheckedTwins, Document
@@ -193,6 +194,7 @@ def _container(
     container: wire.V1Container, role: Role, spec: wire.V1PodSpec, origin: Origin
 ) -> Container:
     written = container.resources
+    mounts = (text(each.mount_path) for each in container.volume_mounts)
     requests = amounts(written.requests, origin, "resources", "requests")
     limits = amounts(written.limits, origin, "resources", "limits")
     return Container(
@@ -209,6 +211,7 @@ def _container(
         host_ports=_host_ports(container, spec.host_network),
         written=written,
         origin=origin,
+        config_mounts=dict.fromkeys(filter(is_config_mount, mounts)),
     )
 
 

@@ -143,7 +143,9 @@ def _scrubbed_container(written: wire.V1Container, read: Container) -> wire.V1Co
     safe = without_secrets(read)
     env = tuple(_variable(name, value) for name, value in safe.env.items())
     hidden = (wire.EnvFromSource(),) if written.env_from else ()
-    return replace(written, command=safe.command, args=safe.args, env=env, env_from=hidden)
+    return replace(
+        written, command=safe.command, args=safe.args, env=env, env_from=hidden, volume_mounts=()
+    )
 
 
 def _variable(name: str, value: str | Unresolved) -> wire.EnvVar:

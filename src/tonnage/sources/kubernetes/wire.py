@@ -110,6 +110,12 @@ class Port(ApiStruct, frozen=True):
     host_ip: str = field(default="", name="hostIP")
 
 
+class VolumeMount(ApiStruct, frozen=True):
+    """An entry of a container's `volumeMounts`."""
+
+    mount_path: Scalar = ""
+
+
 class V1Container(ApiStruct, frozen=True):
     """A container, as the API spells it."""
 
@@ -120,6 +126,7 @@ class V1Container(ApiStruct, frozen=True):
     env: tuple[EnvVar, ...] = ()
     env_from: tuple[EnvFromSource, ...] = ()
     ports: tuple[Port, ...] = ()
+    volume_mounts: tuple[VolumeMount, ...] = ()
     resources: WrittenResources = NOTHING_WRITTEN
     restart_policy: str = ""
 
