@@ -246,7 +246,7 @@ def test_an_external_metric_keeps_its_recorded_counts(tmp_path):
     keda = hpa("web", 1, 100, metrics=[{"type": "External"}])
     result = replayed(tmp_path, [node_pool(), WEB, keda], {"web": [2, 2]}, load=2)
     assert series(result, "pods") == [2, 2]
-    assert [each.about for each in result.doubts] == ["replicas"]
+    assert [each.about for each in result.doubts] == ["replica counts"]
 
 
 def test_a_daemon_sets_history_is_the_real_node_count(tmp_path, cli, open_page):

@@ -52,7 +52,7 @@ def test_a_short_gap_or_an_outage_holds_the_count_and_a_long_absence_is_none(tmp
         tmp_path, write_usage(tmp_path, {"web": web, "api": [1] * 8 + outage + [1] * 3})
     )
     assert history.replicas[WEB].tolist() == [3, 3, 2, 0, 0, 0, 0, 5, 5, 5, 5, 5, 6, 6, 6]
-    assert [each.about for each in history.doubts] == ["history", "history"]
+    assert [each.about for each in history.doubts] == ["gaps in the history"] * 2
 
 
 def slow_hpa(scaler, loads):

@@ -142,7 +142,6 @@ def _type_labels(items, pick):
         if kind := labels.get("node.kubernetes.io/instance-type"):
             family, _, size = kind.partition(".")
             labels |= {
-                "karpenter.sh/nodepool": labels["pool"],
                 "karpenter.k8s.aws/instance-family": family,
                 "karpenter.k8s.aws/instance-size": size,
                 "karpenter.k8s.aws/instance-cpu": size,

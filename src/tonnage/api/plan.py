@@ -7,13 +7,14 @@ from concurrent.futures import Executor
 from typing import Literal, get_args
 
 from tonnage.api.catalogs import Catalog, open_catalog, unit_rates
-from tonnage.api.checks import one_of
+from tonnage.api.checks import check_load, one_of
 from tonnage.api.inputs import Inputs, names, open_cluster
 from tonnage.api.patches import make_patches, refusals
 from tonnage.api.sizing import sizing_options
 from tonnage.api.usage import Usage, open_usage
 from tonnage.auditing.auditor import audit_cluster
 from tonnage.auditing.usage_evidence import usage_evidence
+from tonnage.autoscaling.settings import is_autoscaled
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import Config
@@ -21,6 +22,7 @@ from tonnage.model.resources import UNLIMITED
 from tonnage.model.running import keep_to_what_runs
 from tonnage.model.units import parse_share
 from tonnage.patch.result import Patches
+from tonnage.planning.autoscaled import is_replayed, plan_autoscaled
 from tonnage.planning.ecs.planner import is_ecs, plan_ecs
 from tonnage.planning.options import Allowance, PlanOptions, Replicas
 from tonnage.planning.planner import plan_nodes
@@ -55,6 +57,7 @@ def plan(
     horizon: str = "7d",
     risk: str | float | None = None,
     history: str = "14d",
+    load: float = 1,
     pool_memory: bool = False,
     pool_risk: str | float = "0.5%",
     patches: bool = False,
@@ -65,14 +68,16 @@ def plan(
 ) -> PlanResult[Patches]:
     """What each container should request, which nodes that takes, and at what risk.
 
-    With nodes among the `inputs`, it finds those that can go. `nodes` and `catalog` offer new
+    With nodes among the `inputs`, it finds those that can go, or replays their autoscalers.
+    `load` multiplies the traffic. `nodes` and `catalog` offer new
     types. `survive` is `node` by default for a real cluster or a catalogue, and `surge` keeps room
     for rolling updates, by default for a real cluster or where a loss is to be survived.
     `allow` lifts safeguards: `empty-dir-loss` and `partial-dump`.
     """
     if seed < 0:
         raise InputError(f"{seed} is negative", "--seed")
-    sizing = sizing_options(strategy, horizon, risk, history)
+    check_load(load)
+    sizing = dataclasses.replace(sizing_options(strategy, horizon, risk, history), load=load)
     options = PlanOptions(
         architectures=names(arch),
         burstable=burstable,
@@ -85,6 +90,8 @@ def plan(
     )
     if pool_memory and usage is None:
         raise InputError("pooling rests on usage; add --usage or --prometheus", "--pool-memory")
+    if load != 1 and usage is None:
+        raise InputError("a load multiplies the usage; add --usage or --prometheus", "--load")
     statements = read_config(config)
     cluster = open_cluster(inputs)
     keep_to_what_runs(cluster)
@@ -106,7 +113,9 @@ def plan(
         source = open_usage(usage, cluster, days_wanted(sizing), table_format)
         # A metrics server adds workloads, so the configuration is applied after it is opened.
         cluster.workloads = [statements.applied_to(workload) for workload in cluster.workloads]
-        past = read_history(source, cluster, sizing, executor, statements)
+        past = read_history(
+            source, cluster, sizing, executor, statements, for_replay=is_replayed(cluster, options)
+        )
         cluster.skipped += source.skipped
     return plan_cluster(cluster, past, options, statements, patches)
 
@@ -122,8 +131,9 @@ def plan_cluster(
         if is_ecs(cluster):
             result = plan_ecs(cluster, history, options, ceilings)
         else:
+            planner = plan_autoscaled if is_replayed(cluster, options) else plan_nodes
             unpatchable = functools.partial(refusals, cluster)
-            result = plan_nodes(cluster, history, options, ceilings, unpatchable)
+            result = planner(cluster, history, options, ceilings, unpatchable)
     order = {each.workload: each.deferred for each in result.steps if each.workload}
     made = None
     if patches:
@@ -138,7 +148,7 @@ def _check_inputs(cluster: Cluster, has_usage: bool, has_types: bool) -> None:
             "`kubectl get nodes,pods,deployments -A -o json`, or --usage. To see a plan, run: "
             "tonnage demo"
         )
-    if not (is_ecs(cluster) or cluster.nodes or has_types):
+    if not (is_ecs(cluster) or cluster.nodes or has_types or is_autoscaled(cluster)):
         raise InputError(
             "the input has no nodes; describe them, as in --nodes cpu=16,memory=64Gi,price=0.77, "
             "or let --catalog FILE choose"

@@ -4,9 +4,10 @@ import dataclasses
 import math
 
 from tonnage.api.catalogs import Catalog, open_catalog, unit_rates
+from tonnage.api.checks import check_load
 from tonnage.api.inputs import Inputs, open_cluster
 from tonnage.api.usage import Usage, open_usage
-from tonnage.autoscaling.history import read_replica_history
+from tonnage.autoscaling.history import NO_COUNTS, read_replica_history
 from tonnage.autoscaling.prices import PriceList
 from tonnage.autoscaling.replay import replay_cluster
 from tonnage.autoscaling.result import ReplayResult
@@ -18,7 +19,6 @@ from tonnage.sources.manifests import collector_paused
 from tonnage.sources.tables.options import TableFormat
 
 _SERVER_DAYS = 14
-_MAX_LOAD = 100
 
 
 def replay(
@@ -40,8 +40,7 @@ def replay(
     """
     if seed < 0:
         raise InputError(f"{seed} is negative", "--seed")
-    if not 0 < load <= _MAX_LOAD:
-        raise InputError(f"{load:g} is not a factor above 0 and up to {_MAX_LOAD}", "--load")
+    check_load(load)
     if usage is None:
         raise InputError("a replay needs a history of replica counts; add --usage or --prometheus")
     days = None if history is None else parse_duration_seconds(history, "--history") / DAY_SECONDS
@@ -54,6 +53,8 @@ def replay(
     if not cluster.workloads:
         raise InputError("the input has no workloads; add their manifests, or a dump with pods")
     past = read_replica_history(source, cluster.workloads, days)
+    if not past.replicas:
+        raise InputError(NO_COUNTS, source.name)
     cluster.skipped += source.skipped
     with collector_paused():
         result = replay_cluster(cluster, None, past, pools, load, seed)

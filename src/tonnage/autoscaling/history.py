@@ -20,6 +20,8 @@ from tonnage.sources.usage.history import MAX_DAYS
 from tonnage.usage.histograms import with_room
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, REPLICAS, Batch, SeriesKey, UsageSource
 
+NO_COUNTS = "this history has no replica counts; add a 'pod' or a 'replicas' column"
+
 #: A workload with no sample for longer than this had no pod. A shorter gap is a missed scrape.
 _LONGEST_GAP_STEPS = 3
 _SERIES_AT_ONCE = 1000
@@ -41,13 +43,26 @@ class ReplicaHistory:
     def seconds_at(self, step: int) -> int:
         return self.start_seconds + step * STEP_SECONDS
 
+    def part(self, first_step: int, steps: int) -> "ReplicaHistory":
+        chosen = slice(first_step, first_step + steps)
+        return ReplicaHistory(
+            self.seconds_at(first_step),
+            len(range(self.steps)[chosen]),
+            {key: counts[chosen] for key, counts in self.replicas.items()},
+            {key: {k: v[chosen] for k, v in each.items()} for key, each in self.usage.items()},
+        )
+
 
 def runs_to_an_end(workload: Workload) -> bool:
     return plain_kind(workload.kind) in ("Job", "CronJob")
 
 
 def read_replica_history(
-    source: UsageSource, workloads: Sequence[Workload], days: float | None = None
+    source: UsageSource,
+    workloads: Sequence[Workload],
+    days: float | None = None,
+    *,
+    must_match: bool = True,
 ) -> ReplicaHistory:
     """The last `days`, or all. A count is the pods with a sample, or the `replicas` column."""
     first, last = (time_ms // STEP_MS for time_ms in source.span_ms())
@@ -60,19 +75,18 @@ def read_replica_history(
     for batch in source.batches():
         tally.add(batch, source.series)
     history = tally.history()
-    if not tally.containers:
+    if not tally.containers and must_match:
         known = some([workload.key for workload in workloads])
         cause = f"its workloads, {some(list(tally.unmatched))}, match none of the input's: {known}"
-        raise InputError(cause, source.name)
-    if not history.replicas:
-        cause = "this history has no replica counts; add a 'pod' or a 'replicas' column"
         raise InputError(cause, source.name)
     if largest := [key for key, each in history.replicas.items() if each.max() > MAX_REPLICAS]:
         raise InputError(f"{largest[0]} has more than {MAX_REPLICAS:,} replicas", source.name)
     _fill_gaps(history, workloads)
     if tally.unmatched:
         reason = f"The history has {some(list(tally.unmatched))}, which no one workload matches"
-        history.doubts.append(Doubt("history", f"{reason}; those pods are not replayed."))
+        history.doubts.append(
+            Doubt("gaps in the history", f"{reason}; those pods are not replayed.")
+        )
     return history
 
 
@@ -208,8 +222,8 @@ def _fill_gaps(history: ReplicaHistory, workloads: Sequence[Workload]) -> None:
             absent.append(workload.key)
     if absent:
         reason = f"No pods are counted for {some(absent)} where the history has no samples of them."
-        history.doubts.append(Doubt("history", reason))
+        history.doubts.append(Doubt("gaps in the history", reason))
     if outage.sum() > _LONGEST_GAP_STEPS:
         steps = counted(int(outage.sum()), "step")
         reason = f"The history has no samples in {steps}; the counts before them are held."
-        history.doubts.append(Doubt("history", reason))
+        history.doubts.append(Doubt("gaps in the history", reason))

@@ -1,5 +1,6 @@
 """The flags of Karpenter and cluster-autoscaler, read from their own pods where those are given."""
 
+import dataclasses
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.container import Container
 from tonnage.model.units import parse_duration_seconds
+from tonnage.model.workload import Workload
 
 EXPANDERS = ("least-waste", "most-pods", "least-nodes", "priority", "price", "random")
 
@@ -41,22 +43,23 @@ class ClusterAutoscalerOptions:
     enforces_minimum: bool = False
     lowest_priority: float = -10
     most_nodes: float = math.inf
-    stated: bool = False
+    #: Where the input states them.
+    defined_in: tuple[Workload, Container] | None = None
 
 
-def controller_of(cluster: Cluster, *images: str) -> Container | None:
+def controller_of(cluster: Cluster, *images: str) -> tuple[Workload, Container] | None:
     """The container whose image has a name that ends in one of these."""
     for workload in cluster.workloads:
         for container in workload.template.containers:
             folder, slash, last = container.image.partition("@")[0].rpartition("/")
             if f"{folder}{slash}{last.partition(':')[0]}".endswith(images):
-                return container
+                return workload, container
     return None
 
 
 def karpenter_options(cluster: Cluster) -> KarpenterOptions:
-    container = controller_of(cluster, "karpenter/controller", "karpenter")
-    env = container.env if container else {}
+    found = controller_of(cluster, "karpenter/controller", "karpenter")
+    env = found[1].env if found else {}
     return KarpenterOptions(
         "SpotToSpotConsolidation=true" in str(env.get("FEATURE_GATES")),
         env.get("PREFERENCE_POLICY") != "Ignore",
@@ -65,13 +68,13 @@ def karpenter_options(cluster: Cluster) -> KarpenterOptions:
 
 
 def cluster_autoscaler_options(cluster: Cluster) -> ClusterAutoscalerOptions:
-    container = controller_of(cluster, "cluster-autoscaler")
-    if container and (flags := _flags(container.command + container.args)):
+    found = controller_of(cluster, "cluster-autoscaler")
+    if found and (flags := _flags(found[1].command + found[1].args)):
         try:
-            return _stated_options(flags)
+            return dataclasses.replace(_stated_options(flags), defined_in=found)
         except (ValueError, InputError) as error:
             cause = getattr(error, "cause", error)
-            raise container.origin.error(f"a flag of cluster-autoscaler: {cause}") from error
+            raise found[1].origin.error(f"a flag of cluster-autoscaler: {cause}") from error
     if any(_AKS_LABEL in node.labels for node in cluster.nodes):
         return ClusterAutoscalerOptions(("random",), keeps_local_storage=False)
     return ClusterAutoscalerOptions()
@@ -113,5 +116,4 @@ def _stated_options(flags: Mapping[str, str]) -> ClusterAutoscalerOptions:
         switch("enforce-node-group-min-size", default.enforces_minimum),
         float(flags.get("expendable-pods-priority-cutoff", default.lowest_priority)),
         float(flags.get("max-nodes-total", 0)) or math.inf,
-        stated=True,
     )

@@ -1,7 +1,7 @@
 """`tonnage replay`: the history in five-minute steps, through the cluster's own autoscalers."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -15,7 +15,7 @@ from tonnage.autoscaling.replicas import Advice, replica_counts
 from tonnage.autoscaling.result import ReplayResult
 from tonnage.autoscaling.settings import Pools
 from tonnage.autoscaling.state import MICROSECONDS, ReplayState
-from tonnage.autoscaling.timeline import STEP_HOURS, Timeline, recorded_nodes
+from tonnage.autoscaling.timeline import STEP_HOURS, Timeline, Watcher, recorded_nodes
 from tonnage.autoscaling.workloads import WorkloadController
 from tonnage.engine.kernel import Longs
 from tonnage.engine.ledger import NO_NODE
@@ -40,8 +40,9 @@ def replay_cluster(
     pools: Pools,
     load: float = 1,
     seed: int = 0,
+    watchers: Sequence[Watcher] = (),
 ) -> ReplayResult:
-    """It changes none of its arguments, so one history serves a before and an after."""
+    """It changes none of its inputs, so one history serves a before and an after."""
     # 1. Decide how many pods each workload wants in each step.
     replicas = replica_counts(cluster, history, advice, load)
 
@@ -61,7 +62,7 @@ def replay_cluster(
             controllers.append(autoscaler(state, pools, start))
     for _ in drive(state, controllers, history.start_seconds * MICROSECONDS - 1):
         state.forget_events()
-    timeline = Timeline(history, pools.managed)
+    timeline = Timeline(history, pools.managed, watchers)
     controllers.append(timeline)
     last_us = history.seconds_at(history.steps - 1) * MICROSECONDS
     with progress.task("Replaying", history.steps * len(controllers)) as advance:
@@ -151,11 +152,13 @@ def _doubts(state: ReplayState, pools: Pools, serverless: set[str]) -> Iterator[
         yield Doubt("prices", f"{reason}. Add spot_usd_per_hour to the catalogue.")
     if serverless:
         reason = f"The cost leaves out {some(sorted(serverless))}, whose pods run on virtual nodes."
-        yield Doubt("pods", reason)
+        yield Doubt("virtual nodes", reason)
     features = unmodelled_features(state.snapshot.cluster, state.snapshot.pods)
     for what in dict.fromkeys(features.values()):
         pods = counted(sum(each == what for each in features.values()), "pod")
-        yield Doubt("pods", f"Not modelled, so the replay never evicts {pods}: {what}.")
+        yield Doubt(
+            "what is not modelled", f"Not modelled, so the replay never evicts {pods}: {what}."
+        )
 
 
 def _assumptions(pools: Pools, spot: bool) -> Iterator[str]:
@@ -164,7 +167,7 @@ def _assumptions(pools: Pools, spot: bool) -> Iterator[str]:
         yield "No node autoscaler is in the input, so the nodes are fixed."
     if KarpenterPool in kinds and not pools.karpenter.stated:
         yield "Karpenter's own settings are not in the input, so it swaps no spot node for another."
-    if NodeGroup in kinds and not pools.cluster_autoscaler.stated:
+    if NodeGroup in kinds and not pools.cluster_autoscaler.defined_in:
         expander = pools.cluster_autoscaler.expanders[0]
         yield f"cluster-autoscaler's flags are not in the input: it has the defaults, {expander}."
     if spot:

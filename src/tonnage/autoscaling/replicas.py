@@ -23,6 +23,8 @@ from tonnage.model.wording import amount_text, counted, some
 from tonnage.model.workload import Autoscaler, ScalingRules, ScalingTarget, Workload
 
 _SYNCS_PER_STEP = STEP_SECONDS // hpa.SYNC_SECONDS
+#: An HPA's tolerance and its rounding up leave this much unexplained.
+_EXPLAINED_SHARE = 0.8
 _SELECT = {"Max": hpa.MOST, "Min": hpa.LEAST, "Disabled": hpa.DISABLED}
 
 
@@ -50,7 +52,7 @@ def replica_counts(
     found, after = ReplicaCounts(), advice.cluster if advice else cluster
     todays = {workload.key: workload for workload in cluster.workloads}
     advised = {each.workload: each for each in advice.recommendations} if advice else {}
-    unscaled, unrecorded = [], []
+    unscaled, unrecorded, unexplained = [], [], []
     for workload in after.workloads:
         key, scaler = workload.key, workload.autoscaler
         if workload.per_node:
@@ -63,14 +65,19 @@ def replica_counts(
         if scaler is None:
             continue
         points = _scaling_points(workload, scaler, advised.get(key))
-        if load == 1 and points == _scaling_points(todays[key], scaler, None):
+        old_scaler, recorded = todays[key].autoscaler or scaler, history.replicas[key]
+        old_points = _scaling_points(todays[key], old_scaler, None)
+        if (load, points, scaler) == (1, old_points, old_scaler):
             continue
-        demand = [_demand(history, key, target, load) for target in scaler.targets]
-        loads = [used / point for used, point in zip(demand, points, strict=True) if point]
+        loads = _loads(history, key, scaler, points, load)
         if np.isnan(loads).all():
             unscaled.append(key)
             continue
-        found.counts[key] = run_hpa(scaler, np.array(loads), history.replicas[key])
+        found.counts[key] = run_hpa(scaler, loads, recorded)
+        old_loads = _loads(history, key, scaler, old_points, 1)
+        if load >= 1 and not _explains(old_scaler, old_loads, recorded):
+            unexplained.append(key)
+            found.counts[key] = np.maximum(found.counts[key], recorded)
         needed = np.fmax.reduce(loads) / (1 + scaler.scale_up.tolerance)
         if len(short := np.flatnonzero(needed > scaler.max_replicas)):
             when, most = iso_time(history.seconds_at(int(short[0]))), scaler.max_replicas
@@ -79,13 +86,24 @@ def replica_counts(
         _apply_quota(quota, after, history, found)
     if unrecorded:
         reason = f"The history has no replica counts of {some(unrecorded)}"
-        found.doubts.append(Doubt("history", f"{reason}, whose pods are held as in the input."))
+        found.doubts.append(
+            Doubt("gaps in the history", f"{reason}, whose pods are held as in the input.")
+        )
     if unscaled:
         reason = f"The autoscalers of {some(unscaled)} follow a metric that the history lacks"
-        found.doubts.append(Doubt("replicas", f"{reason}, so they keep their recorded counts."))
+        found.doubts.append(
+            Doubt("replica counts", f"{reason}, so they keep their recorded counts.")
+        )
+    if unexplained:
+        reason = f"{some(unexplained)} had more pods than the autoscaler's settings call for"
+        found.doubts.append(
+            Doubt("replica counts", f"{reason}, so no count falls below the recorded.")
+        )
     if load != 1 and (fixed := [key for key in found.counts if not todays[key].autoscaler]):
         reason = f"{counted(len(fixed), 'workload')} without an autoscaler take the load"
-        found.doubts.append(Doubt("load", f"{reason} on the same pods: {some(fixed)}."))
+        found.doubts.append(
+            Doubt("workloads that do not scale", f"{reason} on the same pods: {some(fixed)}.")
+        )
     return found
 
 
@@ -105,6 +123,21 @@ def run_hpa(scaler: Autoscaler, loads: Floats, recorded: Longs) -> Longs:
     hpa.run_hpa(*directions, least, most, loads, floor, wanted, replicas)
     # An HPA leaves alone a workload that something else has scaled to zero.
     return np.where(recorded > 0, replicas[1:].reshape(-1, _SYNCS_PER_STEP).max(axis=1), 0)
+
+
+def _explains(scaler: Autoscaler, loads: Floats, recorded: Longs) -> bool:
+    """Whether the HPA accounts for the recorded pods. If not, something else keeps them up."""
+    if np.isnan(loads).all():
+        return False
+    return bool(run_hpa(scaler, loads, recorded).sum() >= _EXPLAINED_SHARE * recorded.sum())
+
+
+def _loads(
+    history: ReplicaHistory, key: str, scaler: Autoscaler, points: Sequence[float], load: float
+) -> Floats:
+    """[metric, step]: the pods that each metric would fill to its target."""
+    pairs = zip(scaler.targets, points, strict=True)
+    return np.array([_demand(history, key, each, load) / point for each, point in pairs if point])
 
 
 def _direction(rules: ScalingRules) -> hpa.Direction:

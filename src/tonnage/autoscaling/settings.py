@@ -1,6 +1,8 @@
 """Which autoscaler owns which nodes, and what each pool can launch: as stated, or inferred."""
 
+import dataclasses
 import itertools
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -66,9 +68,22 @@ class Pools:
     doubts: Sequence[Doubt] = ()
 
 
+def is_autoscaled(cluster: Cluster) -> bool:
+    """Whether the input shows a node autoscaler. A node group's label alone does not."""
+    stated = cluster.karpenter_pools
+    named = {node.labels[KARPENTER_POOL] for node in cluster.nodes if KARPENTER_POOL in node.labels}
+    if named - stated.keys() or any(each.replicas is None for each in stated.values()):
+        return True
+    if cluster.node_groups is not None:
+        members = _group_members(cluster.nodes, cluster.node_groups)
+        return any(g.min_size < g.max_size and members[g.name] for g in cluster.node_groups)
+    in_groups = any(pool_name(node.labels) for node in cluster.nodes)
+    return in_groups and controller_of(cluster, "cluster-autoscaler") is not None
+
+
 def find_pools(cluster: Cluster, prices: PriceList) -> Pools:
     doubts: list[Doubt] = []
-    machines = [n for n in cluster.nodes if not (n.serverless or _CONTROL_PLANE in n.labels)]
+    machines = _machines(cluster)
     maker = _PoolMaker(cluster, machines, prices, doubts)
     managed = maker.karpenter_pools()
     others = [node for node in machines if KARPENTER_POOL not in node.labels]
@@ -79,8 +94,46 @@ def find_pools(cluster: Cluster, prices: PriceList) -> Pools:
         managed += maker.inferred_groups(others)
     if "priority" in options.expanders and not cluster.expander_priorities:
         reason = f"The priority expander's ConfigMap, {PRIORITY_CONFIG_MAP}, is not in the input"
-        doubts.append(Doubt("settings", f"{reason}, so all groups rank alike."))
+        doubts.append(Doubt("autoscaler settings", f"{reason}, so all groups rank alike."))
     return Pools(managed, prices, karpenter_options(cluster), options, doubts)
+
+
+def restated(cluster: Cluster, pools: Pools, rules: KarpenterPool) -> Pools:
+    """The pools with other rules for the NodePool of that name."""
+    machines = _machines(cluster)
+    members = [node for node in machines if node.labels.get(KARPENTER_POOL) == rules.name]
+    pool = _PoolMaker(cluster, machines, pools.prices, []).stated_pool(rules, members)
+    managed = [
+        pool if isinstance(each.rules, KarpenterPool) and each.rules.name == rules.name else each
+        for each in pools.managed
+    ]
+    return dataclasses.replace(pools, managed=managed)
+
+
+def pool_of_type(
+    pool: NodePool, instance: InstanceType, labels: Labels, prices: PriceList
+) -> NodePool:
+    """A node group that launches another type, with these labels too."""
+    [old] = pool.node_types
+    made = replace(old, labels={**old.labels, **labels})
+    if instance.name != old.name:
+        kept = {key: value for key, value in made.labels.items() if not describes_type(key)}
+        size = {"name": instance.name, "allocatable": instance.allocatable}
+        made = replace(made, **size, labels=kept | type_labels(instance))
+    return replace(pool, node_types=(replace(made, hourly_price=prices.price(made)),))
+
+
+def without_removals(pools: Pools) -> Pools:
+    """Autoscalers that add nodes for pending pods, and take none away."""
+    never = {"consolidate_after_seconds": math.inf, "expire_after_seconds": math.inf}
+    managed = [
+        dataclasses.replace(each, rules=replace(each.rules, **never))
+        if isinstance(each.rules, KarpenterPool)
+        else each
+        for each in pools.managed
+    ]
+    options = dataclasses.replace(pools.cluster_autoscaler, scales_down=False)
+    return dataclasses.replace(pools, managed=managed, cluster_autoscaler=options)
 
 
 def node_requirements(cluster: Cluster) -> set[Requirement]:
@@ -112,7 +165,7 @@ class _PoolMaker:
         stated = self._cluster.karpenter_pools
         members = _grouped(self._nodes, [node.labels.get(KARPENTER_POOL) for node in self._nodes])
         pools = [
-            self._stated_pool(rules, members.get(name, []))
+            self.stated_pool(rules, members.get(name, []))
             for name, rules in stated.items()
             if rules.replicas is None
         ]
@@ -121,7 +174,7 @@ class _PoolMaker:
                 f"Inferred from their nodes, with today's types, no limits and Karpenter's "
                 f"defaults: NodePool {some(inferred, 6)}. To settle it, add: {_GET_POOLS}"
             )
-            self._doubts.append(Doubt("settings", reason))
+            self._doubts.append(Doubt("autoscaler settings", reason))
         for name in inferred:
             kinds = {(node.type_name, capacity_type(node.labels)): node for node in members[name]}
             types = [self._type_like(node, members[name]) for node in kinds.values()]
@@ -136,7 +189,7 @@ class _PoolMaker:
         members = _group_members(nodes, groups)
         if empty := [group.name for group in groups if group.max_size and not members[group.name]]:
             reason = f"No node in the input shows what the node groups {some(empty)} launch"
-            self._doubts.append(Doubt("settings", f"{reason}, so they never grow here."))
+            self._doubts.append(Doubt("autoscaler settings", f"{reason}, so they never grow here."))
         return [self._group(each, members[each.name]) for each in groups if members[each.name]]
 
     def inferred_groups(self, nodes: Sequence[Node]) -> list[ManagedPool]:
@@ -146,7 +199,7 @@ class _PoolMaker:
                 f"The node groups {some(sorted(members), 6)} are taken to scale from 1 node with "
                 f"no maximum, under cluster-autoscaler. To settle it, add: {_GET_STATUS}"
             )
-            self._doubts.append(Doubt("settings", reason))
+            self._doubts.append(Doubt("autoscaler settings", reason))
         return [
             self._group(NodeGroup(name, 1, MAX_NODES), each, inferred=True)
             for name, each in members.items()
@@ -171,7 +224,7 @@ class _PoolMaker:
         made = NodeType(name, size.allocatable, labels, taints, zone_labels=self._zone_labels)
         return replace(made, hourly_price=self._prices.price(made))
 
-    def _stated_pool(self, rules: KarpenterPool, nodes: Sequence[Node]) -> ManagedPool:
+    def stated_pool(self, rules: KarpenterPool, nodes: Sequence[Node]) -> ManagedPool:
         seen = {node.type_name: node for node in nodes}
         todays = {} if self._prices.catalog else {node.type_name: node for node in self._nodes}
         sizes: dict[str, Node | InstanceType] = {**self._prices.catalog, **todays, **seen}
@@ -186,7 +239,10 @@ class _PoolMaker:
         if unknown:
             reason = f"The NodePool {rules.name} asks for {some(sorted(unknown))}"
             self._doubts.append(
-                Doubt("settings", f"{reason}, which a catalogue lacks; every type is let pass.")
+                Doubt(
+                    "autoscaler settings",
+                    f"{reason}, which a catalogue lacks; every type is let pass.",
+                )
             )
         names = list(sizes)
         for each in on_type:
@@ -202,7 +258,7 @@ class _PoolMaker:
             raise rules.origin.error(self._unsatisfied(rules, None))
         if not self._prices.catalog:
             reason = f"Without --catalog, the NodePool {rules.name} launches only today's types."
-            self._doubts.append(Doubt("settings", reason))
+            self._doubts.append(Doubt("autoscaler settings", reason))
         shared = {**_pool_labels(nodes), **rules.labels, KARPENTER_POOL: rules.name}
         types = tuple(
             self._type(name, sizes[name], {**facts[name], **shared, **chosen}, rules.taints)
@@ -263,6 +319,10 @@ class _PoolMaker:
         if not zones:
             raise rules.origin.error(self._unsatisfied(rules, on_place[-1]))
         return tuple(zones)
+
+
+def _machines(cluster: Cluster) -> list[Node]:
+    return [n for n in cluster.nodes if not (n.serverless or _CONTROL_PLANE in n.labels)]
 
 
 def _names(nodes: Sequence[Node]) -> frozenset[str]:

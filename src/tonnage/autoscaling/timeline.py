@@ -1,7 +1,7 @@
 """Takes down each step of a replay, and adds the steps up."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -21,6 +21,9 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.node_autoscalers import KarpenterPool
 from tonnage.model.units import STEP_SECONDS
 
+#: Looks at the cluster as each step ends, and is given the step's number.
+Watcher = Callable[[int, ReplayState], None]
+
 STEP_HOURS = STEP_SECONDS / 3600
 #: A DaemonSet's history tells the node count only if it comes this close to the dump's.
 _DUMP_TOLERANCE = 0.1
@@ -29,8 +32,10 @@ _DUMP_TOLERANCE = 0.1
 class Timeline:
     """The controller that acts last in each step, and only looks."""
 
-    def __init__(self, history: ReplicaHistory, pools: Sequence[ManagedPool]) -> None:
-        self._history, self._pools, self._step = history, pools, 0
+    def __init__(
+        self, history: ReplicaHistory, pools: Sequence[ManagedPool], watchers: Sequence[Watcher]
+    ) -> None:
+        self._history, self._pools, self._watchers, self._step = history, pools, watchers, 0
         #: [step, pool], with the fixed nodes first.
         self.nodes, self.cost, self._spot = np.zeros((3, history.steps, len(pools) + 1))
         self.estimated_cost = 0.0
@@ -60,6 +65,8 @@ class Timeline:
                 self._reasons[workload] = state.snapshot.explain(pod)
         self._most_pending |= waiting
         self._steps_pending.update(waiting.keys())
+        for watch in self._watchers:
+            watch(step, state)
         self._step += 1
 
     def steps(self, recorded: Longs | None) -> list[ReplayStep]:

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from tonnage.model.node_autoscalers import STATUS_CONFIG_MAP
+from tonnage.model.node_labels import pool_name
 from tonnage.model.pod import Pod
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY
@@ -20,10 +22,19 @@ _REPLICAS = {
 
 
 def about_sizing(
-    pods: Sequence[Pod], history: History | None, advice: Sequence[Recommendation]
+    pods: Sequence[Pod],
+    history: History | None,
+    advice: Sequence[Recommendation],
+    *,
+    holds_room: bool = True,
 ) -> Iterator[str]:
     if history is None:
         yield "No usage was given, so every request stays as it is; add --usage or --prometheus."
+    elif (load := history.sizing.load) != 1:
+        yield (
+            f"At {load:g} times the load, CPU use changes by that factor and memory stays. "
+            "No recorded days test such a plan."
+        )
     elif not history.held_out_days:
         yield "The plan is untested: a replay needs at least three days of usage."
     unadvised = [
@@ -32,10 +43,8 @@ def about_sizing(
         if each.cpu_request_cores is None or each.memory_request_bytes is None
     ]
     if unadvised:
-        yield (
-            "Without advice, requests stay as they are, and room is held for any use above them: "
-            f"{some(unadvised)}."
-        )
+        room = ", and room is held for any use above them" if holds_room else ""
+        yield f"Without advice, requests stay as they are{room}: {some(unadvised)}."
     specs = {id(pod.spec): pod for pod in pods}.values()
     unsized = {pod.workload for pod in specs if not {CPU, MEMORY} <= pod.spec.requests().keys()}
     if unsized:
@@ -53,6 +62,13 @@ def about_costs(estimated: Collection[str], options: PlanOptions) -> Iterator[st
         )
 
 
+def about_autoscalers() -> Iterator[str]:
+    yield (
+        "Autoscalers add nodes for failures and rollouts, and keep none spare, so --survive and "
+        "--replicas do not apply. Nodes that no autoscaler owns stay."
+    )
+
+
 def about_room(demand: Demand, layout: Layout, options: PlanOptions) -> Iterator[str]:
     cluster = demand.cluster
     if demand.pod_set.at_peak_only:
@@ -64,6 +80,11 @@ def about_room(demand: Demand, layout: Layout, options: PlanOptions) -> Iterator
         yield "No room is kept for the loss of a node; --survive node keeps it."
     if cluster.nodes and layout.kept and not any(each.ecs for each in cluster.workloads):
         yield "Assignments show one placement that works; after a rollout the scheduler may differ."
+    if layout.removals and any(pool_name(node.labels) for node in cluster.nodes):
+        yield (
+            "The node groups are taken as fixed. If cluster-autoscaler scales them, add its "
+            f"ConfigMap, {STATUS_CONFIG_MAP}."
+        )
     by_zone = options.survive == "zone" or any(
         each.topology_key == ZONE
         for workload in cluster.workloads

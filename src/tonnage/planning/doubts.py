@@ -13,6 +13,17 @@ from tonnage.planning.steps import Sequencing
 from tonnage.scheduling.caveats import Unmodelled
 
 
+def about_the_dump(safeguards: Safeguards, unmodelled: Sequence[Unmodelled]) -> Iterator[Doubt]:
+    if safeguards.partial:
+        yield Doubt(
+            "a partial dump",
+            f"The dump looks partial: {safeguards.partial}. No node is removed on its evidence. "
+            "Dump every namespace with -A, or pass --allow partial-dump if this is all there is.",
+        )
+    for each in unmodelled:
+        yield Doubt("what is not modelled", f"Whether pods fit can depend on {each}.")
+
+
 def doubts_of(
     demand: Demand,
     layout: Layout,
@@ -21,20 +32,13 @@ def doubts_of(
     unmodelled: Sequence[Unmodelled],
 ) -> Iterator[Doubt]:
     cluster = demand.cluster
-    if safeguards.partial:
-        yield Doubt(
-            "a partial dump",
-            f"The dump looks partial: {safeguards.partial}. No node is removed on its evidence. "
-            "Dump every namespace with -A, or pass --allow partial-dump if this is all there is.",
-        )
+    yield from about_the_dump(safeguards, unmodelled)
     if cluster.nodes and (elsewhere := demand.pod_set.on_unknown_nodes):
         yield Doubt(
             "missing nodes",
             f"The nodes of {some(elsewhere)} are not in the input. Those pods get room on the "
             "others, and their nodes are in neither cost.",
         )
-    for each in unmodelled:
-        yield Doubt("what is not modelled", f"Whether pods fit can depend on {each}.")
     for name, reason in (sequencing.stuck_workloads | sequencing.stuck_nodes).items():
         yield Doubt("the order of steps", f"No order was found that works for {name}: {reason}.")
     if len(waiting := sequencing.still_waiting) > len(layout.unplaced) + len(layout.evictions):

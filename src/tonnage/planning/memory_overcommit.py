@@ -19,9 +19,10 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.policies import LimitRange
 from tonnage.model.recommendation import Recommendation
-from tonnage.model.resources import CPU, MEMORY, MIB, Amounts
+from tonnage.model.resources import CPU, MEMORY, MIB, UNLIMITED, Amounts
 from tonnage.model.workload import Workload
 from tonnage.planning.holdout import node_usage
+from tonnage.planning.node_layout import Layout
 from tonnage.planning.resizing import Resizer
 from tonnage.planning.usage_history import History
 from tonnage.scheduling.demands import Demands
@@ -49,6 +50,9 @@ _MIN_REQUEST_BYTES = 32 * MIB
 _MIN_DAYS = 2
 _TRIALS = 16
 _MAX_PODS = 1500
+#: It is calibrated for the small end of the nodes: all but this share of the memory is on nodes at
+#: least as large.
+_SMALL_NODE_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -204,6 +208,19 @@ class _Containers:
         self.rows, self.pod = int32s(table[:, 0]), int32s(table[:, 1])
         self.request, self.eligible = table[:, 2], table[:, 3] > 0
         self.pod_cpu, self.pod_unknown_bytes, self.pod_replicas = by_pod.T
+
+
+def small_node(layout: Layout) -> Amounts | None:
+    """None if memory is not limited, so that there is nothing to overcommit."""
+    nodes = sorted(
+        (node.allocatable for node in layout.nodes), key=lambda each: each.get(MEMORY, 0)
+    )
+    remaining = _SMALL_NODE_SHARE * sum(each.get(MEMORY, 0) for each in nodes)
+    for node in nodes:
+        remaining -= node.get(MEMORY, 0)
+        if remaining < 0:
+            return node if node[MEMORY] < UNLIMITED else None
+    return None
 
 
 def overcommit_memory(

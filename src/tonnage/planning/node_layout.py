@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from tonnage.engine.ledger import NO_NODE
 from tonnage.engine.reasons import FEASIBLE
+from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
 from tonnage.model.selectors import HOSTNAME
@@ -83,6 +84,13 @@ class Layout:
         """Lower is better."""
         exposed = len({pod for each in self.exposures for pod in each.pods})
         return len(self.unplaced), exposed, round(self.hourly_cost, 6), len(self.nodes)
+
+
+def as_dumped(cluster: Cluster) -> Layout:
+    names = {node.name for node in cluster.nodes}
+    live = [pod for pod in cluster.pods if not (pod.finished or pod.terminating)]
+    waiting = [Unplaced(pod.key, pod.workload, "pending") for pod in live if pod.node is None]
+    return Layout(list(cluster.nodes), [pod for pod in live if pod.node in names], waiting)
 
 
 def layout_of(snapshot: ClusterSnapshot) -> Layout:

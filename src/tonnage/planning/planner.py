@@ -1,7 +1,6 @@
 """`tonnage plan`: from usage to requests to nodes, and back to the usage to test the result."""
 
 import dataclasses
-import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -23,17 +22,18 @@ from tonnage.planning.cost_lp import lower_bound
 from tonnage.planning.cost_lp_builder import CostLpBuilder, supply_of_nodes, supply_of_pools
 from tonnage.planning.doubts import doubts_of
 from tonnage.planning.holdout import Replay, overruns
-from tonnage.planning.memory_overcommit import Overcommit, exemptions, overcommit_memory
-from tonnage.planning.node_layout import Layout, Unplaced, renumbered
+from tonnage.planning.memory_overcommit import Overcommit, overcommit_memory, small_node
+from tonnage.planning.node_layout import Layout, as_dumped, renumbered
 from tonnage.planning.node_mix import MAX_PODS_FOR_SEARCH, NodeMix
 from tonnage.planning.node_pools import node_pools, priced, spare_pools
 from tonnage.planning.options import PlanOptions
 from tonnage.planning.pod_demand import Demand, demand_of
 from tonnage.planning.queued_work import with_queued_work
-from tonnage.planning.resizing import Resizer, changes_something, withheld
-from tonnage.planning.result import After, PlanResult, Pooling, UnchangedWorkload
+from tonnage.planning.resizing import Resizer, changes_something, without_refused
+from tonnage.planning.result import After, PlanResult, UnchangedWorkload
 from tonnage.planning.safeguards import (
     Safeguards,
+    Unpatchable,
     safeguards_of,
     with_closed_nodes,
     with_platforms_kept,
@@ -46,12 +46,6 @@ from tonnage.planning.usage_history import History
 from tonnage.scheduling.caveats import cluster_profile, unmodelled
 from tonnage.scheduling.snapshot import KUBERNETES
 
-#: Says which recommendations no patch can carry out.
-Unpatchable = Callable[[Sequence[Recommendation]], Iterable[Refusal]]
-
-#: Overcommit is calibrated for the small end of the nodes: all but this share of the memory is on
-#: nodes at least as large.
-_SMALL_NODE_SHARE = 0.1
 #: Finding failover headroom is the slow part, and changes a large replay little.
 _MAX_PODS_FOR_FULL_REPLAY = 20_000
 #: How often to plan again without the resizes and drains that found no room.
@@ -159,7 +153,7 @@ def plan_nodes(
     draft, *blind = run(lambda day: _workable_draft(setting, day), days)
 
     # 3. Compare with today, and split the saving by its causes.
-    today = setting.today(_peaks(draft.advice, current=True))
+    today = setting.today(_peaks(draft.advice, history, current=True))
     baseline = _baseline(today, draft, setting)
     layout = serverless.added_to(draft.layout)
     consolidated = draft.nodes.consolidated and serverless.added_to(draft.nodes.consolidated)
@@ -209,7 +203,9 @@ def plan_nodes(
         unplaced=layout.unplaced,
         exposures=layout.exposures,
         replay=replay,
-        pooling=_overcommit_report(cluster, draft, overcommit_saving, options),
+        pooling=result_rows.pooling(
+            cluster, draft.sized, draft.overcommit, overcommit_saving, options
+        ),
         unmodelled=caveats,
         assumptions=[
             *assumptions.about_sizing(draft.demand.pods, history, draft.advice),
@@ -234,15 +230,8 @@ def _workable_draft(setting: _Setting, newest_day: int) -> _Draft:
         options = dataclasses.replace(setting.options, survive="none", surge=False)
         setting = dataclasses.replace(setting, options=options)
     advice = history.advice(setting.whole, newest_day) if history else []
-    changing = {each.workload for each in advice if changes_something(each)}
-    refusals = []
-    if is_kubernetes and changing:
-        tied = {key: why for key, why in safeguards.tied.items() if key in changing}
-        refusals = [
-            Refusal(key, f"a rollout replaces its pods, and {why}") for key, why in tied.items()
-        ]
-        if not (newest_day and large):
-            refusals += setting.unpatchable([each for each in advice if each.workload not in tied])
+    unpatchable = None if newest_day and large else setting.unpatchable
+    refusals = safeguards.refusals(advice, unpatchable) if is_kubernetes else []
     draft = _draft(setting, advice, refusals, newest_day)
     for _ in range(_MAX_REVISIONS if is_kubernetes else 0):
         if stuck := draft.sequencing.stuck_workloads:
@@ -260,22 +249,20 @@ def _draft(
     setting: _Setting, advised: list[Recommendation], refusals: list[Refusal], newest_day: int
 ) -> _Draft:
     history, options, pools = setting.history, setting.options, setting.pools
-    by_workload = defaultdict(list)
-    for refusal in refusals:
-        by_workload[refusal.workload].append(refusal)
-    sized = [
-        functools.reduce(withheld, by_workload.get(each.workload, ()), each) for each in advised
-    ]
-    advice, demand = sized, setting.planned(sized, _peaks(sized))
+    sized = without_refused(advised, refusals)
+    advice, demand = sized, setting.planned(sized, _peaks(sized, history))
     nodes = _find_nodes(demand, pools, setting, sized)
-    small, overcommit = _small_node(nodes.layout), None
+    small, overcommit = small_node(nodes.layout), None
     # The plain plan says what overcommit would save, but its replay has no need of that.
     if history and small and (options.pool_memory or not newest_day):
         overcommit = overcommit_memory(
             setting.cluster, history, sized, small, options.pool_risk, options.seed, newest_day
         )
     if options.pool_memory and overcommit and small and overcommit.safety_factor is not None:
-        advice, demand = overcommit.advice, setting.planned(overcommit.advice, _peaks(sized))
+        advice, demand = (
+            overcommit.advice,
+            setting.planned(overcommit.advice, _peaks(sized, history)),
+        )
         nodes = _find_nodes(demand, _at_least(small, pools), setting, advice)
     layout = renumbered(nodes.layout, {node.name for node in setting.whole.nodes})
     sequencing = Sequencing()
@@ -290,7 +277,9 @@ def _find_nodes(
 ) -> _NodePlan:
     options, todays = setting.options, demand.cluster.nodes
     if not todays and not pools:
-        return _NodePlan(empty := _as_dumped(demand), _todays_costs(demand), consolidated=empty)
+        return _NodePlan(
+            empty := as_dumped(demand.cluster), _todays_costs(demand), consolidated=empty
+        )
     if not todays:
         mix = NodeMix(demand, pools, [], options.survive)
         return _NodePlan(mix.best(by_scheduler=False), mix.costs, mix=mix)
@@ -422,14 +411,6 @@ def _todays_costs(demand: Demand) -> CostLpBuilder:
     return CostLpBuilder(demand, supply_of_nodes(demand.cluster.nodes))
 
 
-def _as_dumped(demand: Demand) -> Layout:
-    cluster = demand.cluster
-    names = {node.name for node in cluster.nodes}
-    live = [pod for pod in cluster.pods if not (pod.finished or pod.terminating)]
-    waiting = [Unplaced(pod.key, pod.workload, "pending") for pod in live if pod.node is None]
-    return Layout(list(cluster.nodes), [pod for pod in live if pod.node in names], waiting)
-
-
 def _irreplaceable(demand: Demand, layout: Layout, pools: Sequence[NodePool]) -> list[Node]:
     """The nodes that are pinned, or that run a pod which no offered type could hold."""
     homeless = CostLpBuilder(demand, supply_of_pools(pools)).homeless()
@@ -452,7 +433,7 @@ def _moving_off(demand: Demand, layout: Layout, fixed: Sequence[Node]) -> Demand
 def _baseline(today: Demand, draft: _Draft, setting: _Setting) -> _NodePlan | None:
     """The cluster as dumped or, without nodes, today's requests packed as the plan's are."""
     if setting.whole.nodes:
-        return _NodePlan(_as_dumped(today), _todays_costs(today))
+        return _NodePlan(as_dumped(today.cluster), _todays_costs(today))
     if not any(pod.spec.requests() for pod in today.pods):
         return None
     packed = _find_nodes(today, setting.pools, setting, []) if draft.advice else draft.nodes
@@ -477,37 +458,14 @@ def _fluid_costs(
     return [*costs[:3], costs[2]], sized - pooled
 
 
-def _overcommit_report(
-    cluster: Cluster, draft: _Draft, hourly_saving: float, options: PlanOptions
-) -> Pooling | None:
-    if (overcommit := draft.overcommit) is None:
-        return None
-    return Pooling(
-        asked_for=options.pool_memory,
-        applied=options.pool_memory and overcommit.safety_factor is not None,
-        risk=options.pool_risk,
-        tested_over_share=overcommit.over_share,
-        tested_node_days=overcommit.node_days,
-        caution=overcommit.safety_factor,
-        containers=sum(a is not b for a, b in zip(draft.sized, overcommit.advice, strict=True)),
-        hourly_saving=round(max(hourly_saving, 0), 6),
-        exempt=dict(exemptions(cluster)),
-    )
-
-
-def _peaks(advice: Sequence[Recommendation], *, current: bool = False) -> dict[str, int]:
+def _peaks(
+    advice: Sequence[Recommendation], history: History | None, *, current: bool = False
+) -> dict[str, int]:
+    """What also scales on another metric, as under KEDA, needs at least its recorded peak."""
     peaks = ((e.workload, e.current_peak_replicas if current else e.peak_replicas) for e in advice)
-    return {workload: peak for workload, peak in peaks if peak is not None}
-
-
-def _small_node(layout: Layout) -> Amounts | None:
-    """None if memory is not limited, so that there is nothing to overcommit."""
-    nodes = sorted(
-        (node.allocatable for node in layout.nodes), key=lambda each: each.get(MEMORY, 0)
-    )
-    remaining = _SMALL_NODE_SHARE * sum(each.get(MEMORY, 0) for each in nodes)
-    for node in nodes:
-        remaining -= node.get(MEMORY, 0)
-        if remaining < 0:
-            return node if node[MEMORY] < UNLIMITED else None
-    return None
+    found = {workload: peak for workload, peak in peaks if peak is not None}
+    for workload, counts in (
+        history.replicas.replicas.items() if history and history.replicas else ()
+    ):
+        found[workload] = max(found.get(workload, 0), int(counts.max()))
+    return found

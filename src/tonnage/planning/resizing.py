@@ -1,6 +1,7 @@
 """The cluster as it would be with the advice applied."""
 
 import dataclasses
+import functools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
@@ -98,6 +99,15 @@ def old_and_new(advice: Recommendation) -> list[tuple[float | None, float | None
         (advice.current_memory_request_bytes, advice.memory_request_bytes),
         (advice.current_memory_limit_bytes, advice.memory_limit_bytes),
     ]
+
+
+def without_refused(
+    advice: Iterable[Recommendation], refusals: Iterable[Refusal]
+) -> list[Recommendation]:
+    by_workload = defaultdict(list)
+    for refusal in refusals:
+        by_workload[refusal.workload].append(refusal)
+    return [functools.reduce(withheld, by_workload.get(e.workload, ()), e) for e in advice]
 
 
 def withheld(advice: Recommendation, refusal: Refusal) -> Recommendation:

@@ -5,6 +5,8 @@ from typing import Generic, Literal, TypeVar
 
 import msgspec
 
+from tonnage.autoscaling.result import ReplayResult
+from tonnage.autoscaling.tuning import AutoscalerOption
 from tonnage.model.finding import Finding
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import Allocated
@@ -143,6 +145,17 @@ class DailyUsage:
     memory_mean_bytes: list[float | None]
 
 
+@dataclass(frozen=True)
+class Autoscaling:
+    """The two replays of an autoscaled cluster, and what changes to its autoscalers would save."""
+
+    before: ReplayResult
+    after: ReplayResult
+    options: list[AutoscalerOption]
+    #: If not, the replays hold the input's pods for an hour.
+    has_history: bool
+
+
 @dataclass(frozen=True, kw_only=True)
 class PlanResult(Result, Generic[P]):
     """What to change, how many nodes that takes, and at what risk."""
@@ -152,13 +165,15 @@ class PlanResult(Result, Generic[P]):
     before: Side | None
     after: After
     #: `consolidation` keeps some of today's nodes. `node-mix` uses new ones, and `fargate` none.
-    method: Literal["consolidation", "node-mix", "fargate"]
+    #: Under `autoscaler-replay`, autoscalers choose them, and `before` and `after` are means.
+    method: Literal["consolidation", "node-mix", "fargate", "autoscaler-replay"]
     survive: str
     #: What the cluster's own scheduler reaches, with no help in packing.
     by_scheduler: Totals
     #: With today's nodes only, where the plan goes further.
     by_consolidation: Totals | None
     savings: Savings | None
+    autoscaling: Autoscaling | None = None
     doubts: list[Doubt] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     left_alone: list[UnchangedWorkload] = field(default_factory=list)

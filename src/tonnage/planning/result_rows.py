@@ -1,7 +1,7 @@
 """Layouts and usage as the rows of a result."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
@@ -12,12 +12,16 @@ from tonnage.model.gpus import annotated_gpus, device_memory
 from tonnage.model.node_labels import pool_name
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.prices import UnitRates
+from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY, Allocated, Amounts, gpu_count, total
+from tonnage.planning.memory_overcommit import Overcommit, exemptions
 from tonnage.planning.node_layout import Layout
+from tonnage.planning.options import PlanOptions
 from tonnage.planning.result import (
     Assignment,
     DailyUsage,
     PlannedNode,
+    Pooling,
     Side,
     Totals,
     WorkloadChange,
@@ -94,7 +98,11 @@ def assignments(layout: Layout, at_peak_only: Collection[str]) -> list[Assignmen
 
 
 def workload_changes(
-    old: Cluster, new: Cluster, pods: Iterable[Pod], rates: UnitRates
+    old: Cluster,
+    new: Cluster,
+    pods: Iterable[Pod],
+    rates: UnitRates,
+    mean_pods: Mapping[str, float] | None = None,
 ) -> list[WorkloadChange]:
     """The workloads whose requests change, the largest change first."""
     counts = Counter(pod.workload for pod in pods)
@@ -105,7 +113,8 @@ def workload_changes(
         was, now = (replace(spec, overhead={}).requests() for spec in specs)
         if was != now:
             count = counts[before.key] or before.replicas
-            value = count * (rates.hourly_cost(was) - rates.hourly_cost(now))
+            mean = count if before.per_node else (mean_pods or {}).get(before.key, count)
+            value = mean * (rates.hourly_cost(was) - rates.hourly_cost(now))
             changes.append(_change(before.key, count, was, now, value))
     return sorted(changes, key=lambda each: -abs(each.hourly_value))
 
@@ -114,6 +123,28 @@ def _change(key: str, pods: int, was: Amounts, now: Amounts, value: float) -> Wo
     old_cores = was[CPU] / 1000 if CPU in was else None
     memory = was.get(MEMORY), now.get(MEMORY, 0)
     return WorkloadChange(key, pods, old_cores, now.get(CPU, 0) / 1000, *memory, round(value, 6))
+
+
+def pooling(
+    cluster: Cluster,
+    sized: Sequence[Recommendation],
+    overcommit: Overcommit | None,
+    hourly_saving: float,
+    options: PlanOptions,
+) -> Pooling | None:
+    if overcommit is None:
+        return None
+    return Pooling(
+        asked_for=options.pool_memory,
+        applied=options.pool_memory and overcommit.safety_factor is not None,
+        risk=options.pool_risk,
+        tested_over_share=overcommit.over_share,
+        tested_node_days=overcommit.node_days,
+        caution=overcommit.safety_factor,
+        containers=sum(a is not b for a, b in zip(sized, overcommit.advice, strict=True)),
+        hourly_saving=round(max(hourly_saving, 0), 6),
+        exempt=dict(exemptions(cluster)),
+    )
 
 
 def daily_usage(history: History) -> dict[tuple[str, str], DailyUsage]:

@@ -1,6 +1,6 @@
 """What a plan must leave as it is: what it does not understand, it neither moves nor shrinks."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,14 +9,18 @@ from msgspec.structs import replace
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node, NodePool
 from tonnage.model.pod import Pod, PodSpec
+from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.model.selectors import ARCH, OS, Requirement, Selector
 from tonnage.model.wording import counted
 from tonnage.planning.options import PlanOptions
-from tonnage.planning.resizing import with_specs
+from tonnage.planning.resizing import changes_something, with_specs
 from tonnage.scheduling.eviction import EvictionRules, node_obstacle, unmodelled_features
 from tonnage.scheduling.node_classes import NodeClasses, NodeIndex
 from tonnage.scheduling.pods import PodOptions, pods_of
 from tonnage.scheduling.snapshot import KUBERNETES
+
+#: Says which recommendations no patch can carry out.
+Unpatchable = Callable[[Sequence[Recommendation]], Iterable[Refusal]]
 
 _MIN_BARE_NODES = 3
 
@@ -32,6 +36,17 @@ class Safeguards:
     blocking: frozenset[str]
     #: Why the dump seems to lack pods, if it does.
     partial: str | None
+
+    def refusals(
+        self, advice: Sequence[Recommendation], unpatchable: Unpatchable | None
+    ) -> list[Refusal]:
+        """The changes that would restart a pod that must stay, or that have no patch."""
+        changing = {each.workload for each in advice if changes_something(each)}
+        tied = {key: why for key, why in self.tied.items() if key in changing}
+        found = [Refusal(k, f"a rollout replaces its pods, and {why}") for k, why in tied.items()]
+        if unpatchable and changing:
+            found += unpatchable([each for each in advice if each.workload not in tied])
+        return found
 
 
 def safeguards_of(cluster: Cluster, options: PlanOptions) -> Safeguards:

@@ -1,9 +1,12 @@
 """The saving, split by its causes."""
 
 import dataclasses
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from tonnage.model.pod import Pod
+from tonnage.model.prices import UnitRates
 from tonnage.model.recommendation import Recommendation
 from tonnage.planning.cost_lp import lower_bound
 from tonnage.planning.cost_lp_builder import CostLpBuilder
@@ -66,3 +69,31 @@ def split(saving: float, node_types: float, costs: Sequence[float]) -> Savings:
     parts = now - usable, usable - sized, sized - pooled
     packing = saving - sum(parts) - node_types
     return Savings(*(round(part, 6) + 0.0 for part in (*parts, packing, node_types)))
+
+
+def split_by_value(
+    costs: tuple[float, float, float],
+    advice: Sequence[Recommendation],
+    ceilings: Mapping[tuple[str, str], float],
+    pods: Sequence[Pod],
+    rates: UnitRates,
+) -> Savings:
+    """`costs` are those of replays now, right-sized, and overcommitted.
+
+    Unusable CPU gets its share of the value of all that the requests give up.
+    """
+    now, sized, pooled = costs
+    counts = Counter((pod.workload, id(pod.spec)) for pod in pods)
+    specs = {id(pod.spec): pod.spec for pod in pods}
+
+    def value(resizer: Resizer) -> float:
+        return sum(
+            count * rates.hourly_cost(resizer.spec(workload, specs[spec]).requests())
+            for (workload, spec), count in counts.items()
+        )
+
+    today, usable, new = (
+        value(Resizer(e)) for e in ((), only_unusable_cpu(advice, ceilings), advice)
+    )
+    share = min((today - usable) / (today - new), 1) if today > new and now > sized else 0
+    return split(now - pooled, 0, [now, now - share * (now - sized), sized, pooled])

@@ -123,7 +123,7 @@ def steps_of(today: Demand, layout: Layout, sequencing: Sequencing) -> list[Step
     steps = [_addition(node) for node in layout.nodes if node.made_from]
     steps.sort(key=lambda each: each.pool or "")
     steps += [Step("remove-node", f"Remove {n.name}, which is {n.ailment}", n.name) for n in dead]
-    resizes = [_resize(key, sequencing) for key in sequencing.order]
+    resizes = resize_steps(sequencing)
     steps += resizes[: sequencing.cordon_at]
     if names := [each.node for each in going]:
         steps.append(
@@ -140,6 +140,10 @@ def steps_of(today: Demand, layout: Layout, sequencing: Sequencing) -> list[Step
         steps.append(Step("drain", f"Drain {each.node}, which moves {pods}", each.node))
         steps.append(Step("remove-node", f"Remove {each.node}", each.node))
     return list(_keeping_platforms(steps, today, layout))
+
+
+def resize_steps(sequencing: Sequencing) -> list[Step]:
+    return [_resize(key, sequencing) for key in sequencing.order]
 
 
 def _resize(key: str, sequencing: Sequencing) -> Step:

@@ -9,7 +9,7 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.sizing_policy import sizing_policy
-from tonnage.model.workload import containers_of
+from tonnage.model.workload import Workload, containers_of
 from tonnage.rightsize import risk
 from tonnage.rightsize.autoscaling import (
     AutoscaledWorkload,
@@ -75,7 +75,7 @@ def full_advice(
     # 3. What the pod, its autoscaler, its namespace and the nodes allow.
     decline_unmerged(pods, cluster.superseded)
     bounds, days = PodBounds(cluster), options.days(newest_day)
-    scalings = [_size_workload(pod, bounds, summary, days, options.is_default) for pod in pods]
+    scalings = [_size_workload(pod, bounds, summary, days, options) for pod in pods]
     decline_above_quotas(pods, cluster.quotas)
     # 4. Replica counts and risks at the final sizes.
     replicas = [
@@ -84,7 +84,7 @@ def full_advice(
         else fixed_replicas(pod, summary, days)
         for pod, scaling in zip(pods, scalings, strict=True)
     ]
-    risks = iter(_risks(history, pods))
+    risks = iter(_risks(history, pods, options))
     recommendations = [
         _recommendation(draft, pod, scaling, next(risks), options)
         for pod, scaling in zip(pods, replicas, strict=True)
@@ -120,13 +120,19 @@ def _draft_containers(
                 seen,
                 matching.series_of(workload, container),
                 sizing_policy(workload, container.name, of_namespace),
-                {CPU: cores * 1000, MEMORY: memory_bytes},
+                {CPU: cores * 1000 * _load_per_pod(workload, options), MEMORY: memory_bytes},
                 low_risk_bytes,
                 cluster.most_in_use(workload, container.name),
             )
             draft.declined |= draft.policy.skipped
             pods[-1].containers.append(draft)
     return pods, history
+
+
+def _load_per_pod(workload: Workload, options: SizingOptions) -> float:
+    """More traffic brings more pods where they scale on CPU, or come with the nodes."""
+    targets = workload.autoscaler.targets if workload.autoscaler else ()
+    return 1 if workload.per_node or any(t.resource == CPU for t in targets) else options.load
 
 
 def _leave_held_alone(pod: PodDraft) -> None:
@@ -145,11 +151,11 @@ def _leave_held_alone(pod: PodDraft) -> None:
 
 
 def _size_workload(
-    pod: PodDraft, bounds: PodBounds, summary: UsageSummary, days: slice, settle: bool
+    pod: PodDraft, bounds: PodBounds, summary: UsageSummary, days: slice, options: SizingOptions
 ) -> AutoscaledWorkload | None:
-    autoscaler = pod.workload.autoscaler
-    scaling = None if autoscaler is None else AutoscaledWorkload(pod, autoscaler, summary, days)
-    if scaling is not None:
+    scaling, settle = None, options.is_default
+    if autoscaler := pod.workload.autoscaler:
+        scaling = AutoscaledWorkload(pod, autoscaler, summary, days, options.load)
         scaling.make_room()
     for draft in pod.containers if settle else ():
         undo_small_decreases(draft)
@@ -159,13 +165,16 @@ def _size_workload(
     return scaling
 
 
-def _risks(history: UsageHistory, pods: list[PodDraft]) -> list[dict[str, float]]:
+def _risks(
+    history: UsageHistory, pods: list[PodDraft], options: SizingOptions
+) -> list[dict[str, float]]:
     """For each container, the risks of the resources that have advice and a whole history."""
     drafts = [draft for pod in pods for draft in pod.containers]
     millicores, memory_bytes = (
         np.array([draft.requests.get(resource, 1) for draft in drafts], float)
         for resource in RESOURCES
     )
+    millicores /= [_load_per_pod(pod.workload, options) for pod in pods for _ in pod.containers]
     limits = np.array([_memory_limit(d, pod) for pod in pods for d in pod.containers], float)
     chances = np.column_stack(
         [

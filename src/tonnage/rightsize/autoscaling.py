@@ -35,12 +35,19 @@ class AutoscaledWorkload:
     """A workload with an autoscaler. Its pods' usage is added up and shared among the replicas."""
 
     def __init__(
-        self, pod: PodDraft, autoscaler: Autoscaler, summary: UsageSummary, days: slice
+        self,
+        pod: PodDraft,
+        autoscaler: Autoscaler,
+        summary: UsageSummary,
+        days: slice,
+        load: float = 1,
     ) -> None:
         self._pod, self._autoscaler = pod, autoscaler
         self._targets = [each for each in autoscaler.targets if each.resource in RESOURCES]
         self._demands = [
-            total_demand(pod, self._measured(t), t.resource, summary, days) for t in self._targets
+            total_demand(pod, self._measured(t), t.resource, summary, days)
+            * (load if t.resource == CPU else 1)
+            for t in self._targets
         ]
         self._before = self._replay([self._current_point(each) for each in self._targets])
 

@@ -30,6 +30,8 @@ class SizingOptions:
     #: The accepted chance of an overrun within the horizon. None for the strategy's own rule.
     risk: float | None = None
     history_days: int = 14
+    #: The traffic to size for, as a multiple of the recorded one.
+    load: float = 1
 
     @property
     def strategy_name(self) -> str:

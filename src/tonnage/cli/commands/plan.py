@@ -43,6 +43,7 @@ def run(
     surge: Annotated[Room[bool | None], Parameter(negative="--no-surge")] = None,
     allow: list[str] | None = None,
     fail_on: Literal["doubt"] | None = None,
+    load: float = 1,
     pool_memory: bool = False,
     pool_risk: str = "0.5%",
     config: Path | None = None,
@@ -85,6 +86,8 @@ def run(
         the dump as whole.
     fail_on
         Exit with 1 if anything could make the headline false.
+    load
+        Plan for this multiple of the recorded traffic, such as 2.
     pool_memory
         Overcommit memory: set requests below limits, since neighbours seldom peak together.
     pool_risk
@@ -117,6 +120,7 @@ def run(
             horizon=sizing.horizon,
             risk=sizing.risk,
             history=sizing.history,
+            load=load,
             pool_memory=pool_memory,
             pool_risk=pool_risk,
             patches=patch.wanted or (html is not None and bool(paths)),

@@ -27,13 +27,6 @@ _LIMITS = {
     "pool-limit": "the NodePool",
     "group-maximum": "the node group",
 }
-_DOUBTS = {
-    "settings": "the autoscalers' settings",
-    "history": "gaps in the history",
-    "replicas": "autoscalers on other metrics",
-    "load": "workloads that do not scale",
-    "pods": "pods that are not modelled",
-}
 
 
 def view(result: ReplayResult) -> Report:
@@ -42,7 +35,9 @@ def view(result: ReplayResult) -> Report:
         Notes("Doubts", [each.reason for each in result.doubts], "warning"),
         *_charts(result),
         _pools(result),
-        Notes("Limits that were hit", list(map(_limit, result.limits)), "warning", brief_items=5),
+        Notes(
+            "Limits that were hit", list(map(limit_text, result.limits)), "warning", brief_items=5
+        ),
         _pending(result),
         Notes("Assumed", result.assumptions, "muted"),
         left_out(result.skipped),
@@ -55,11 +50,11 @@ def _monthly(hourly_cost: float) -> str:
     return money_text(hourly_cost * HOURS_PER_MONTH)
 
 
-def _period(hours: float) -> str:
+def period(hours: float) -> str:
     return f"{round(hours / 24, 1):g} days" if hours >= 48 else f"{round(hours, 1):g} h"
 
 
-def _node_range(result: ReplayResult) -> str:
+def node_range(result: ReplayResult) -> str:
     nodes = [step.nodes for step in result.timeline]
     most = counted(max(nodes), "node")
     return most if min(nodes) == max(nodes) else f"{min(nodes):,} to {most}"
@@ -73,8 +68,8 @@ def _headline(result: ReplayResult) -> Iterator[str]:
         cost += (
             f" at {result.load:g} times the load, against {_monthly(result.baseline_hourly_cost)}"
         )
-    total = f"{money_text(result.total_cost)} over {_period(result.hours)}"
-    yield f"{cost}: {total}, on {_node_range(result)}."
+    total = f"{money_text(result.total_cost)} over {period(result.hours)}"
+    yield f"{cost}: {total}, on {node_range(result)}."
     if result.estimated_share:
         yield f"{max(result.estimated_share, 0.01):.0%} of that rests on estimated prices."
     if recorded := result.recorded:
@@ -84,26 +79,24 @@ def _headline(result: ReplayResult) -> Iterator[str]:
         )
     if most := max(step.pending for step in result.timeline):
         waiting = sum(step.pending > 0 for step in result.timeline) / len(result.timeline)
-        yield f"Up to {counted(most, 'pod')} had no node, for {_period(waiting * result.hours)}."
+        yield f"Up to {counted(most, 'pod')} had no node, for {period(waiting * result.hours)}."
     if result.limits:
-        yield f"The first limit is {_limit(result.limits[0])}."
+        yield f"The first limit is {limit_text(result.limits[0])}."
     elif result.load != 1:
         yield "No limit is hit."
-    if about := [
-        text for key, text in _DOUBTS.items() if any(d.about == key for d in result.doubts)
-    ]:
+    if about := dict.fromkeys(each.about for each in result.doubts):
         yield f"In doubt: {', '.join(about)}."
 
 
-def _limit(hit: LimitHit) -> str:
+def limit_text(hit: LimitHit) -> str:
     when = f"{datetime.fromisoformat(hit.timestamp):%Y-%m-%d %H:%M} UTC"
     return f"{hit.limit} in {_LIMITS[hit.kind]} {hit.name}, from {when}"
 
 
 def _figures(result: ReplayResult) -> Iterator[Figure]:
-    note = "an estimate" if result.estimated_share else f"over {_period(result.hours)}"
+    note = "an estimate" if result.estimated_share else f"over {period(result.hours)}"
     yield Figure("A month", _monthly(result.hourly_cost), note)
-    yield Figure("Mean nodes", f"{result.node_hours / result.hours:,.1f}", _node_range(result))
+    yield Figure("Mean nodes", f"{result.node_hours / result.hours:,.1f}", node_range(result))
     if result.recorded:
         real = f"against {result.recorded.mean_nodes:,.1f} real nodes"
         yield Figure("Error", f"{result.recorded.error:+.1%}", real)
@@ -112,9 +105,12 @@ def _figures(result: ReplayResult) -> Iterator[Figure]:
     yield Figure("Evictions a day", f"{result.evictions * 24 / result.hours:,.0f}")
 
 
+def times_ms(result: ReplayResult) -> list[float]:
+    return [datetime.fromisoformat(step.timestamp).timestamp() * 1000 for step in result.timeline]
+
+
 def _charts(result: ReplayResult) -> Iterator[Chart]:
-    steps = result.timeline
-    times = [datetime.fromisoformat(step.timestamp).timestamp() * 1000 for step in steps]
+    steps, times = result.timeline, times_ms(result)
 
     def chart(title: str, unit: str, traces: Sequence[Trace], caption: str = "") -> Chart:
         return Chart(

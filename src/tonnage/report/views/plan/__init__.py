@@ -4,7 +4,7 @@ from tonnage.patch.result import Patches
 from tonnage.planning.result import PlanResult
 from tonnage.report.layout import Block, Notes, Report, left_out
 from tonnage.report.views.patches import patch_blocks
-from tonnage.report.views.plan import costs, fargate, nodes, risks, steps, workloads
+from tonnage.report.views.plan import autoscaled, costs, fargate, nodes, risks, steps, workloads
 from tonnage.report.views.recommendations import address_notes
 
 _SAMPLE = "Sample: a generated cluster with invented usage and prices. Nothing here is yours."
@@ -12,10 +12,12 @@ _SAMPLE = "Sample: a generated cluster with invented usage and prices. Nothing h
 
 def view(result: PlanResult[Patches]) -> Report:
     recommendations = workloads.recommendations(result)
-    on_fargate = result.method == "fargate"
+    on_fargate, replays = result.method == "fargate", result.autoscaling
+    totals = costs.totals(result, autoscaled.rows(replays) if replays else ())
     blocks: list[Block] = [
         Notes("In doubt", [each.reason for each in result.doubts], "warning", 6),
-        fargate.totals(result) if on_fargate else costs.totals(result),
+        fargate.totals(result) if on_fargate else totals,
+        *([*autoscaled.charts(replays), autoscaled.pools(replays)] if replays else ()),
         risks.unplaced(result),
         risks.uncovered_failures(result),
         *costs.savings(result),
@@ -24,7 +26,7 @@ def view(result: PlanResult[Patches]) -> Report:
         fargate.services(result),
         nodes.types(result),
         *steps.blocks(result),
-        *nodes.consolidation(result),
+        *(autoscaled.options(replays) if replays else nodes.consolidation(result)),
         workloads.left_alone(result),
         *risks.replay(result),
         *risks.memory_overcommit(result),
@@ -39,7 +41,10 @@ def view(result: PlanResult[Patches]) -> Report:
         left_out(result.skipped),
     ]
     banner = _SAMPLE if result.sample else ""
-    headline = (fargate if on_fargate else costs).headline(result) + costs.replay_warning(result)
-    headline += costs.caveats(result)
+    if replays:
+        headline = autoscaled.headline(result, replays)
+    else:
+        headline = (fargate if on_fargate else costs).headline(result)
+    headline += costs.replay_warning(result) + costs.caveats(result)
     figures = [each for each in costs.figures(result) if not (on_fargate and each.label == "Nodes")]
     return Report("tonnage plan", headline, blocks, recommendations, figures, banner)

@@ -1,6 +1,6 @@
 """Nodes and cost before and after, and where the difference comes from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tonnage.model.prices import HOURS_PER_MONTH
@@ -13,6 +13,7 @@ from tonnage.report.layout import (
     Chart,
     Column,
     Figure,
+    Row,
     Table,
     Tone,
     Trace,
@@ -50,7 +51,7 @@ def headline(result: PlanResult[Any]) -> str:
         text = f"The plan stays at {text}."
     else:
         today = f"{counted(before.nodes, 'node')} at {monthly(before.hourly_cost)}"
-        text = f"From {today} to {text}{_difference(before.hourly_cost, after.hourly_cost)}."
+        text = f"From {today} to {text}{difference(before.hourly_cost, after.hourly_cost)}."
         text += _why_it_costs_more(result) if after.hourly_cost > before.hourly_cost else ""
     if after.unplaced:
         verb = "fits" if after.unplaced == 1 else "fit"
@@ -83,7 +84,7 @@ def caveats(result: PlanResult[Any]) -> str:
     return text
 
 
-def _difference(before: float, after: float) -> str:
+def difference(before: float, after: float) -> str:
     if not before or before == after:
         return ""
     return f": {abs(after / before - 1):.0%} {'less' if after < before else 'more'}"
@@ -122,12 +123,12 @@ def figures(result: PlanResult[Any]) -> list[Figure]:
     return shown
 
 
-def totals(result: PlanResult[Any]) -> Table:
+def totals(result: PlanResult[Any], of_replays: Sequence[Row] = ()) -> Table:
     def row(label: str, cell: Callable[[Side], Cell]) -> list[Cell | str]:
         return [label, cell(result.before) if result.before else NO_VALUE, cell(result.after)]
 
     rows = [
-        row("Nodes", lambda side: number(side.nodes)),
+        *(of_replays or [row("Nodes", lambda side: number(side.nodes))]),
         row("Cost an hour", lambda side: money(side.hourly_cost)),
         row("CPUs requested", lambda side: cores(side.cpu_request_cores)),
         row("Memory requested", lambda side: memory(side.memory_request_bytes)),
@@ -146,6 +147,8 @@ def _who_reaches_it(result: PlanResult[Any]) -> str:
     after, scheduler = result.after, result.by_scheduler
     least = money_text(after.lower_bound_cost)
     bound = f"A perfect packing with no headroom costs at least {least} an hour."
+    if result.autoscaling:
+        return f"These are means over the replay. {bound}"
     if scheduler.hourly_cost <= after.hourly_cost and scheduler.unplaced <= after.unplaced:
         return f"The scheduler reaches this by itself. {bound}"
     needs = f"{counted(scheduler.nodes, 'node')} at {money_text(scheduler.hourly_cost)} an hour"

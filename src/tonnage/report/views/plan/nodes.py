@@ -27,6 +27,7 @@ def node_map(result: PlanResult[Any]) -> TileMap:
         after += [Tile(name, group, (None,) * 3, "removed", empty=True) for name, group in gone]
     panels = [("Before", _tiles(result.nodes_before))] if result.before else []
     caption = "Each tile is a node, filled to the share that is requested."
+    caption += " These are the nodes of the busiest five minutes." * bool(result.autoscaling)
     return TileMap("The nodes", ("CPU", "Memory", "GPU"), [*panels, ("After", after)], caption)
 
 
@@ -58,7 +59,9 @@ def types(result: PlanResult[Any]) -> Table:
         ]
         for name in sorted(prices, key=lambda name: -after[name] * prices[name])
     ]
-    return Table("Node types", columns, rows if len(rows) > 1 else [], brief_rows=12)
+    return Table(
+        "Node types", columns, rows if len(rows) > 1 else [], 12, detail=bool(result.autoscaling)
+    )
 
 
 def consolidation(result: PlanResult[Any]) -> list[Block]:
