@@ -11,9 +11,9 @@ from pathlib import Path
 
 import pytest
 
-import tonnage
 from tests.docs import flag_page
 from tonnage.cli.app import COMMANDS, build_app
+from tonnage.sample.export import write_sample
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
@@ -39,7 +39,7 @@ def for_pages_with(language):
 @pytest.fixture(scope="module")
 def sample(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sample")
-    tonnage.demo(export=folder)
+    write_sample(folder, 0)
     return folder
 
 

@@ -1,5 +1,4 @@
 import csv
-import json
 
 import pytest
 
@@ -8,6 +7,7 @@ from tests.support.browser import column, section
 from tests.support.builders import workload, write_list
 from tests.support.planning import GIB, overfull, write_usage
 from tonnage.report.views.plan import view
+from tonnage.sample.usage import usage_frame
 
 NODE = "cpu=4,memory=16Gi,price=1"
 
@@ -87,12 +87,13 @@ def test_bad_input_gets_one_clear_message(tmp_path, monkeypatch, cli, arguments,
     assert len([line for line in outcome.err.splitlines() if line.startswith("tonnage:")]) == 1
 
 
-def test_the_demo_is_labelled_and_leads_with_the_answer(cli):
-    lines = cli("demo").out.splitlines()
+def test_the_demo_is_labelled_and_leads_with_the_answer(cli, tmp_path, open_page):
+    lines = cli("demo", "--html", tmp_path / "demo.html").out.splitlines()
 
     assert lines[0].startswith("Sample:")
-    assert lines[2].startswith("From 24 nodes")
+    assert lines[2].startswith("From $")
     assert max(map(len, lines)) <= 100
+    assert open_page(tmp_path / "demo.html").get_by_text("Cost over the days").last.is_visible()
 
 
 def test_the_demo_is_the_plan_of_its_exported_files(tmp_path, cli):
@@ -116,9 +117,9 @@ def test_the_demo_is_the_plan_of_its_exported_files(tmp_path, cli):
 
 
 def test_the_seed_decides_the_sample():
-    first, again, other = (json.dumps(tonnage.demo(seed=seed).to_dict()) for seed in (1, 1, 2))
+    first, again, other = map(usage_frame, (1, 1, 2))
 
-    assert first == again != other
+    assert (first.equals(again), first.equals(other)) == (True, False)
 
 
 def test_the_page_sorts_and_filters_and_keeps_names_as_text(tmp_path, cli, open_page):

@@ -12,6 +12,7 @@ import tempfile
 from pathlib import Path
 
 from tonnage.cli.app import run
+from tonnage.sample.export import write_sample
 
 SAVED = Path(__file__).parent
 EXAMPLES = SAVED.parents[1] / "examples"
@@ -27,8 +28,10 @@ COMMANDS = {
     "place": "place sample/cluster.json --drain topology.kubernetes.io/zone=zone-a --headroom",
     "place-manifests": "place sample/manifests.yaml --nodes count=6,cpu=16,memory=64Gi "
     "--survive node",
-    "plan": f"plan sample/cluster.json {USAGE}",
-    "plan-catalog": f"plan sample/cluster.json {USAGE} --catalog sample/catalog.csv",
+    "plan-autoscaled": f"plan sample/cluster.json {USAGE} --catalog sample/catalog.csv "
+    "--history 4d",
+    "plan": f"plan fixed.json {USAGE}",
+    "plan-catalog": f"plan fixed.json {USAGE} --catalog sample/catalog.csv",
     "plan-manifests": f"plan sample/manifests.yaml {USAGE} --catalog sample/catalog.csv "
     "--survive zone --pool-memory",
     "plan-ecs": "plan examples/ecs/cluster.yaml",
@@ -41,8 +44,12 @@ COMMANDS = {
 
 def write_inputs(folder):
     shutil.copytree(EXAMPLES, folder / "examples")
-    with contextlib.redirect_stdout(io.StringIO()):
-        assert run(["demo", "--export", str(folder / "sample")]) == 0
+    write_sample(folder / "sample", 0)
+    items = json.loads((folder / "sample/cluster.json").read_text())["items"]
+    for item in items:
+        item["metadata"].get("labels", {}).pop("karpenter.sh/nodepool", None)
+    fixed = {"kind": "List", "items": [each for each in items if each["kind"] != "NodePool"]}
+    (folder / "fixed.json").write_text(json.dumps(fixed))
 
 
 def output_of(name, folder):

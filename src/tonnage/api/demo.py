@@ -33,8 +33,10 @@ def demo(*, export: PathLike | None = None, seed: int = 0) -> PlanResult[Patches
         files.write_sample(folder, seed)
         cluster = _read_dump(folder / files.CLUSTER)
         catalog = read_catalog(folder / files.CATALOG, cluster.skipped)
-        history = read_history(UsageTable(folder / files.USAGE), cluster, sizing_options())
-    options = PlanOptions(catalog=catalog, survive="node", surge=True)
+        history = read_history(
+            UsageTable(folder / files.USAGE), cluster, sizing_options(), for_replay=True
+        )
+    options = PlanOptions(catalog=catalog, surge=True)
     result = plan_cluster(cluster, history, options, NO_CONFIG, patches=True)
     return dataclasses.replace(result, sample=True)
 

@@ -97,6 +97,9 @@ class Tuner:
         self._planned, self._seed = planned, seed
         self._history = history.part(_typical_start(planned), _TRIAL_STEPS)
         self._base = self._try(None)
+        is_whole = self._history.steps == history.steps
+        #: What a share of the trial's cost is a share of.
+        self._hourly_cost = (self._base.result if is_whole else planned).hourly_cost
 
     def options(self, pinned: Collection[str]) -> list[AutoscalerOption]:
         """The largest saving first. No change replaces a node that is `pinned`."""
@@ -105,7 +108,7 @@ class Tuner:
             share = 1 - result.hourly_cost / max(base.hourly_cost, 1e-9)
             if variant and share >= _LEAST_SAVING_SHARE and _waiting(result) <= _waiting(base):
                 added = (result.evictions - base.evictions) * 24 / base.hours
-                figures = round(share * self._planned.hourly_cost, 6), round(added, 1)
+                figures = round(share * self._hourly_cost, 6), round(added, 1)
                 about = variant.kind, variant.pool, variant.description
                 found.append(AutoscalerOption(*about, *figures, variant.condition, variant.patches))
         return sorted(found, key=lambda each: -each.hourly_saving)

@@ -188,6 +188,9 @@ def group_variants(
         labels = {CAPACITY_TYPE: "spot"} if kind == "spot" else {}
         pool = pool_of_type(managed.pool, to, labels, pools.prices)
         other = _with(pools, managed, dataclasses.replace(managed, pool=pool))
+        # The new group begins at its minimum.
+        filled = dataclasses.replace(pools.cluster_autoscaler, enforces_minimum=True)
+        other = dataclasses.replace(other, cluster_autoscaler=filled)
         return Variant(kind, name, text, other, [], condition, replaced=managed.members)
 
     def cost(each: InstanceType) -> float:

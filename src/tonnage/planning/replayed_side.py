@@ -72,7 +72,9 @@ class ReplayedSide:
         """`layout` includes the `virtual` nodes, which no replay has."""
         side, nodes = result_rows.describe(layout, ())
         millicores, memory_bytes = (self._requested / self._steps).tolist()
-        shares = Allocated.of([*zip(self._requested, self._allocatable, strict=True), (0, 0)])
+        shares = Allocated.of(
+            [*zip(self._requested.tolist(), self._allocatable.tolist(), strict=True), (0, 0)]
+        )
         mean = dataclasses.replace(
             side,
             nodes=round(result.node_hours / result.hours) + len(virtual.nodes),
@@ -88,7 +90,9 @@ class ReplayedSide:
         """The fixed nodes, and the rest of the scarcer resource at its lowest price."""
         types = [each for managed in pools.managed for each in managed.pool.node_types]
         bounds = [0.0]
-        for name, requested in zip((CPU, MEMORY), self._requested / self._steps, strict=True):
+        for name, requested in zip(
+            (CPU, MEMORY), (self._requested / self._steps).tolist(), strict=True
+        ):
             beyond = requested - sum(node.allocatable.get(name, 0) for node in fixed)
             sizes = ((t.hourly_price or 0, t.allocatable.get(name, UNLIMITED)) for t in types)
             bounds.append(beyond * min((price / max(size, 1) for price, size in sizes), default=0))

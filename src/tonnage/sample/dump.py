@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from tonnage.model.origin import GENERATED
 from tonnage.model.selectors import ZONE
-from tonnage.sample.machines import ZONES, node_objects
+from tonnage.sample.machines import ZONES, node_objects, node_pool_objects
 from tonnage.sample.manifests import VOLUME_NAME, Json, api_object, manifest_objects, pod_spec
 from tonnage.sample.services import SERVICES, SampleWorkload
 from tonnage.scheduling.snapshot import ClusterSnapshot
@@ -15,11 +15,11 @@ _STARTED = "2025-02-01T09:00:00Z"
 _TEMPLATE_HASH = "6d4f7c9b5"
 
 
-def pod_names(service: SampleWorkload) -> list[str]:
+def pod_names(service: SampleWorkload, count: int | None = None) -> list[str]:
     if service.kind == "DaemonSet":
         return [f"{service.name}-{node['metadata']['name']}" for node in node_objects()]
     infix = f"-{_TEMPLATE_HASH}" if service.kind == "Deployment" else ""
-    return [f"{service.name}{infix}-{ordinal}" for ordinal in range(service.replicas)]
+    return [f"{service.name}{infix}-{ordinal}" for ordinal in range(count or service.replicas)]
 
 
 def dump_object() -> Json:
@@ -27,7 +27,7 @@ def dump_object() -> Json:
     running = [service for service in SERVICES if service.kind != "CronJob"]
     pods = [pod for service in running for pod in _pods(service, nodes)]
     volumes = [each for service in SERVICES if service.has_volume for each in _volumes(service)]
-    items = [*nodes, *manifest_objects(), *volumes, *pods]
+    items = [*node_pool_objects(), *nodes, *manifest_objects(), *volumes, *pods]
     for version, item in enumerate(items, 1):
         # What the server adds also tells a dump from a manifest that can be edited.
         item["metadata"]["resourceVersion"] = str(version)

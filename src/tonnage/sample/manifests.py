@@ -4,7 +4,13 @@ from typing import Any
 
 from tonnage.model.resources import NVIDIA_GPU
 from tonnage.model.selectors import HOSTNAME, ZONE
-from tonnage.sample.services import PRIORITY_CLASSES, SERVICES, SampleContainer, SampleWorkload
+from tonnage.sample.services import (
+    MIN_REPLICAS,
+    PRIORITY_CLASSES,
+    SERVICES,
+    SampleContainer,
+    SampleWorkload,
+)
 
 Json = dict[str, Any]
 
@@ -85,7 +91,7 @@ def _autoscaler(service: SampleWorkload, percent: int, max_replicas: int) -> Jso
     target = {"type": "Utilization", "averageUtilization": percent}
     spec = {
         "scaleTargetRef": {"apiVersion": "apps/v1", "kind": service.kind, "name": service.name},
-        "minReplicas": 2,
+        "minReplicas": MIN_REPLICAS,
         "maxReplicas": max_replicas,
         "metrics": [{"type": "Resource", "resource": {"name": "cpu", "target": target}}],
     }

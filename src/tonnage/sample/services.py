@@ -85,6 +85,7 @@ SERVICES = (
         "daily",
         (*_app("api", "2", "4Gi", 0.7, 1150), _PROXY),
         spread_over_zones=True,
+        autoscaling=(35, 20),
         min_available="60%",
     ),
     SampleWorkload(
@@ -110,9 +111,15 @@ SERVICES = (
         priority_class="critical",
         min_available="2",
     ),
-    SampleWorkload("shop", "search", "Deployment", 4, "daily", (_JVM,)),
+    SampleWorkload("shop", "search", "Deployment", 4, "daily", (_JVM,), autoscaling=(40, 10)),
     SampleWorkload(
-        "shop", "catalogue", "Deployment", 6, "daily", _app("catalogue", "1", "4Gi", 0.3, 1300)
+        "shop",
+        "catalogue",
+        "Deployment",
+        6,
+        "daily",
+        _app("catalogue", "1", "4Gi", 0.3, 1300),
+        autoscaling=(30, 16),
     ),
     SampleWorkload(
         "shop", "images", "Deployment", 4, "bursty", _app("images", "2", "6Gi", 0.5, 1100)
@@ -195,4 +202,5 @@ SERVICES = (
     ),
 )
 
+MIN_REPLICAS = 3
 PRIORITY_CLASSES = {"critical": 100_000, "batch": -10}

@@ -6,12 +6,14 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from tonnage.engine.kernel import Floats
+from tonnage.autoscaling.replicas import run_hpa
+from tonnage.engine.kernel import Floats, Longs
 from tonnage.model.quantity import parse_amount
 from tonnage.model.resources import CPU, MEMORY, MIB
 from tonnage.model.units import STEP_MS, STEPS_PER_DAY
+from tonnage.model.workload import Autoscaler
 from tonnage.sample.dump import pod_names
-from tonnage.sample.services import SERVICES, Pattern, SampleContainer, SampleWorkload
+from tonnage.sample.services import MIN_REPLICAS, SERVICES, Pattern, SampleContainer, SampleWorkload
 
 DAYS = 21
 
@@ -30,7 +32,11 @@ def _series(service: SampleWorkload, random: np.random.Generator) -> Iterator[pl
     load = _load(service.pattern, random)
     running = (_HOUR_OF_DAY >= 2) & (_HOUR_OF_DAY < 4) | (service.pattern != "nightly")
     timestamps = pl.Series(_START_MS + STEP_MS * np.arange(_STEPS), dtype=pl.Datetime("ms", "UTC"))
-    for pod in pod_names(service):
+    replicas = _replicas(service, load)
+    load = load * (service.replicas or 1) / replicas
+    # Daemons come and go with the nodes, so one series stands for any of them.
+    pods = [""] if service.kind == "DaemonSet" else pod_names(service, int(replicas.max()))
+    for ordinal, pod in enumerate(pods):
         for process in service.processes:
             cores, memory_bytes = _usage(process, service.pattern, load, random)
             yield pl.select(
@@ -43,7 +49,18 @@ def _series(service: SampleWorkload, random: np.random.Generator) -> Iterator[pl
                 memory_bytes=pl.Series(memory_bytes),
                 cpu_request=pl.lit(parse_amount(CPU, process.cpu) / 1000),
                 memory_request=pl.lit(float(parse_amount(MEMORY, process.memory))),
-            ).filter(pl.Series(running))
+            ).filter(pl.Series(running & (ordinal < replicas)))
+
+
+def _replicas(service: SampleWorkload, load: Floats) -> Longs:
+    stated = np.full(_STEPS, service.replicas or 1)
+    if service.autoscaling is None:
+        return stated
+    percent, most = service.autoscaling
+    used = sum(each.used_cores for each in service.processes) * service.replicas * load
+    requested = sum(parse_amount(CPU, each.cpu) for each in service.processes) / 1000
+    pods = used / (requested * percent / 100)
+    return run_hpa(Autoscaler(service.name, MIN_REPLICAS, most), pods[None], stated)
 
 
 def _load(pattern: Pattern, random: np.random.Generator) -> Floats:

@@ -30,5 +30,5 @@ def run(
     if export is not None:
         progress.notice(
             f"The sample's files are in {export}. Try: tonnage plan {export}/cluster.json "
-            f"--usage {export}/usage.parquet"
+            f"--usage {export}/usage.parquet --catalog {export}/catalog.csv"
         )

@@ -112,8 +112,9 @@ def options(replays: Autoscaling) -> list[Block]:
         ]
         for each in replays.options
     ]
-    columns = [Column("Change"), *numeric_columns("Saves a month", "Evictions a day")]
+    columns = [Column("Change"), *numeric_columns("Saves a month", "More evictions a day")]
     caption = "Each was tried alone, on top of the plan. None is in the headline."
+    caption += " -o json or --html has their patches." * any(e.patches for e in replays.options)
     commands = [
         "\n".join([f"# {' '.join(each.description.split())}", *(p.command for p in each.patches)])
         for each in replays.options
@@ -124,4 +125,5 @@ def options(replays: Autoscaling) -> list[Block]:
         Table("Options: changes to the autoscalers", columns, table, 6, caption),
         Notes("Limits that are hit", limits if limits[1:] else [], "warning", 4),
     ]
-    return blocks + [Code("Patches for the options", "\n\n".join(commands), "sh")] * bool(commands)
+    patches = Code("Patches for the options", "\n\n".join(commands), "sh", detail=True)
+    return [*blocks, patches] if commands else blocks
