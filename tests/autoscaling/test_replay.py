@@ -1,6 +1,8 @@
 """Whole replays of small clusters, whose outcome can be worked out on paper."""
 
+import json
 import pickle
+from datetime import UTC, datetime
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from tests.support.autoscaled import (
     GROUP,
     HOST,
     POOL,
+    START,
     TYPE,
     TYPES,
     ZONE,
@@ -33,6 +36,7 @@ from tests.support.autoscaled import (
     write_inputs,
     write_usage,
 )
+from tests.support.prometheus import Metrics, prometheus
 from tests.support.shared import shared
 from tonnage.autoscaling.karpenter import Karpenter
 from tonnage.scheduling.node_claims import ClaimSolver
@@ -285,6 +289,51 @@ def test_a_snapshot_keeps_the_autoscalers_settings_and_no_other_config_map(tmp_p
     assert tonnage.replay(saved, **files, load=2).timeline == direct.timeline
     assert (series(direct, "nodes"), series(direct, "pending")) == ([3, 3], [1, 1])
     assert "hunter2" not in saved.read_text()
+
+
+def test_a_snapshot_keeps_the_autoscalers_own_flags_and_no_secret(tmp_path, cli):
+    def controller(image, **settings):
+        spec = {"template": {"spec": {"containers": [{"name": "c", "image": image, **settings}]}}}
+        return item("apps/v1", "Deployment", image.partition(":")[0], spec=spec)
+
+    gates = {"FEATURE_GATES": "SpotToSpotConsolidation=true", "TOKEN": "hunter2"}
+    flags = ["./ca", "--expander", "priority", "--key=hunter2", "--scale-down-enabled=false"]
+    items = [
+        controller("karpenter:1", env=[{"name": k, "value": v} for k, v in gates.items()]),
+        controller("cluster-autoscaler:1", command=flags),
+    ]
+    cli("snapshot", write_inputs(tmp_path, items)[0], "--to", saved := tmp_path / "saved.json")
+
+    _, pools = read_pools(tmp_path, json.loads(saved.read_text())["items"])
+
+    options = pools.cluster_autoscaler
+    assert (options.expanders, options.scales_down) == (("priority",), False)
+    assert pools.karpenter.spot_to_spot
+    assert "hunter2" not in saved.read_text()
+
+
+def test_prometheus_gives_the_replica_counts_and_the_real_nodes(tmp_path):
+    metrics, hour = Metrics(), range(START + 7, START + 3600, 60)
+    for number, times in enumerate([hour, hour, hour[30:]]):
+        labels = {
+            "namespace": "default",
+            "pod": f"web-7d9c5b8f4d-x2kq{number + 4}",
+            "container": "main",
+        }
+        metrics.add("container_cpu_usage_seconds_total", labels, times, lambda t: t / 5)
+        metrics.add("container_memory_working_set_bytes", labels, times, 2**26)
+        for job in "ab":
+            metrics.add("kube_node_info", {"node": f"n{number}", "job": job}, times, 1)
+    metrics.add("kube_node_info", {"node": "fargate-ip-1"}, hour, 1)
+    metrics.backfill(tmp_path)
+    cluster, catalog = write_inputs(tmp_path, [node_pool(), workload("web", cpu="3")])
+
+    with prometheus(tmp_path) as url:
+        server = tonnage.Prometheus(url, until=datetime.fromtimestamp(START + 3600, UTC))
+        result = tonnage.replay(cluster, usage=server, catalog=catalog, history="1h")
+
+    assert series(result, "pods") == series(result, "recorded_nodes") == [2] * 6 + [3] * 6
+    assert (result.recorded.source, result.recorded.error) == ("kube_node_info", 0)
 
 
 @pytest.mark.parametrize("owner", [POOL, GROUP])

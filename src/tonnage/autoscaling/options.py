@@ -8,6 +8,12 @@ from dataclasses import dataclass
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.container import Container
+from tonnage.model.node_autoscalers import (
+    CLUSTER_AUTOSCALER_IMAGES,
+    KARPENTER_IMAGES,
+    cluster_autoscaler_flags,
+    is_image,
+)
 from tonnage.model.units import parse_duration_seconds
 from tonnage.model.workload import Workload
 
@@ -47,18 +53,17 @@ class ClusterAutoscalerOptions:
     defined_in: tuple[Workload, Container] | None = None
 
 
-def controller_of(cluster: Cluster, *images: str) -> tuple[Workload, Container] | None:
+def controller_of(cluster: Cluster, images: tuple[str, ...]) -> tuple[Workload, Container] | None:
     """The container whose image has a name that ends in one of these."""
     for workload in cluster.workloads:
         for container in workload.template.containers:
-            folder, slash, last = container.image.partition("@")[0].rpartition("/")
-            if f"{folder}{slash}{last.partition(':')[0]}".endswith(images):
+            if is_image(container.image, images):
                 return workload, container
     return None
 
 
 def karpenter_options(cluster: Cluster) -> KarpenterOptions:
-    found = controller_of(cluster, "karpenter/controller", "karpenter")
+    found = controller_of(cluster, KARPENTER_IMAGES)
     env = found[1].env if found else {}
     return KarpenterOptions(
         "SpotToSpotConsolidation=true" in str(env.get("FEATURE_GATES")),
@@ -68,8 +73,9 @@ def karpenter_options(cluster: Cluster) -> KarpenterOptions:
 
 
 def cluster_autoscaler_options(cluster: Cluster) -> ClusterAutoscalerOptions:
-    found = controller_of(cluster, "cluster-autoscaler")
-    if found and (flags := _flags(found[1].command + found[1].args)):
+    found = controller_of(cluster, CLUSTER_AUTOSCALER_IMAGES)
+    if found and (words := found[1].command + found[1].args):
+        flags = cluster_autoscaler_flags(words)
         try:
             return dataclasses.replace(_stated_options(flags), defined_in=found)
         except (ValueError, InputError) as error:
@@ -78,15 +84,6 @@ def cluster_autoscaler_options(cluster: Cluster) -> ClusterAutoscalerOptions:
     if any(_AKS_LABEL in node.labels for node in cluster.nodes):
         return ClusterAutoscalerOptions(("random",), keeps_local_storage=False)
     return ClusterAutoscalerOptions()
-
-
-def _flags(words: tuple[str, ...]) -> dict[str, str]:
-    flags = {}
-    for word, following in zip(words, (*words[1:], "-"), strict=False):
-        if word.startswith("--"):
-            name, equals, value = word[2:].partition("=")
-            flags[name] = value if equals else "true" if following.startswith("-") else following
-    return flags
 
 
 def _stated_options(flags: Mapping[str, str]) -> ClusterAutoscalerOptions:

@@ -22,6 +22,7 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.constraints import Taint
 from tonnage.model.node import MAX_NODES, Node, NodePool, NodeType
 from tonnage.model.node_autoscalers import (
+    CLUSTER_AUTOSCALER_IMAGES,
     PRIORITY_CONFIG_MAP,
     STATUS_CONFIG_MAP,
     KarpenterPool,
@@ -78,7 +79,7 @@ def is_autoscaled(cluster: Cluster) -> bool:
         members = _group_members(cluster.nodes, cluster.node_groups)
         return any(g.min_size < g.max_size and members[g.name] for g in cluster.node_groups)
     in_groups = any(pool_name(node.labels) for node in cluster.nodes)
-    return in_groups and controller_of(cluster, "cluster-autoscaler") is not None
+    return in_groups and controller_of(cluster, CLUSTER_AUTOSCALER_IMAGES) is not None
 
 
 def find_pools(cluster: Cluster, prices: PriceList) -> Pools:
@@ -90,7 +91,7 @@ def find_pools(cluster: Cluster, prices: PriceList) -> Pools:
     options = cluster_autoscaler_options(cluster)
     if cluster.node_groups is not None:
         managed += maker.stated_groups(others, cluster.node_groups)
-    elif controller_of(cluster, "cluster-autoscaler") or not managed:
+    elif controller_of(cluster, CLUSTER_AUTOSCALER_IMAGES) or not managed:
         managed += maker.inferred_groups(others)
     if "priority" in options.expanders and not cluster.expander_priorities:
         reason = f"The priority expander's ConfigMap, {PRIORITY_CONFIG_MAP}, is not in the input"

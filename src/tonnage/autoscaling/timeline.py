@@ -125,7 +125,13 @@ class Timeline:
 
 
 def recorded_nodes(cluster: Cluster, history: ReplicaHistory) -> tuple[str, Longs] | None:
-    """The pod count of a DaemonSet that runs on every node, with its key. 0 where unknown."""
+    """The real node counts, 0 where unknown, and their source.
+
+    Without a metrics server's own count, it is the pods of a DaemonSet that runs on every node.
+    """
+    counted = [cluster.node_counts.get(history.seconds_at(n), 0) for n in range(history.steps)]
+    if any(counted):
+        return "kube_node_info", np.array(counted, np.int64)
     machines = sum(not node.serverless for node in cluster.nodes)
     found = []
     for workload in cluster.workloads:

@@ -101,6 +101,11 @@ class Tuner:
         #: What a share of the trial's cost is a share of.
         self._hourly_cost = (self._base.result if is_whole else planned).hourly_cost
 
+    @property
+    def unchanged(self) -> ReplayResult:
+        """The trial days with the autoscalers as they are."""
+        return self._base.result
+
     def options(self, pinned: Collection[str]) -> list[AutoscalerOption]:
         """The largest saving first. No change replaces a node that is `pinned`."""
         base, found = self._base.result, []

@@ -76,6 +76,8 @@ class Cluster:
     #: From cluster-autoscaler's ConfigMaps. None where its status is not in the input.
     node_groups: list[NodeGroup] | None = None
     expander_priorities: dict[int, list[re.Pattern[str]]] = field(default_factory=dict)
+    #: From a metrics server: how many machines there were, by the time in seconds.
+    node_counts: dict[int, int] = field(default_factory=dict)
     #: From metrics-server, by pod key and container name.
     current_usage: dict[tuple[str, str], Amounts] = field(default_factory=dict)
     #: For a usage table that is read alone: the `blind_spots` of its workloads, by name.

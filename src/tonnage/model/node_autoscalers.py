@@ -1,5 +1,6 @@
 """The settings of Karpenter and cluster-autoscaler, as their own objects state them."""
 
+import re
 from collections.abc import Mapping
 from typing import Literal
 
@@ -15,6 +16,15 @@ DisruptionReason = Literal["Empty", "Underutilized", "Drifted"]
 
 STATUS_CONFIG_MAP = "cluster-autoscaler-status"
 PRIORITY_CONFIG_MAP = "cluster-autoscaler-priority-expander"
+KARPENTER_IMAGES = ("karpenter/controller", "karpenter")
+CLUSTER_AUTOSCALER_IMAGES = ("cluster-autoscaler",)
+#: The settings that a replay follows, and so a snapshot keeps.
+KARPENTER_VARIABLES = ("FEATURE_GATES", "PREFERENCE_POLICY")
+_FLAGS = re.compile(
+    r"expander|scale-down-[a-z-]+|ignore-daemonsets-utilization|skip-nodes-with-[a-z-]+"
+    r"|balance-similar-node-groups|enforce-node-group-min-size|expendable-pods-priority-cutoff"
+    r"|max-nodes-total"
+)
 
 
 class NodeBudget(msgspec.Struct, frozen=True):
@@ -57,3 +67,19 @@ class NodeGroup(msgspec.Struct, frozen=True):
     min_size: int
     max_size: int
     origin: Origin = GENERATED
+
+
+def is_image(image: str, names: tuple[str, ...]) -> bool:
+    """Whether its name, without tag or digest, ends in one of these."""
+    folder, slash, last = image.partition("@")[0].rpartition("/")
+    return f"{folder}{slash}{last.partition(':')[0]}".endswith(names)
+
+
+def cluster_autoscaler_flags(words: tuple[str, ...]) -> dict[str, str]:
+    """Those that a replay follows."""
+    flags = {}
+    for word, following in zip(words, (*words[1:], "-"), strict=False):
+        name, equals, value = word.removeprefix("--").partition("=")
+        if word.startswith("--") and _FLAGS.fullmatch(name):
+            flags[name] = value if equals else "true" if following.startswith("-") else following
+    return flags

@@ -125,10 +125,11 @@ def plan_autoscaled(
     advice = list(after.advice.recommendations)
 
     # 4. Try changes to the autoscalers, and test the sizes on days that they did not see.
-    changes = []
+    changes, settled = [], before.result
     if not safeguards.partial:
         tuner = Tuner(cluster, after.advice, counts, pools, after.result, options.seed)
         changes = tuner.options(safeguards.pinned)
+        settled = settled if history else tuner.unchanged
     holdout = _holdout(held, before, history, whole, refusals, options) if history else None
 
     # 5. Report.
@@ -144,9 +145,15 @@ def plan_autoscaled(
     caveats = unmodelled(cluster, cluster_profile(cluster), after.layout.pods)
     doubts = [
         *about_the_dump(safeguards, caveats),
-        *_doubts(history, before, after, cluster),
+        *_doubts(history, settled, after.result, cluster),
         *after.result.doubts,
         *(e for e in before.result.doubts if all(e.about != d.about for d in after.result.doubts)),
+    ]
+    assumed = [
+        *assumptions.about_sizing(layout.pods, history, advice, holds_room=False),
+        *assumptions.about_costs(serverless.types, options),
+        *assumptions.about_autoscalers(),
+        *after.result.assumptions,
     ]
     mean_pods = {key: float(each.mean()) for key, each in counts.replicas.items()}
     return PlanResult(
@@ -184,12 +191,7 @@ def plan_autoscaled(
         replay=holdout,
         pooling=pooling,
         unmodelled=caveats,
-        assumptions=[
-            *assumptions.about_sizing(layout.pods, history, advice, holds_room=False),
-            *assumptions.about_costs(serverless.types, options),
-            *assumptions.about_autoscalers(),
-            *after.result.assumptions,
-        ],
+        assumptions=list(dict.fromkeys(assumed)),
         skipped=[
             *before.result.skipped,
             *serverless.skipped,
@@ -302,28 +304,32 @@ def _holdout(
 
 
 def _doubts(
-    history: History | None, before: _Run, after: _Run, cluster: Cluster
+    history: History | None, before: ReplayResult, after: ReplayResult, cluster: Cluster
 ) -> Iterator[Doubt]:
     if history is None or not (history.replicas and history.replicas.replicas):
         cause = NO_COUNTS if history else "no usage was given; add --usage or --prometheus"
         reason = f"The costs are those of the input's moment, and not of a month, since {cause}."
         yield Doubt("replica counts", reason)
-    counts = [step.nodes for step in before.result.timeline]
+    if queued := [key for key, gang in cluster.gangs.items() if gang.queued]:
+        yield Doubt(
+            "queued jobs", f"The nodes for {some(queued)}, now queued, are in neither cost."
+        )
+    counts = [step.nodes for step in before.timeline]
     dumped = sum(not node.ailment for node in cluster.nodes)
     low, high = min(counts) * (1 - _TRUSTED_ERROR), max(counts) * (1 + _TRUSTED_ERROR)
     hidden = "Something that the input does not show may be deciding the nodes."
-    if real := before.result.recorded:
+    if real := before.recorded:
         if abs(real.error) > _TRUSTED_ERROR:
             reason = (
                 f"The replay of today's settings misses the real node count by {real.error:+.0%}"
             )
             yield Doubt("the node count", f"{reason}. {hidden}")
-    elif cluster.pods and dumped and before.result.load == 1 and not low <= dumped <= high:
+    elif cluster.pods and dumped and before.load == 1 and not low <= dumped <= high:
         replayed = " to ".join(map(str, sorted({min(counts), max(counts)})))
         reason = f"The dump has {counted(dumped, 'node')}, and the replay of it {replayed}"
         yield Doubt("the node count", f"{reason}. {hidden}")
-    waited = {each.workload: each.hours for each in before.result.pending_workloads}
-    waiting = after.result.pending_workloads
+    waited = {each.workload: each.hours for each in before.pending_workloads}
+    waiting = after.pending_workloads
     if longer := [each.workload for each in waiting if each.hours > waited.get(each.workload, 0)]:
         yield Doubt("pending pods", f"The pods of {some(longer)} wait for a node more than today.")
 

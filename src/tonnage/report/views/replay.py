@@ -121,7 +121,7 @@ def _charts(result: ReplayResult) -> Iterator[Chart]:
     nodes, caption = [Trace("Replayed", times, [step.nodes for step in steps])], ""
     if result.recorded:
         nodes.append(Trace("Real", times, [step.recorded_nodes for step in steps], dashed=True))
-        caption = f"The real count is that of the pods of {result.recorded.source}."
+        caption = f"The real count is that of {result.recorded.source}."
     yield chart("Nodes", "nodes", nodes, caption)
     pods = [Trace("All", times, [step.pods for step in steps])]
     yield chart("Pods", "pods", [*pods, Trace("Pending", times, [s.pending for s in steps])])

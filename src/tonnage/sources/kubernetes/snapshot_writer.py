@@ -10,6 +10,13 @@ import msgspec
 from msgspec.structs import replace
 
 from tonnage.model.container import Container, Unresolved
+from tonnage.model.node_autoscalers import (
+    CLUSTER_AUTOSCALER_IMAGES,
+    KARPENTER_IMAGES,
+    KARPENTER_VARIABLES,
+    cluster_autoscaler_flags,
+    is_image,
+)
 from tonnage.model.origin import Origin
 from tonnage.model.result import Skipped
 from tonnage.model.runtimes.launch import without_secrets
@@ -141,6 +148,12 @@ class _Reducer:
 
 def _scrubbed_container(written: wire.V1Container, read: Container) -> wire.V1Container:
     safe = without_secrets(read)
+    if is_image(read.image, CLUSTER_AUTOSCALER_IMAGES):
+        flags = cluster_autoscaler_flags(read.command + read.args)
+        words = tuple(f"--{name}={value}" for name, value in flags.items())
+        safe = replace(safe, **{"args" if read.args else "command": words})
+    elif is_image(read.image, KARPENTER_IMAGES):
+        safe = replace(safe, env={k: v for k, v in read.env.items() if k in KARPENTER_VARIABLES})
     env = tuple(_variable(name, value) for name, value in safe.env.items())
     hidden = (wire.EnvFromSource(),) if written.env_from else ()
     return replace(

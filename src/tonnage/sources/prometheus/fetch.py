@@ -30,7 +30,7 @@ from tonnage.sources.prometheus.blind_spots import (
     UNKNOWN,
     with_blind_spots,
 )
-from tonnage.sources.prometheus.client import PrometheusClient
+from tonnage.sources.prometheus.client import PrometheusClient, RefusedError, TooLargeError
 from tonnage.sources.prometheus.kube_state_metrics import (
     Inventory,
     SeenPod,
@@ -40,6 +40,7 @@ from tonnage.sources.prometheus.kube_state_metrics import (
     recorded_workload,
 )
 from tonnage.sources.prometheus.labels import LabelIndex
+from tonnage.sources.prometheus.node_counts import read_node_counts
 from tonnage.sources.prometheus.oom_kills import read_terminations
 from tonnage.sources.prometheus.scopes import QueryScope, label_matchers, selector
 from tonnage.sources.prometheus.settings import Prometheus
@@ -109,6 +110,8 @@ class _Fetch:
     def run(self) -> Spool:
         self._check_one_cluster()
         self._fetch_usage(self._namespaces())
+        if self._cluster.nodes or self._cluster.karpenter_pools:
+            self._count_nodes()
         pods = self._seen_pods()
         end = int(max(pod.last_seconds for each in pods.values() for pod in each))
         scopes = [QueryScope(name, self._period._replace(end=end), self._matchers) for name in pods]
@@ -215,6 +218,16 @@ class _Fetch:
         if stray_gpus:
             pod_names = some(sorted(stray_gpus))
             self._spool.note(f"the GPU metrics of {pod_names} name no container that has usage")
+
+    def _count_nodes(self) -> None:
+        days = [QueryScope("", day, self._matchers) for day in self._period.slices(DAY_SECONDS)]
+        try:
+            for each in self._each(
+                "Counting nodes", lambda at: read_node_counts(self._client, at), days
+            ):
+                self._cluster.node_counts |= each
+        except (RefusedError, TooLargeError):
+            self._spool.note("the real node counts, for which the server refuses the query")
 
     def _seen_pods(self) -> dict[str, list[SeenPod]]:
         seconds = pl.col("timestamp") / 1000
