@@ -129,7 +129,10 @@ def _explains(scaler: Autoscaler, loads: Floats, recorded: Longs) -> bool:
     """Whether the HPA accounts for the recorded pods. If not, something else keeps them up."""
     if np.isnan(loads).all():
         return False
-    return bool(run_hpa(scaler, loads, recorded).sum() >= _EXPLAINED_SHARE * recorded.sum())
+    wanted = np.minimum(np.fmax.reduce(loads), scaler.max_replicas)
+    return bool(
+        np.fmax(run_hpa(scaler, loads, recorded), wanted).sum() >= _EXPLAINED_SHARE * recorded.sum()
+    )
 
 
 def _loads(
