@@ -5,6 +5,7 @@ import json
 import yaml
 
 from tests.support.control_plane import control_plane
+from tests.support.planning import write_fixed_sample
 
 
 def pods_of(controller, replicas):
@@ -26,17 +27,17 @@ def pods_of(controller, replicas):
 
 def test_every_patched_pod_is_bound_on_the_plans_nodes(tmp_path, monkeypatch, cli):
     monkeypatch.chdir(tmp_path)
-    cli("demo", "--export", ".")
+    write_fixed_sample(tmp_path)
     original = (tmp_path / "manifests.yaml").read_text()
     # Named last, the manifests replace the dump's own copies, and so they are what is edited.
-    files = "cluster.json", "manifests.yaml", "--usage", "usage.parquet"
+    files = "fixed.json", "manifests.yaml", "--usage", "usage.parquet"
     plan = cli("plan", *files, "--write", "-o", "json").json()
     patched = (tmp_path / "manifests.yaml").read_text()
     assert patched != original
     assert plan["after"]["nodes"] < plan["before"]["nodes"]
 
     kept = [each["node"] for each in plan["nodes"]]
-    dump = json.loads((tmp_path / "cluster.json").read_text())["items"]
+    dump = json.loads((tmp_path / "fixed.json").read_text())["items"]
     nodes = [each for each in dump if each["kind"] == "Node" and each["metadata"]["name"] in kept]
     for each in nodes:
         del each["metadata"]["resourceVersion"]

@@ -11,8 +11,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from tests.support.planning import write_fixed_sample
 from tonnage.cli.app import run
-from tonnage.sample.export import write_sample
 
 SAVED = Path(__file__).parent
 EXAMPLES = SAVED.parents[1] / "examples"
@@ -30,8 +30,8 @@ COMMANDS = {
     "--survive node",
     "plan-autoscaled": f"plan sample/cluster.json {USAGE} --catalog sample/catalog.csv "
     "--history 4d",
-    "plan": f"plan fixed.json {USAGE}",
-    "plan-catalog": f"plan fixed.json {USAGE} --catalog sample/catalog.csv",
+    "plan": f"plan sample/fixed.json {USAGE}",
+    "plan-catalog": f"plan sample/fixed.json {USAGE} --catalog sample/catalog.csv",
     "plan-manifests": f"plan sample/manifests.yaml {USAGE} --catalog sample/catalog.csv "
     "--survive zone --pool-memory",
     "plan-ecs": "plan examples/ecs/cluster.yaml",
@@ -44,12 +44,7 @@ COMMANDS = {
 
 def write_inputs(folder):
     shutil.copytree(EXAMPLES, folder / "examples")
-    write_sample(folder / "sample", 0)
-    items = json.loads((folder / "sample/cluster.json").read_text())["items"]
-    for item in items:
-        item["metadata"].get("labels", {}).pop("karpenter.sh/nodepool", None)
-    fixed = {"kind": "List", "items": [each for each in items if each["kind"] != "NodePool"]}
-    (folder / "fixed.json").write_text(json.dumps(fixed))
+    write_fixed_sample(folder / "sample")
 
 
 def output_of(name, folder):

@@ -1,9 +1,12 @@
 """Usage tables for plans, and a check of a plan that shares no code with the planner."""
 
+import json
 from collections import Counter, defaultdict
 
 import numpy as np
 import polars as pl
+
+from tonnage.sample.export import write_sample
 
 GIB = 2**30
 STEPS_PER_DAY = 288
@@ -60,3 +63,13 @@ def nodes_of(plan, workload):
     return [
         each["node"] for each in plan["assignments"] if each["workload"].endswith(f"/{workload}")
     ]
+
+
+def write_fixed_sample(folder):
+    """The sample's files, and `fixed.json`: its cluster without Karpenter."""
+    write_sample(folder, 0)
+    items = json.loads((folder / "cluster.json").read_text())["items"]
+    for item in items:
+        item["metadata"].get("labels", {}).pop("karpenter.sh/nodepool", None)
+    fixed = {"kind": "List", "items": [each for each in items if each["kind"] != "NodePool"]}
+    (folder / "fixed.json").write_text(json.dumps(fixed))

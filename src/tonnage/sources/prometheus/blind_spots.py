@@ -9,6 +9,8 @@ from tonnage.sources.usage.table import UsageTable
 
 #: Columns of a saved table: the metric that OOM kills would need, and the autoscaler's name.
 MISSING_OOM_METRIC, SERVER_AUTOSCALER = "server_missing_oom_metric", "server_autoscaler"
+#: The resources whose requests that autoscaler follows, such as `cpu memory`, or `none`.
+SCALED_RESOURCES = "server_autoscaler_resources"
 #: In place of the name, where the workload only may have one.
 UNKNOWN = "(unknown)"
 _UNSEEN_AUTOSCALER = "the server showed signs of an autoscaler that is not in the input"
@@ -24,9 +26,12 @@ def with_blind_spots(
 def add_saved_blind_spots(table: UsageTable, cluster: Cluster) -> None:
     """A saved table is no better evidence than the server that it came from."""
     metrics, autoscalers = map(table.workload_labels, (MISSING_OOM_METRIC, SERVER_AUTOSCALER))
+    scaled = table.workload_labels(SCALED_RESOURCES) if autoscalers else {}
     for key in () if cluster.workloads else metrics | autoscalers:
         signs = _UNSEEN_AUTOSCALER if autoscalers.get(key) else None
-        cluster.table_blind_spots[key] = _blind_spots(signs, metrics.get(key))
+        spots, followed = _blind_spots(signs, None), scaled.get(key) or f"{CPU} {MEMORY}"
+        held = {name: why for name, why in spots.items() if name in followed.split()}
+        cluster.table_blind_spots[key] = _blind_spots(None, metrics.get(key)) | held
     for index, workload in enumerate(cluster.workloads):
         name, unseen = autoscalers.get(workload.key), None
         # An input that has any autoscaler settles what the server left open.

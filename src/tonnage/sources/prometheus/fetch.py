@@ -26,6 +26,7 @@ from tonnage.sources.prometheus.autoscalers import (
 )
 from tonnage.sources.prometheus.blind_spots import (
     MISSING_OOM_METRIC,
+    SCALED_RESOURCES,
     SERVER_AUTOSCALER,
     UNKNOWN,
     with_blind_spots,
@@ -345,8 +346,13 @@ class _Fetch:
             metric = next(filter(None, metrics), None)
             self._cluster.workloads[index] = with_blind_spots(workload, scaling.get(key), metric)
             name = autoscaler.name if autoscaler else UNKNOWN if key in scaling else None
-            marks[key] = key, metric, name
-        schema = dict.fromkeys(["workload", MISSING_OOM_METRIC, SERVER_AUTOSCALER], pl.String)
+            followed = None
+            if autoscaler and key not in scaling:
+                resources = {each.resource for each in autoscaler.targets if each.utilisation}
+                followed = " ".join(sorted(resources)) or "none"
+            marks[key] = key, metric, name, followed
+        columns = "workload", MISSING_OOM_METRIC, SERVER_AUTOSCALER, SCALED_RESOURCES
+        schema = dict.fromkeys(columns, pl.String)
         return pl.DataFrame(list(marks.values()), schema, orient="row")
 
     def _no_usage(self, metric: str = queries.MEMORY_METRIC) -> InputError:
