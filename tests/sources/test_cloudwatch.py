@@ -18,7 +18,8 @@ from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.workload import Workload
 from tonnage.sources.cloudwatch import fetch
 from tonnage.sources.cloudwatch.metrics import Metric, MetricReader
-from tonnage.sources.cloudwatch.services import host_cores, same_size_since
+from tonnage.sources.cloudwatch.reservations import DeploymentHistory, Reservation, same_size_since
+from tonnage.sources.cloudwatch.services import host_cores
 from tonnage.sources.manifests import read_cluster
 from tonnage.sources.usage.history import Period
 
@@ -144,12 +145,82 @@ def test_an_edited_file_does_not_change_the_denominator(endpoint, tmp_path):
     assert used(source, "ecs/TaskDefinition/web-task")[0] == ("app", 0.75, 900)
 
 
-def test_percentages_from_before_a_resize_are_left_out(endpoint, monkeypatch):
-    monkeypatch.setattr(fetch, "same_size_since", lambda *_: UNTIL.timestamp())
+@pytest.mark.parametrize(
+    ("seconds", "expected"), [(60, [("app", 1.5, 3600)]), (30, []), (-60, [("app", 0.75, 900)])]
+)
+def test_percentages_are_of_the_size_at_the_time(endpoint, monkeypatch, seconds, expected):
+    """The service shrinks after, within or before the minute that it reports."""
+
+    def sizes(_self, _service, today, _start):
+        return [(0, Reservation(1, 4000 * MIB)), (MINUTE.timestamp() + seconds, today)]
+
+    monkeypatch.setattr(DeploymentHistory, "sizes", sizes)
     source = fetched(endpoint, Cluster())
-    assert used(source, "web") == []
+    assert used(source, "web")[:1] == expected
     assert used(source, "insightful") == [("app", 0.25, 700)]
-    assert "before its last resize" in reasons(source)
+    assert ("its size is not known" in reasons(source)) == (not expected)
+
+
+def day(number):
+    return datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days=number - 1)
+
+
+ROLLED_BACK = {
+    "clusterArn": "prod",
+    "serviceName": "web",
+    "taskDefinition": "web:1",
+    "deployments": [{"createdAt": day(14)}],
+}
+SMALL, LARGE = Reservation(0, 1024 * MIB), Reservation(0, 4096 * MIB)
+
+
+def expect_definition(stub, revision, memory, registered):
+    described = {"containerDefinitions": [app(memory=memory)], "registeredAt": day(registered)}
+    asked = {"taskDefinition": f"web:{revision}"}
+    stub.add_response("describe_task_definition", {"taskDefinition": described}, asked)
+
+
+def test_the_record_of_deployments_gives_each_size_with_rollbacks():
+    """Revision 2 fails and ECS rolls it back. It then runs, until a person goes back to 1."""
+
+    def deployment(start, target, status="SUCCESSFUL"):
+        return {
+            "serviceDeploymentArn": f"d{start}",
+            "startedAt": day(start),
+            "finishedAt": day(start + 0.5),
+            "status": status,
+            "sourceServiceRevisions": [{"arn": f"r{3 - target}"}],
+            "targetServiceRevision": {"arn": f"r{target}"},
+        }
+
+    failed = deployment(2, 2, "ROLLBACK_SUCCESSFUL") | {"rollback": {"serviceRevisionArn": "r1"}}
+    record = [deployment(14, 1), deployment(4, 2), failed]
+    briefs = [{key: e[key] for key in ("serviceDeploymentArn", "finishedAt")} for e in record]
+    ecs = boto3.client("ecs")
+    with Stubber(ecs) as stub:
+        first_page = {"serviceDeployments": briefs[:1], "nextToken": "more"}
+        stub.add_response("list_service_deployments", first_page)
+        stub.add_response("list_service_deployments", {"serviceDeployments": briefs[1:]})
+        asked = {"serviceDeploymentArns": ["d14", "d4", "d2"]}
+        stub.add_response("describe_service_deployments", {"serviceDeployments": record}, asked)
+        for revision, memory in [(1, 1024), (2, 4096)]:
+            found = {"serviceRevisions": [{"taskDefinition": f"web:{revision}"}]}
+            stub.add_response("describe_service_revisions", found)
+            expect_definition(stub, revision, memory, -30)
+        first, *changes = DeploymentHistory(ecs).sizes(ROLLED_BACK, SMALL, day(1).timestamp())
+    expected = {2: None, 2.5: SMALL, 4: None, 4.5: LARGE, 14: None, 14.5: SMALL}
+    assert first[1] == SMALL
+    assert changes == [(day(number).timestamp(), size) for number, size in expected.items()]
+
+
+def test_without_that_record_a_rollback_ends_what_is_known():
+    ecs = boto3.client("ecs")
+    with Stubber(ecs) as stub:
+        stub.add_client_error("list_service_deployments", "AccessDeniedException")
+        expect_definition(stub, 1, 1024, -30)
+        expect_definition(stub, 2, 4096, 2)
+        (_, before), last = DeploymentHistory(ecs).sizes(ROLLED_BACK, SMALL, day(1).timestamp())
+    assert (before, last) == (None, (day(14).timestamp(), SMALL))
 
 
 @pytest.mark.parametrize(
@@ -157,16 +228,14 @@ def test_percentages_from_before_a_resize_are_left_out(endpoint, monkeypatch):
 )
 def test_revisions_are_walked_back_to_the_last_resize(units, since_day):
     """Revisions 5, 4, 3 and 2 date from days 9, 8, 5 and 1. The newest was deployed on day 10."""
-
-    def day(number):
-        return datetime(2025, 1, number, tzinfo=UTC)
-
     ecs = boto3.client("ecs")
     with Stubber(ecs) as stub:
         for revision, cpu, registered in zip([5, 4, 3, 2], units, [9, 8, 5, 1], strict=False):
             described = {"containerDefinitions": [app(cpu=cpu)], "registeredAt": day(registered)}
             asked = {"taskDefinition": f"web:{revision}"}
             stub.add_response("describe_task_definition", {"taskDefinition": described}, asked)
+            if revision == 5:
+                stub.add_client_error("describe_task_definition", "ClientException")
         service = {"taskDefinition": "web:5", "deployments": [{"createdAt": day(10)}]}
         assert same_size_since(ecs, service, day(2).timestamp()) == day(since_day).timestamp()
 

@@ -12,15 +12,11 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.ecs import SERVICE, UNNAMED_CLUSTER
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.wording import some
-from tonnage.model.workload import Workload
+from tonnage.model.workload import Workload, deployed_as
 from tonnage.sources.aws.client import aws_client, aws_errors
 from tonnage.sources.cloudwatch.metrics import MetricReader
-from tonnage.sources.cloudwatch.services import (
-    ServiceUsage,
-    host_cores,
-    reservation_of,
-    same_size_since,
-)
+from tonnage.sources.cloudwatch.reservations import DeploymentHistory, reservation_of
+from tonnage.sources.cloudwatch.services import ServiceUsage, host_cores
 from tonnage.sources.cloudwatch.settings import CloudWatch
 from tonnage.sources.ecs.live import EcsCluster
 from tonnage.sources.manifests import ClusterReader
@@ -38,7 +34,7 @@ _NEEDS_CONTAINERS = (
 _SPLIT = "the usage of {} is known only by task, and is shared evenly among the containers"
 _FROM_HOST = "the CPU of {} is an estimate: with cpu 0, utilisation is a share of the host's"
 _NO_HOST = "the CPU of {} is not known: with cpu 0 it is a share of a host, and none is registered"
-_RESIZED = "the usage of {} before its last resize, when percentages were of another size"
+_RESIZED = "the usage of {} at times when its size is not known, as during a resize"
 
 
 def fetch_cloudwatch(settings: CloudWatch, cluster: Cluster, days: int) -> Spool:
@@ -66,6 +62,7 @@ def fetch_cloudwatch(settings: CloudWatch, cluster: Cluster, days: int) -> Spool
 class _Fetch:
     def __init__(self, ecs: Any, metrics: MetricReader, live: Cluster, spool: Spool) -> None:
         self._ecs = ecs
+        self._history = DeploymentHistory(ecs)
         self._metrics = metrics
         self._live = live
         self._spool = spool
@@ -78,8 +75,7 @@ class _Fetch:
         described = self._describe([service for _, service in pairs])
         with progress.task(f"Reading {self._spool.name}", len(pairs)) as advance:
             for workload, service in pairs:
-                since = same_size_since(self._ecs, described[service.name], period.start)
-                self._add(workload, service, since)
+                self._add(workload, service, described[service.name], period.start)
                 advance(1)
         notes = [note.format(some(keys)) for note, keys in self._notes.items()]
         if not self._spool:
@@ -98,6 +94,7 @@ class _Fetch:
                 s for s in self._services if workload.namespace in (s.namespace, UNNAMED_CLUSTER)
             ]
             found = [s for s in nearby if (s.kind, s.name) == (workload.kind, workload.name)]
+            found = found or [s for s in nearby if deployed_as([workload], s.namespace, s.name)]
             found = found or [s for s in nearby if s.ecs and s.ecs.family == workload.ecs.family]
             if not found:
                 self._notes[_NOT_RUNNING].append(workload.key)
@@ -112,21 +109,20 @@ class _Fetch:
             described |= {service["serviceName"]: service for service in answer["services"]}
         return described
 
-    def _add(self, workload: Workload, service: Workload, since: float) -> None:
+    def _add(self, workload: Workload, service: Workload, described: Any, start: float) -> None:
         assert service.ecs is not None
-        reserved = reservation_of(service.ecs, service.template)
-        basis = reserved._replace(cores=reserved.cores or host_cores(service, self._live) or 0)
-        usage = ServiceUsage(service, self._metrics, basis, since)
+        sizes = self._history.sizes(described, reservation_of(service.ecs, service.template), start)
+        host = host_cores(service, self._live)
+        usage = ServiceUsage(service, self._metrics, sizes, host)
         parts = [_labelled(rows, workload, service) for rows in usage.rows() if len(rows)]
         for part in parts:
             self._spool.add(part)
-        is_unreserved = usage.cpu_is_relative and not reserved.cores
         applies = {
             _NEEDS_CONTAINERS: not usage.containers,
             _SILENT: usage.containers and not parts and not usage.lost_history,
             _SPLIT: usage.is_split and parts,
-            _FROM_HOST: is_unreserved and basis.cores,
-            _NO_HOST: is_unreserved and not basis.cores,
+            _FROM_HOST: usage.cpu_is_of_host and host,
+            _NO_HOST: usage.cpu_is_of_host and not host,
             _RESIZED: usage.lost_history,
         }
         for note in filter(applies.get, applies):

@@ -1,42 +1,23 @@
 """One service's metrics, turned back into cores and bytes with what each task reserves."""
 
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from tonnage.engine.kernel import Floats
 from tonnage.model.cluster import Cluster
-from tonnage.model.ecs import UNITS_PER_VCPU, EcsTask
-from tonnage.model.origin import GENERATED
-from tonnage.model.pod import PodSpec
+from tonnage.model.ecs import UNITS_PER_VCPU
 from tonnage.model.resources import CPU, MEMORY, MIB
 from tonnage.model.workload import Workload
 from tonnage.sources.cloudwatch.metrics import Metric, MetricReader
-from tonnage.sources.documents.cursor import Cursor
-from tonnage.sources.ecs.definitions import read_definition
+from tonnage.sources.cloudwatch.reservations import Timeline
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES
-
-_MOST_REVISIONS = 100
-
 
 _SERVICES, _INSIGHTS = "AWS/ECS", "ECS/ContainerInsights"
 #: ECS's quota for one service.
 _MOST_TASKS = 5000
-
-
-class Reservation(NamedTuple):
-    """What one task reserves, which utilisation is a percentage of. Zero for nothing."""
-
-    cores: float
-    memory_bytes: float
-
-
-def reservation_of(task: EcsTask, spec: PodSpec) -> Reservation:
-    units = task.cpu.amount or sum(each.cpu_shares or 0 for each in spec.containers)
-    summed_bytes = sum(each.requests.get(MEMORY, 0) for each in spec.containers)
-    return Reservation(units / UNITS_PER_VCPU, (task.memory.amount or 0) * MIB or summed_bytes)
 
 
 def host_cores(service: Workload, cluster: Cluster) -> float | None:
@@ -44,40 +25,6 @@ def host_cores(service: Workload, cluster: Cluster) -> float | None:
     cores = {node.name: node.allocatable[CPU] / 1000 for node in cluster.nodes}
     hosts = [cores[pod.node] for pod in service.pods if pod.node in cores] or list(cores.values())
     return sum(hosts) / len(hosts) if hosts else None
-
-
-def same_size_since(ecs: Any, service: Mapping[str, Any], start: float) -> float:
-    """The time since which every revision has had today's reservation, and at least `start`.
-
-    ECS keeps no record of old deployments, so an earlier revision's registration stands in.
-    """
-    deployed = [
-        d["createdAt"].timestamp() for d in service.get("deployments", ()) if "createdAt" in d
-    ]
-    since = max(deployed, default=start)
-    if since <= start:
-        return start
-    family, _, revision = service["taskDefinition"].rpartition(":")
-    today, _ = _revision(ecs, service["taskDefinition"])
-    for number in range(int(revision) - 1, 0, -1)[:_MOST_REVISIONS]:
-        reservation, registered = _revision(ecs, f"{family}:{number}")
-        if reservation != today:
-            return since
-        if registered <= start:
-            return start
-        since = min(since, registered)
-    return start if int(revision) <= _MOST_REVISIONS else since
-
-
-def _revision(ecs: Any, arn: str) -> tuple[Reservation | None, float]:
-    """Its reservation and when it was registered. A deleted revision has neither."""
-    try:
-        described = ecs.describe_task_definition(taskDefinition=arn)["taskDefinition"]
-    except ecs.exceptions.ClientException:
-        return None, 0
-    read = read_definition(Cursor(described, GENERATED), "")
-    registered = described["registeredAt"].timestamp() if "registeredAt" in described else 0
-    return reservation_of(read.task, read.spec), registered
 
 
 class _Statistic(NamedTuple):
@@ -101,20 +48,21 @@ _Statistics = dict[_Statistic, Floats]
 class ServiceUsage:
     """The usage of one service's tasks and containers.
 
-    `basis` is what its percentages are of, from `since_seconds` on.
+    Its percentages are of `sizes`. Where no CPU is reserved, they are of `host_cores`.
     """
 
     def __init__(
-        self, service: Workload, metrics: MetricReader, basis: Reservation, since_seconds: float
+        self, service: Workload, metrics: MetricReader, sizes: Timeline, host_cores: float | None
     ) -> None:
         self._service = service
         self._metrics = metrics
         self._dimensions = ("ClusterName", service.namespace), ("ServiceName", service.name)
         self._found = metrics.read(list(self._wanted()))
-        self._basis = basis
-        self._is_current = metrics.ends_ms - metrics.step_seconds * 1000 >= since_seconds * 1000
-        #: Whether a CPU figure comes from a percentage, and whether old percentages were dropped.
-        self.cpu_is_relative = self.lost_history = False
+        cores, self._memory_bytes = _sizes_by_step(sizes, metrics)
+        self._is_unreserved = cores == 0
+        self._cores = np.where(self._is_unreserved, host_cores or 0, cores)
+        #: Whether a CPU figure is a share of the host, and whether percentages were dropped.
+        self.cpu_is_of_host = self.lost_history = False
         #: Whether a task's usage was shared out evenly among its containers.
         self.is_split = False
         self.containers = self._containers()
@@ -189,8 +137,20 @@ class ServiceUsage:
         absolute = self._found[self._absolute(figure)] * figure.unit
         percent = self._found[self._relative(figure)]
         is_cpu = figure.relative == _MEAN_CPU.relative
-        whole = self._basis.cores if is_cpu else self._basis.memory_bytes
+        whole = self._cores if is_cpu else self._memory_bytes
         needed = np.isnan(absolute) & ~np.isnan(percent)
-        self.cpu_is_relative |= is_cpu and bool(needed.any())
-        self.lost_history |= bool((needed & ~self._is_current).any())
-        return np.where(needed & self._is_current, percent / 100 * (whole or np.nan), absolute)
+        self.cpu_is_of_host |= is_cpu and bool((needed & self._is_unreserved).any())
+        self.lost_history |= bool((needed & np.isnan(whole)).any())
+        return np.where(needed & (whole > 0), percent / 100 * whole, absolute)
+
+
+def _sizes_by_step(sizes: Timeline, metrics: MetricReader) -> tuple[Floats, Floats]:
+    """The cores and bytes in each step. NaN unless one size held for the whole of it."""
+    changes = [each for at, each in enumerate(sizes) if not at or each[1] != sizes[at - 1][1]]
+    times = [seconds for seconds, _ in changes]
+    amounts = np.array([size or (np.nan, np.nan) for _, size in changes], float)
+    ends = metrics.ends_ms / 1000
+    first = np.searchsorted(times, ends - metrics.step_seconds, "right") - 1
+    last = np.searchsorted(times, ends, "left") - 1
+    cores, memory_bytes = np.where(first == last, amounts[first].T, np.nan)
+    return cores, memory_bytes
