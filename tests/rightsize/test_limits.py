@@ -117,3 +117,20 @@ def test_a_change_too_small_for_a_rollout_is_not_made_either_way(result, scaled)
     sized = web(cpu="717m", memory="340Mi", limits={"cpu": "880m", "memory": "340Mi"})
     frame = series(cpu=0.718, mib=300, pod="a")
     assert result([sized, node("n"), *scaled], frame, patches=True).patches.changes == []
+
+
+@pytest.mark.parametrize(
+    ("tasks", "image", "cores", "may_throttle"),
+    [(1, "app:1", 0.5, True), (3, "app:1", 4, False), (3, "node:22", 1, False)],
+)
+def test_a_task_s_cap_falls_with_a_warning_and_not_on_a_mean(
+    tmp_path, tasks, image, cores, may_throttle
+):
+    task = {"family": "web", "cpu": "4096", "memory": "1024"}
+    task["containerDefinitions"] = [{"name": "a", "image": image}]
+    (tmp_path / "task.json").write_text(json.dumps(task))
+    rows = series(cpu=0.02, mib=400, container="a").with_columns(replicas=tasks)
+    result = tonnage.recommend(tmp_path / "task.json", usage=write_usage(tmp_path, rows))
+    [advice] = result.recommendations
+    assert advice.pod_cpu_cores == cores
+    assert any("hard cap" in each for each in advice.warnings) == may_throttle

@@ -18,12 +18,15 @@ from tonnage.autoscaling.settings import is_autoscaled
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import Config
+from tonnage.model.nouns import NOUNS
 from tonnage.model.resources import UNLIMITED
+from tonnage.model.result import Skipped
 from tonnage.model.running import keep_to_what_runs
 from tonnage.model.units import parse_share
 from tonnage.patch.result import Patches
 from tonnage.planning.autoscaled import is_replayed, plan_autoscaled
 from tonnage.planning.ecs.planner import is_ecs, plan_ecs
+from tonnage.planning.one_host import is_compose, on_one_host
 from tonnage.planning.options import Allowance, PlanOptions, Replicas
 from tonnage.planning.planner import plan_nodes
 from tonnage.planning.result import PlanResult
@@ -101,13 +104,18 @@ def plan(
     options = dataclasses.replace(
         options,
         node_types=parse_node_types(
-            nodes, default_pods=UNLIMITED if is_ecs(cluster) else KUBELET_MAX_PODS
+            nodes,
+            default_pods=UNLIMITED if is_ecs(cluster) or is_compose(cluster) else KUBELET_MAX_PODS,
         ),
         catalog=open_catalog(catalog, options.rates, cluster.skipped, table_format),
         survive=loss,
         buys_partial_cover=survive is not None,
         surge=bool(cluster.nodes) or loss != "none" if surge is None else surge,
     )
+    if is_compose(cluster):
+        if survive not in (None, "none"):
+            cluster.skipped.append(Skipped("--survive", "Compose has one host, and no failover"))
+        options = on_one_host(options)
     past = None
     if usage is not None:
         source = open_usage(usage, cluster, days_wanted(sizing), table_format)
@@ -138,7 +146,12 @@ def plan_cluster(
     made = None
     if patches:
         made = make_patches(cluster, result.recommendations, order if cluster.nodes else None)
-    return dataclasses.replace(result, findings=audit.findings, patches=made)
+    return dataclasses.replace(
+        result,
+        findings=audit.findings,
+        patches=made,
+        nouns=NOUNS["ecs"] if is_ecs(cluster) else options.platform.words.units,
+    )
 
 
 def _check_inputs(cluster: Cluster, has_usage: bool, has_types: bool) -> None:

@@ -8,6 +8,7 @@ from tonnage.api.sizing import sizing_options
 from tonnage.api.usage import Usage, open_usage
 from tonnage.model.config import Config
 from tonnage.model.definitions import use_matching_definitions
+from tonnage.model.workload import nouns_of
 from tonnage.patch.result import Patches
 from tonnage.rightsize.advice import full_advice, rule_of
 from tonnage.rightsize.gpus import gpu_advice
@@ -74,4 +75,5 @@ def recommend(
         patches=edits,
         skipped=[*cluster.skipped, *source.skipped, *matching.skipped, *unmatched],
         history=advice.history,
+        nouns=nouns_of(matching.workloads),
     )

@@ -1,7 +1,7 @@
 """A workload: the thing that owns pods and that a person edits."""
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
 import msgspec
@@ -11,6 +11,7 @@ from tonnage.model.container import Container
 from tonnage.model.ecs import SERVICE, UNNAMED_CLUSTER, EcsTask
 from tonnage.model.gangs import Gang
 from tonnage.model.kinds import plain_kind
+from tonnage.model.nouns import KUBERNETES_NOUNS, NOUNS, Nouns
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.pod import Owner, Pod, PodSpec
 from tonnage.model.policies import scaled
@@ -147,6 +148,10 @@ class Workload(msgspec.Struct, frozen=True):
         return workload_key(self.namespace, self.kind, self.name)
 
     @property
+    def nouns(self) -> Nouns:
+        return NOUNS.get(self.platform, KUBERNETES_NOUNS)
+
+    @property
     def plain_key(self) -> str:
         """The key without a look-alike kind's group."""
         return self.key.replace(f"/{self.kind}/", f"/{plain_kind(self.kind)}/", 1)
@@ -164,6 +169,13 @@ class Workload(msgspec.Struct, frozen=True):
         """The pods that it has or will have, before any scaling up."""
         least = self.autoscaler.min_replicas if self.autoscaler and self.replicas else 0
         return max(self.replicas, len(self.live_pods), least)
+
+
+def nouns_of(workloads: Sequence[Workload]) -> Nouns:
+    """Those of Kubernetes, unless all the workloads are of one other platform."""
+    nouns = workloads[0].nouns if workloads else KUBERNETES_NOUNS
+    is_shared = nouns is KUBERNETES_NOUNS or all(each.nouns is nouns for each in workloads)
+    return nouns if is_shared else KUBERNETES_NOUNS
 
 
 def containers_of(workload: Workload) -> list[Container]:

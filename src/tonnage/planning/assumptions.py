@@ -11,6 +11,7 @@ from tonnage.model.selectors import ZONE
 from tonnage.model.wording import counted, some
 from tonnage.planning.node_layout import Layout
 from tonnage.planning.node_pools import ASSUMED_ZONES
+from tonnage.planning.one_host import about_the_host
 from tonnage.planning.options import PlanOptions
 from tonnage.planning.pod_demand import Demand
 from tonnage.planning.usage_history import History
@@ -70,14 +71,16 @@ def about_autoscalers() -> Iterator[str]:
 
 
 def about_room(demand: Demand, layout: Layout, options: PlanOptions) -> Iterator[str]:
-    cluster = demand.cluster
+    cluster, nouns = demand.cluster, options.platform.words.units
     if demand.pod_set.at_peak_only:
-        pods = counted(len(demand.pod_set.at_peak_only), "more pod")
+        pods = counted(len(demand.pod_set.at_peak_only), f"more {nouns.pod}")
         yield f"Each autoscaled workload has room for {_REPLICAS[options.replicas]} ({pods})."
     if any(each.kind == "CronJob" and each.replicas for each in cluster.workloads):
         yield "Every CronJob has room for one run, all at the same time."
-    if options.survive == "none":
-        yield "No room is kept for the loss of a node; --survive node keeps it."
+    if options.one_host:
+        yield from about_the_host(cluster)
+    elif options.survive == "none":
+        yield f"No room is kept for the loss of {nouns.a_node}; --survive node keeps it."
     if cluster.nodes and layout.kept and not any(each.ecs for each in cluster.workloads):
         yield "Assignments show one placement that works; after a rollout the scheduler may differ."
     if layout.removals and any(pool_name(node.labels) for node in cluster.nodes):
@@ -91,4 +94,4 @@ def about_room(demand: Demand, layout: Layout, options: PlanOptions) -> Iterator
         for each in workload.template.spread
     )
     if by_zone and not cluster.nodes and any(node.zone in ASSUMED_ZONES for node in layout.nodes):
-        yield "New nodes are taken to lie in three zones."
+        yield f"New {nouns.node}s are taken to lie in three zones."

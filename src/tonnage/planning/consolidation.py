@@ -35,7 +35,7 @@ _FIRST_STEP_FULLNESS = 0.85
 _MARGIN_SHARE = 0.02
 #: After this many rounds of new nodes, one that still cannot be drained stays.
 _MAX_REPLACEMENTS = 8
-_OF_THE_MIX = "the plan needs a node of its type there"
+_OF_THE_MIX = "the plan needs {} of its type there"
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,10 @@ def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
     # 2. Set aside the nodes that must stay.
     search = _Search(snapshot, terms)
     for node, pod in _nodes_for_pending(snapshot).items():
-        search.hold(node, f"{snapshot.pods[pod].key} has no node, and could run on it")
+        search.hold(
+            node,
+            f"{snapshot.pods[pod].key} has no {snapshot.words.units.node}, and could run on it",
+        )
 
     # 3. Drain each of the others: failed and cordoned nodes first, then the idlest.
     large = len(snapshot.up_nodes()) >= _LARGE_NODES
@@ -304,7 +307,11 @@ class _Search:
         layout, nodes = layout_of(self._snapshot), self._snapshot.nodes
         layout.removals, layout.exposures = self._removals(), uncovered
         layout.kept = [
-            Kept(nodes[node].name, self._reasons.get(node, _OF_THE_MIX), node in self._pinned)
+            Kept(
+                nodes[node].name,
+                self._reasons.get(node, _OF_THE_MIX.format(self._snapshot.words.units.a_node)),
+                node in self._pinned,
+            )
             for node in self._todays
             if node not in self._going
         ]
@@ -351,7 +358,9 @@ class _Search:
             return None
         specs = (snapshot.pods[pod].spec for pod in snapshot.residents(node))
         spread = any(each.topology_key == ZONE for spec in specs for each in spec.spread)
-        return f"it is the last node in {zone}, and pods are spread by zone" if spread else None
+        units = snapshot.words.units
+        why = f"it is the last {units.node} in {zone}, and {units.pod}s are spread by zone"
+        return why if spread else None
 
     def _stays(self, node: int) -> bool:
         is_there = node in self._added or node < len(self._todays)
@@ -378,7 +387,9 @@ class _Search:
         key = snapshot.pods[pod].key
         if (snapshot.filter_reasons(pod) == reasons.FEASIBLE).any():
             return f"{key} could not start while the nodes that go still count for its spread"
-        return f"{key} fits on no other node: {snapshot.commonest_reason(pod)}"
+        return (
+            f"{key} fits on no other {snapshot.words.units.node}: {snapshot.commonest_reason(pod)}"
+        )
 
     def _simulate_drains(self) -> dict[int, str]:
         """From the start: cordon all that go, so that no pod moves twice, and drain them in order.

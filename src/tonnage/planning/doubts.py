@@ -6,6 +6,7 @@ from tonnage.model.node_labels import KARPENTER_POOL
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import Doubt
 from tonnage.model.wording import counted, some
+from tonnage.model.workload import nouns_of
 from tonnage.planning.node_layout import Layout
 from tonnage.planning.pod_demand import Demand
 from tonnage.planning.safeguards import Safeguards
@@ -13,7 +14,9 @@ from tonnage.planning.steps import Sequencing
 from tonnage.scheduling.caveats import Unmodelled
 
 
-def about_the_dump(safeguards: Safeguards, unmodelled: Sequence[Unmodelled]) -> Iterator[Doubt]:
+def about_the_dump(
+    safeguards: Safeguards, unmodelled: Sequence[Unmodelled], pod: str = "pod"
+) -> Iterator[Doubt]:
     if safeguards.partial:
         yield Doubt(
             "a partial dump",
@@ -21,7 +24,7 @@ def about_the_dump(safeguards: Safeguards, unmodelled: Sequence[Unmodelled]) -> 
             "Dump every namespace with -A, or pass --allow partial-dump if this is all there is.",
         )
     for each in unmodelled:
-        yield Doubt("what is not modelled", f"Whether pods fit can depend on {each}.")
+        yield Doubt("what is not modelled", f"Whether {pod}s fit can depend on {each}.")
 
 
 def doubts_of(
@@ -32,12 +35,13 @@ def doubts_of(
     unmodelled: Sequence[Unmodelled],
 ) -> Iterator[Doubt]:
     cluster = demand.cluster
-    yield from about_the_dump(safeguards, unmodelled)
+    pod_noun, node_noun, _ = nouns_of(cluster.workloads)
+    yield from about_the_dump(safeguards, unmodelled, pod_noun)
     if cluster.nodes and (elsewhere := demand.pod_set.on_unknown_nodes):
         yield Doubt(
-            "missing nodes",
-            f"The nodes of {some(elsewhere)} are not in the input. Those pods get room on the "
-            "others, and their nodes are in neither cost.",
+            f"missing {node_noun}s",
+            f"The {node_noun}s of {some(elsewhere)} are not in the input. Those {pod_noun}s get "
+            f"room on the others, and their {node_noun}s are in neither cost.",
         )
     for name, reason in (sequencing.stuck_workloads | sequencing.stuck_nodes).items():
         yield Doubt("the order of steps", f"No order was found that works for {name}: {reason}.")
@@ -60,7 +64,7 @@ def doubts_of(
     unsized = {pod.workload for pod in specs if not {CPU, MEMORY} <= pod.spec.requests().keys()}
     if unsized:
         yield Doubt(
-            "pods without requests",
+            f"{pod_noun}s without requests",
             f"{some(sorted(unsized))} will move, but what has no request gets no room.",
         )
     from_a_kubelet = any(node.images for node in cluster.nodes)

@@ -111,7 +111,8 @@ def layout_of(snapshot: ClusterSnapshot) -> Layout:
         unplaced.append(Unplaced(pod.key, pod.workload, causes[alike]))
     for node in up:
         for pod in (snapshot.pods[index] for index in snapshot.oversized_daemons.get(node, ())):
-            reason = f"a node of type {nodes[node].type_name} is too small for it"
+            a_node = snapshot.words.units.a_node
+            reason = f"{a_node} of type {nodes[node].type_name} is too small for it"
             unplaced.append(Unplaced(pod.key, pod.workload, reason))
     return Layout([nodes[node] for node in up], pods, unplaced)
 

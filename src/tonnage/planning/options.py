@@ -39,3 +39,5 @@ class PlanOptions:
     seed: int = 0
     allowed: Collection[Allowance] = ()
     platform: Platform = KUBERNETES
+    #: Whether everything must fit on one node, as under Compose.
+    one_host: bool = False

@@ -26,6 +26,7 @@ from tonnage.planning.memory_overcommit import Overcommit, overcommit_memory, sm
 from tonnage.planning.node_layout import Layout, as_dumped, renumbered
 from tonnage.planning.node_mix import MAX_PODS_FOR_SEARCH, NodeMix
 from tonnage.planning.node_pools import node_pools, priced, spare_pools
+from tonnage.planning.one_host import host_pool, limits_above_host
 from tonnage.planning.options import PlanOptions
 from tonnage.planning.pod_demand import Demand, demand_of
 from tonnage.planning.queued_work import with_queued_work
@@ -71,10 +72,9 @@ class _Setting:
     def planned(self, advice: Sequence[Recommendation], peaks: Mapping[str, int]) -> Demand:
         """The demand, with room for what is used where no recommendation covers it."""
         cluster = Resizer(advice).cluster(self.cluster)
-        if self.options.platform is KUBERNETES:
-            types = [each for pool in self.pools for each in pool.node_types]
-            sizes = [each.allocatable for each in cluster.nodes] + [t.allocatable for t in types]
-            cluster = with_room_for_use(cluster, advice, sizes)
+        types = [each for pool in self.pools for each in pool.node_types]
+        sizes = [each.allocatable for each in cluster.nodes] + [t.allocatable for t in types]
+        cluster = with_room_for_use(cluster, advice, sizes)
         return demand_of(cluster, self.options, peaks)
 
 
@@ -187,7 +187,10 @@ def plan_nodes(
         ),
         by_consolidation=result_rows.totals(consolidated) if consolidated else None,
         savings=savings,
-        doubts=list(doubts_of(draft.demand, draft.layout, safeguards, draft.sequencing, caveats)),
+        doubts=[
+            *doubts_of(draft.demand, draft.layout, safeguards, draft.sequencing, caveats),
+            *(limits_above_host(draft.layout, options) if options.one_host else ()),
+        ],
         steps=steps_of(today, draft.layout, draft.sequencing),
         left_alone=[UnchangedWorkload(each.workload, each.reason) for each in draft.refusals],
         recommendations=draft.advice,
@@ -281,6 +284,7 @@ def _find_nodes(
             empty := as_dumped(demand.cluster), _todays_costs(demand), consolidated=empty
         )
     if not todays:
+        pools = host_pool(demand, pools) if options.one_host else pools
         mix = NodeMix(demand, pools, [], options.survive)
         return _NodePlan(mix.best(by_scheduler=False), mix.costs, mix=mix)
 

@@ -8,6 +8,7 @@ import msgspec
 from tonnage.autoscaling.result import ReplayResult
 from tonnage.autoscaling.tuning import AutoscalerOption
 from tonnage.model.finding import Finding
+from tonnage.model.nouns import KUBERNETES_NOUNS, Nouns
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import Allocated
 from tonnage.model.result import VIEW_ONLY, Doubt, Result, Skipped
@@ -197,3 +198,4 @@ class PlanResult(Result, Generic[P]):
     assumptions: list[str]
     skipped: list[Skipped]
     daily_usage: dict[tuple[str, str], DailyUsage] = field(metadata=VIEW_ONLY, repr=False)
+    nouns: Nouns = field(default=KUBERNETES_NOUNS, metadata=VIEW_ONLY, repr=False)

@@ -20,7 +20,7 @@ from tonnage.model.node import Node
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import UNLIMITED
 from tonnage.model.wording import counted, some
-from tonnage.model.workload import Workload
+from tonnage.model.workload import Workload, nouns_of
 from tonnage.planning.availability import Availability
 from tonnage.planning.consolidation import drain_and_remove
 from tonnage.planning.node_layout import Layout
@@ -118,6 +118,7 @@ def sequence(
 
 def steps_of(today: Demand, layout: Layout, sequencing: Sequencing) -> list[Step]:
     nodes = {node.name: node for node in today.cluster.nodes}
+    nouns = nouns_of(today.cluster.workloads)
     dead = [nodes[each.node] for each in layout.removals if nodes[each.node].ailment]
     going = [each for each in layout.removals if not nodes[each.node].ailment]
     steps = [_addition(node) for node in layout.nodes if node.made_from]
@@ -126,9 +127,8 @@ def steps_of(today: Demand, layout: Layout, sequencing: Sequencing) -> list[Step
     resizes = resize_steps(sequencing)
     steps += resizes[: sequencing.cordon_at]
     if names := [each.node for each in going]:
-        steps.append(
-            Step("cordon", f"Cordon {some(names)}, so that no pod moves twice", nodes=names)
-        )
+        text = f"Cordon {some(names)}, so that no {nouns.pod} moves twice"
+        steps.append(Step("cordon", text, nodes=names))
     steps += resizes[sequencing.cordon_at :]
     steps += [
         Step("evict", f"Evict {pod}, so that {waiting} can take its room", pod=pod)
@@ -136,7 +136,7 @@ def steps_of(today: Demand, layout: Layout, sequencing: Sequencing) -> list[Step
     ]
     existing = {pod.key for pod in today.cluster.pods}
     for each in going:
-        pods = counted(sum(move.pod in existing for move in each.moves), "pod")
+        pods = counted(sum(move.pod in existing for move in each.moves), nouns.pod)
         steps.append(Step("drain", f"Drain {each.node}, which moves {pods}", each.node))
         steps.append(Step("remove-node", f"Remove {each.node}", each.node))
     return list(_keeping_platforms(steps, today, layout))
@@ -258,7 +258,8 @@ class _Trial:
             for node in going:
                 if left := drain_and_remove(snapshot, node):
                     pod, why = snapshot.pods[left[0]].key, snapshot.commonest_reason(left[0])
-                    reason = f"after the rollouts, {pod} fits on no other node: {why}"
+                    noun = snapshot.words.units.node
+                    reason = f"after the rollouts, {pod} fits on no other {noun}: {why}"
                     found.stuck_nodes[snapshot.nodes[node].name] = reason
                     # It will stay, so its room serves the drains that follow.
                     snapshot.restore_nodes([node])

@@ -7,10 +7,12 @@ from collections.abc import Collection, Iterable
 from msgspec.structs import replace
 
 from tonnage.model.cluster import Cluster
+from tonnage.model.ecs import millicores_to_units
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY, UNLIMITED, Amounts, total
 from tonnage.model.workload import containers_of
+from tonnage.planning.ecs.reservations import CPU_UNITS
 from tonnage.planning.resizing import amounts_of, with_specs
 
 
@@ -34,15 +36,20 @@ def with_room_for_use(
         )
 
     def with_room(workload: str, spec: PodSpec) -> PodSpec:
+        # An ECS task's `pod_requests` are the sum of its containers' too.
+        is_task = CPU_UNITS in spec.pod_requests
+        sized = spec.pod_limits if is_task else spec.pod_requests
         excess = [
             {name: amount - each.requests.get(name, 0)}
             for each in spec.containers
             for name, amount in used[workload].get(each.name, {}).items()
-            if each.role != "init" and name not in spec.pod_requests
+            if each.role != "init" and name not in sized
             if amount > each.requests.get(name, 0)
         ]
         if not excess:
             return spec
+        if is_task:
+            excess.append({CPU_UNITS: millicores_to_units(total(excess).get(CPU, 0))})
         roomy = replace(spec, overhead=total([spec.overhead, *excess]))
         needed = roomy.requests()
         fits = any(
@@ -73,7 +80,7 @@ def _within_nodes(plain: Cluster, roomy: Cluster) -> Cluster:
             continue
         held, wanted = (total([pair[side].spec.requests() for pair in pairs]) for side in (0, 1))
         shares = {}
-        for name in (CPU, MEMORY):
+        for name in (CPU, MEMORY, CPU_UNITS):
             free = max(node.allocatable.get(name, UNLIMITED) - held.get(name, 0), 0)
             if (room := wanted.get(name, 0) - held.get(name, 0)) > free:
                 shares[name] = free / room

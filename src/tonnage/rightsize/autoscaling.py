@@ -228,7 +228,8 @@ def replayed(pod: PodDraft, replay: ReplicaHistory, summary: UsageSummary) -> Re
         reasons.append("its other metrics are not replayed")
     if not _counts_pods(pod, summary):
         reasons.append(
-            f"a guess: usage names no pods, so {usual_replicas(pod.workload)} are assumed"
+            f"a guess: usage names no {pod.workload.nouns.pod}s, "
+            f"so {usual_replicas(pod.workload)} are assumed"
         )
     return ReplicaAdvice(
         pod.workload.key,

@@ -158,7 +158,8 @@ def _why_stale(workload: Workload, end_ms: int, is_old: bool) -> str | None:
     )
     if not (all_newer or is_old):
         return None
-    when = "before its pods began" if all_newer else "long before the dump was taken"
+    pods = f"{workload.nouns.pod}s"
+    when = f"before its {pods} began" if all_newer else "long before the dump was taken"
     return f"the usage ends on {_as_text(end_ms)[:10]}, {when}"
 
 
@@ -176,10 +177,11 @@ def _doubt_absence(draft: ContainerDraft, workload: Workload) -> None:
     if 0 < evidence.days < _WEEK_DAYS and len(draft.too_thin) < len(RESOURCES):
         draft.warnings.append("under a week of history, so a weekly peak may be missing")
     if evidence.days_absent:
-        why = "it has no usage in the last day, so this rests on pods that are gone"
+        pods = f"{workload.nouns.pod}s"
+        why = f"it has no usage in the last day, so this rests on {pods} that are gone"
         draft.warnings.append(why)
         for resource in RESOURCES if workload.live_pods else ():
-            draft.hold(resource, "its pods run, but it has no usage in the last day")
+            draft.hold(resource, f"its {pods} run, but it has no usage in the last day")
 
 
 def _doubt_by_present_use(draft: ContainerDraft) -> None:

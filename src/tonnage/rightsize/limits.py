@@ -124,7 +124,7 @@ def _why_limit_stays(draft: ContainerDraft, workload: Workload) -> str | None:
     if container.has_hidden_env:
         return "variables that are not in the input may set a heap, which its limit must hold"
     if draft.evidence.pods_per_sample > 1:
-        return "its usage is a mean of pods, and its limit must hold the busiest"
+        return f"its usage is a mean of {workload.nouns.pod}s, and its limit must hold the busiest"
     return None
 
 

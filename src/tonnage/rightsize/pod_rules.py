@@ -12,6 +12,7 @@ from tonnage.model.pod import PodSpec
 from tonnage.model.policies import LimitRange, ResourceQuota
 from tonnage.model.quotas import charge, counted
 from tonnage.model.resources import CPU, MEMORY, MIB, UNLIMITED, Amounts
+from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.workload import Workload
 from tonnage.rightsize.container_rules import is_small_decrease
 from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, rounded_up, spelled
@@ -38,8 +39,7 @@ def size_pod(pod: PodDraft, *, settle: bool) -> None:
         if is_tied:
             size = max([size, *(each.new_limits.get(resource, 0) for each in pod.containers)])
         if is_tied and resource == CPU:
-            start_up = max(start_up_millicores(each, pod.workload) for each in pod.containers)
-            size = max(size, min(current, start_up) if pod.workload.ecs else current)
+            size = max(size, _least_cpu_cap(pod, current))
         # A container without advice, or with a doubt, may be using any part of what there is.
         if any(
             resource not in each.requests or resource in each.cut_off or resource in each.held
@@ -51,6 +51,23 @@ def size_pod(pod: PodDraft, *, settle: bool) -> None:
         pod.size[resource] = size
     if pod.workload.ecs is not None and pod.size:
         _as_valid_task(pod, pod.workload.ecs)
+        if pod.size.get(CPU, math.inf) < min(spec.pod_limits.get(CPU, 0), _usable_millicores(pod)):
+            pod.warn("the task's CPU is a hard cap, and bursts hide in samples: watch its latency")
+
+
+def _least_cpu_cap(pod: PodDraft, current: int) -> int:
+    """How far a CPU cap may fall that is also the request. Only an ECS task's does."""
+    if pod.workload.ecs is None:
+        return current
+    if any(each.evidence.pods_per_sample > 1 for each in pod.running):
+        # A mean of tasks hides the busiest. Only what its threads cannot reach is safe to give up.
+        return int(min(current, _usable_millicores(pod)))
+    return min(current, max(start_up_millicores(each, pod.workload) for each in pod.containers))
+
+
+def _usable_millicores(pod: PodDraft) -> float:
+    ceilings = (thread_ceiling(each.container, pod.workload).usable_cpus for each in pod.running)
+    return 1000 * sum(each or math.inf for each in ceilings)
 
 
 def new_spec(pod: PodDraft) -> PodSpec:
@@ -202,12 +219,12 @@ def _decline_unless_fitting(pod: PodDraft, sizes: set[tuple[int, ...]]) -> None:
         return
     before = pod.workload.template.requests()
     grown = [each for each in RESOURCES if after.get(each, 0) > before.get(each, 0)]
+    pod_noun, node, _ = pod.workload.nouns
     too_large = [each for each in grown if not fits({**before, each: after[each]})]
     for resource in too_large or grown:
-        pod.decline(
-            resource, f"the pod needs {spelled(resource, after[resource])}, which fits no node"
-        )
-    pod.warn("what it needs fits no node: add larger nodes, or split its work")
+        needed = spelled(resource, after[resource])
+        pod.decline(resource, f"the {pod_noun} needs {needed}, which fits no {node}")
+    pod.warn(f"what it needs fits no {node}: add larger {node}s, or split its work")
 
 
 def decline_above_quotas(pods: Sequence[PodDraft], quotas: Sequence[ResourceQuota]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
+from tonnage.model.nouns import KUBERNETES_NOUNS, Nouns
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import VIEW_ONLY, Result, Skipped
@@ -94,3 +95,4 @@ class RecommendResult(Result, Generic[P]):
     patches: P | None
     #: Its containers are those of `recommendations`, in the same order.
     history: UsageHistory = field(metadata=VIEW_ONLY, repr=False, compare=False)
+    nouns: Nouns = field(default=KUBERNETES_NOUNS, metadata=VIEW_ONLY, repr=False)

@@ -208,12 +208,13 @@ def never_fits(
     beside: str = "",
 ) -> str:
     """Why no node could hold the size, with `room` [resource, node] as all that a node has."""
-    if found := oversized(state, size, room, "node", words):
+    node = words.units.node
+    if found := oversized(state, size, room, node, words):
         return "; ".join(found) + beside
     allowed = state.allowed(state.node_class[size])
-    if found := oversized(state, size, room[:, allowed], "node that it may use", words):
+    if found := oversized(state, size, room[:, allowed], f"{node} that it may use", words):
         return "; ".join(found) + beside
-    return f"no node that its {words.constraints} allow has room, even when empty"
+    return f"no {node} that its {words.constraints} allow has room, even when empty"
 
 
 def _too_small(snapshot: ClusterSnapshot, pod: int, node: int, short: Floats) -> NearMiss:

@@ -9,6 +9,7 @@ import numpy as np
 from tonnage.engine import reasons
 from tonnage.engine.kernel import Longs
 from tonnage.model.constraints import Taint
+from tonnage.model.nouns import KUBERNETES_NOUNS, Nouns
 from tonnage.model.resources import PODS
 from tonnage.model.versions import KubernetesVersion
 from tonnage.scheduling.demands import shortage_reason
@@ -74,6 +75,8 @@ class Vocabulary:
     short_as: Mapping[str, str] = field(default_factory=dict)
     constraints: str = "selectors, tolerations and volumes"
     no_controller: str = "has no controller to recreate it"
+    #: What a pod and a node are called.
+    units: Nouns = KUBERNETES_NOUNS
 
 
 KUBERNETES_WORDS = Vocabulary()
@@ -121,7 +124,7 @@ def _shortage_text(resource: str, words: Vocabulary) -> str:
     if (reason := shortage_reason(resource)) != reasons.RESOURCES:
         return words.reasons[reason]
     noun = words.nouns.get(resource, resource)
-    return "Too many pods" if resource == PODS else f"Insufficient {noun}"
+    return f"Too many {words.units.pod}s" if resource == PODS else f"Insufficient {noun}"
 
 
 def unavailable(
@@ -147,7 +150,7 @@ def unavailable(
         for text in reason_texts(int(reason), resources, words):
             counts[text] += int(count)
     entries = ", ".join(sorted(f"{count} {text}" for text, count in counts.items() if count))
-    return f"0/{len(present)} nodes are available: {entries}."
+    return f"0/{len(present)} {words.units.node}s are available: {entries}."
 
 
 def commonest(

@@ -1,6 +1,7 @@
 """Plans for container instances, against counts worked out on paper."""
 
 import json
+import re
 
 import pytest
 
@@ -276,9 +277,20 @@ def test_inputs_that_cannot_be_planned(dump):
         dump.plan()
 
 
-def test_compose_services_are_plain_pods(tmp_path, catalog):
-    reserved = {"reservations": {"cpus": "0.5", "memory": "256M"}}
-    services = {"web": {"image": "web", "deploy": {"replicas": 4, "resources": reserved}}}
-    path = written(tmp_path, {"services": services}, name="compose.yaml")
-    assert tonnage.plan(path, nodes=SMALL).after.nodes == 2
-    assert tonnage.plan(path, catalog=catalog, survive="none").after.hourly_cost == 2 * 0.085
+def test_a_container_without_advice_gets_room_for_its_use(dump, usage):
+    dump.service("web", 4, cpu=128, mib=256, tags=[{"key": "tonnage/skip", "value": "true"}])
+    history = usage(web=(0.45, 200))
+    result = dump.plan(nodes=SMALL, usage=history)
+    assert result.recommendations[0].cpu_request_cores is None
+    assert (result.before.nodes, result.after.nodes) == (1, 2)
+
+
+@pytest.mark.parametrize("command", ["plan", "recommend"])
+def test_results_say_tasks_and_instances(dump, usage, cli, command):
+    three_instances(dump)
+    dump.service("huge", 1, cpu=8192)
+    dump.fargate("api", 2, 1024, 2048)
+    history = usage(web=(0.1, 200), api=(0.1, 200))
+    text = cli(command, dump.write(), "--usage", history).out
+    words = set(re.findall(r"(?<![-\w])(pod|node|task|instance)s?\b", text.lower()))
+    assert words == {"task", "instance"}, text

@@ -250,4 +250,4 @@ def _assumptions(
             groups["Though autoscaled, these are priced at today's count"].append(each.key)
     yield from (f"{what}: {some(keys)}." for what, keys in groups.items())
     if history is not None and history.held_out_days:
-        yield "In the replay, one task of each Fargate service counts as a node."
+        yield "In the replay, one task of each Fargate service counts as an instance."

@@ -67,15 +67,8 @@ class Registry:
         return replace(node, allocatable=allocatable, labels={**node.labels, **labels})
 
     def _catalog_type(self, instance: InstanceType) -> InstanceType:
-        """A catalogue's allocatable amounts and pod limit are the kubelet's, and do not apply."""
-        assumed_mib = int(instance.memory_bytes / MIB * REGISTERED_SHARE) - UNREGISTERED_MIB
-        amounts = {
-            CPU: round(instance.vcpu * 1000),
-            MEMORY: self.memory_bytes.get(instance.name, max(assumed_mib, 0) * MIB),
-            PODS: UNLIMITED,
-        }
-        if NVIDIA_GPU in instance.allocatable:
-            amounts[NVIDIA_GPU] = instance.allocatable[NVIDIA_GPU]
+        amounts = without_kubelet(instance)
+        amounts[MEMORY] = self.memory_bytes.get(instance.name, amounts[MEMORY])
         allocatable = self._registered(amounts, instance.name, self._trunking)
         return replace(instance, allocatable=allocatable)
 
@@ -85,6 +78,15 @@ class Registry:
         listed = (self._in_catalog.get(type_name) or 1) - 1
         interfaces = 0 if trunking else max(listed, self._most_interfaces[type_name])
         return {CPU_UNITS: units, INTERFACES: interfaces or UNLIMITED, **amounts}
+
+
+def without_kubelet(instance: InstanceType) -> dict[str, int]:
+    """A catalogue's allocatable amounts and pod limit are the kubelet's, and do not apply."""
+    assumed_mib = int(instance.memory_bytes / MIB * REGISTERED_SHARE) - UNREGISTERED_MIB
+    amounts = {CPU: round(instance.vcpu * 1000), MEMORY: max(assumed_mib, 0) * MIB, PODS: UNLIMITED}
+    if NVIDIA_GPU in instance.allocatable:
+        amounts[NVIDIA_GPU] = instance.allocatable[NVIDIA_GPU]
+    return amounts
 
 
 def uses_interface(workload: Workload) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 from tonnage.engine import reasons
 from tonnage.model.cluster import Cluster
 from tonnage.model.ecs import UNNAMED_CLUSTER
+from tonnage.model.nouns import NOUNS
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, UNLIMITED
 from tonnage.model.wording import some
@@ -31,10 +32,8 @@ from tonnage.scheduling.snapshot import Platform
 
 _WORDS = Vocabulary(
     reasons={
-        code: text.replace("node(s)", "instance(s)")
-        for code, text in KUBERNETES_WORDS.reasons.items()
-    }
-    | {
+        **KUBERNETES_WORDS.reasons,
+        reasons.NOT_NAMED: "instance(s) are not the one that it is tied to",
         reasons.NODE_AFFINITY: "instance(s) didn't meet its placement constraints",
         reasons.ANTI_AFFINITY: "instance(s) run a task that it must stay away from",
         reasons.EXISTING_ANTI_AFFINITY: "instance(s) run a task that must stay away from it",
@@ -46,6 +45,7 @@ _WORDS = Vocabulary(
     short_as={CPU_UNITS: CPU},
     constraints="placement constraints",
     no_controller="is a standalone task, which nothing starts again",
+    units=NOUNS["ecs"],
 )
 
 

@@ -62,7 +62,7 @@ def plan_ecs(
     if not parts and options.pool_memory:
         skipped.append(Skipped("--pool-memory", "Fargate tasks share no memory"))
     if not parts and str(options.rates) != str(UnitRates()):
-        reason = "cpu, memory and gpu price nodes; Fargate's keys are such as fargate-cpu"
+        reason = "cpu, memory and gpu price instances; Fargate's keys are such as fargate-cpu"
         skipped.append(Skipped("--rates", reason))
     if on_fargate:
         parts.append(plan_fargate(*_part(cluster, history, on_fargate), options, ceilings))

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 
 import numpy as np
 
+from tonnage.model.nouns import KUBERNETES_NOUNS
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import GIB
 from tonnage.model.wording import counted, some
@@ -65,20 +66,21 @@ _COLUMNS = [
 
 def view(result: RecommendResult[Patches], with_charts: bool = True) -> Report:
     advice = sorted(result.recommendations, key=_change, reverse=True)
+    pod, node, _ = result.nouns
     until = datetime.fromtimestamp(result.usage_until_ms // 1000, UTC)
     caption = (
         f"Strategy {result.strategy}: {result.rule}, from usage up to {until:%Y-%m-%d %H:%M} UTC. "
         "Over is the share of time with CPU above the request. Risk is the chance that memory "
-        f"passes the request within {result.horizon_days:g}d, which may get the pod evicted from a "
-        "full node, and Kill that it reaches the limit. They are estimates; tonnage backtest "
+        f"passes the request within {result.horizon_days:g}d, which may get the {pod} evicted from "
+        f"a full {node}, and Kill that it reaches the limit. They are estimates; tonnage backtest "
         "measures them on your history."
     )
     table = Table("Requests", _COLUMNS, [_row(each) for each in advice], _BRIEF_ROWS, caption)
     blocks: list[Block] = [
         table,
         *_burstable_saving(result),
-        _pod_table(advice),
-        _replica_table(result.replicas),
+        _pod_table(advice, pod),
+        _replica_table(result.replicas, pod),
         _gpu_table(result.gpus),
         Notes("Before you apply it", _grouped(advice, lambda each: each.warnings), "warning", 8),
         Notes("Exceptions", _grouped(advice, lambda e: _exceptions(e, result.rule)), "plain", 12),
@@ -173,14 +175,15 @@ def _burstable_saving(result: RecommendResult[Patches]) -> list[Block]:
     amounts += [f"{formatting.bytes_text(memory_bytes)} of memory"] * bool(memory_bytes)
     if not amounts:
         return []
+    ties = "the Guaranteed class, a LimitRange or " if result.nouns is KUBERNETES_NOUNS else ""
     text = (
-        f"Requests are tied to limits in {some(tied)}, by the Guaranteed class, a LimitRange or a "
-        f"hard limit. Setting them apart would free {' and '.join(amounts)} more."
+        f"Requests are tied to limits in {some(tied)}, by {ties}a hard limit."
+        f" Setting them apart would free {' and '.join(amounts)} more."
     )
     return [Paragraph(text, "muted")]
 
 
-def _pod_table(advice: Sequence[Recommendation]) -> Table:
+def _pod_table(advice: Sequence[Recommendation], pod: str) -> Table:
     sizes = {e.workload: e for e in advice if e.pod_cpu_cores or e.pod_memory_bytes}
     rows: list[list[Cell | str]] = [
         [name, exact_cores(each.pod_cpu_cores), exact_memory(each.pod_memory_bytes)]
@@ -191,10 +194,10 @@ def _pod_table(advice: Sequence[Recommendation]) -> Table:
         "These are hard caps: CPU is sized from peaks, with room to start. Fargate tasks get a "
         "valid size."
     )
-    return Table("Whole tasks and pods", columns, rows, 15, caption)
+    return Table(f"Whole {pod}s", columns, rows, 15, caption)
 
 
-def _replica_table(replicas: Sequence[ReplicaAdvice]) -> Table:
+def _replica_table(replicas: Sequence[ReplicaAdvice], pod: str) -> Table:
     titles = "Mean now", "Peak now", "Mean", "Peak"
     columns = [Column("Workload"), *numeric_columns(*titles), Column("How")]
     rows: list[list[Cell | str]] = [
@@ -210,7 +213,7 @@ def _replica_table(replicas: Sequence[ReplicaAdvice]) -> Table:
     ]
     caption = (
         "Autoscalers are replayed over the history. Other workloads get the count at which their "
-        "72-hour peak takes 70% of the CPU that a pod can use."
+        f"72-hour peak takes 70% of the CPU that a {pod} can use."
     )
     return Table("Replicas", columns, rows, 10, caption)
 

@@ -351,7 +351,7 @@ def _under_deployed_names(workloads: list[Workload]) -> list[Workload]:
 
 
 def _with_blind_spots(workload: Workload) -> Workload:
-    if workload.template.containers[0].name != UNKNOWN_CONTAINERS:
+    if all(each.name != UNKNOWN_CONTAINERS for each in workload.template.containers):
         return workload
     why = "its containers are known only after apply"
     return replace(workload, blind_spots=dict.fromkeys((CPU, MEMORY), why))

@@ -46,5 +46,7 @@ def view(result: PlanResult[Patches]) -> Report:
     else:
         headline = (fargate if on_fargate else costs).headline(result)
     headline += costs.replay_warning(result) + costs.caveats(result)
-    figures = [each for each in costs.figures(result) if not (on_fargate and each.label == "Nodes")]
+    figures = [
+        each for each in costs.figures(result) if not (on_fargate and each.label == "Instances")
+    ]
     return Report("tonnage plan", headline, blocks, recommendations, figures, banner)

@@ -24,8 +24,8 @@ _CAUSES = {
     "unusable_cpu": ("Unusable CPU", "requested, but more than the threads can ever use"),
     "rightsizing": ("Right-sizing", "requests brought in line with usage"),
     "pooling": ("Memory overcommit", "memory requests below limits"),
-    "packing": ("Packing", "how full the nodes are, after failover and rollout headroom"),
-    "node_types": ("Node types", "the offered types, against keeping today's"),
+    "packing": ("Packing", "how full the {node}s are, after failover and rollout headroom"),
+    "node_types": ("{Node} types", "the offered types, against keeping today's"),
 }
 
 
@@ -41,34 +41,37 @@ def by_month(hourly: float | None, tone: Tone = "plain") -> Cell:
 
 
 def headline(result: PlanResult[Any]) -> str:
+    pod, node, _ = result.nouns
     before, after = result.before, result.after
     estimated = after.cost_is_estimate or (before is not None and before.cost_is_estimate)
     month = "a month (estimated)" if estimated else "a month"
-    text = f"{counted(after.nodes, 'node')} at {monthly(after.hourly_cost)} {month}"
+    text = f"{counted(after.nodes, node)} at {monthly(after.hourly_cost)} {month}"
     if before is None:
         text = f"The plan takes {text}."
     elif (before.nodes, before.hourly_cost) == (after.nodes, after.hourly_cost):
         text = f"The plan stays at {text}."
     else:
-        today = f"{counted(before.nodes, 'node')} at {monthly(before.hourly_cost)}"
+        today = f"{counted(before.nodes, node)} at {monthly(before.hourly_cost)}"
         text = f"From {today} to {text}{difference(before.hourly_cost, after.hourly_cost)}."
         text += _why_it_costs_more(result) if after.hourly_cost > before.hourly_cost else ""
     if after.unplaced:
         verb = "fits" if after.unplaced == 1 else "fit"
-        return f"{text} But {counted(after.unplaced, 'pod')} {verb} on no node."
+        return f"{text} But {counted(after.unplaced, pod)} {verb} on no {node}."
     if result.exposures:
-        return f"{text} Every pod fits, but not after every loss or during every update."
-    spare = "" if result.survive == "none" else f", also after the loss of any one {result.survive}"
-    return f"{text} Every pod fits{spare}."
+        return f"{text} Every {pod} fits, but not after every loss or during every update."
+    lost = node if result.survive == "node" else result.survive
+    spare = "" if result.survive == "none" else f", also after the loss of any one {lost}"
+    return f"{text} Every {pod} fits{spare}."
 
 
 def _why_it_costs_more(result: PlanResult[Any]) -> str:
+    pod, node, a_node = result.nouns
     if result.before and result.before.unplaced > result.after.unplaced:
-        return " It costs more because pods that are pending today get a node."
+        return f" It costs more because {pod}s that are pending today get {a_node}."
     parts = vars(result.savings) if result.savings else {}
     cause = min(parts, key=parts.__getitem__, default="")
     if cause == "packing":
-        return " It costs more for safety: it keeps spare room that today's nodes lack."
+        return f" It costs more for safety: it keeps spare room that today's {node}s lack."
     if cause == "node_types":
         return " It costs more because the offered types do."
     return " It costs more because containers use more than they request." if cause else ""
@@ -100,10 +103,11 @@ def replay_warning(result: PlanResult[Any]) -> str:
 
 
 def figures(result: PlanResult[Any]) -> list[Figure]:
+    pod, node, a_node = result.nouns
     before, after = result.before, result.after
     estimate = "estimated; " if after.cost_is_estimate else ""
     shown = [
-        Figure("Nodes", f"{after.nodes:,}", f"from {before.nodes:,}" if before else ""),
+        Figure(f"{node.title()}s", f"{after.nodes:,}", f"from {before.nodes:,}" if before else ""),
         Figure(
             "Cost a month",
             monthly(after.hourly_cost),
@@ -119,16 +123,18 @@ def figures(result: PlanResult[Any]) -> list[Figure]:
         note = f"of {replay.after.containers:,} containers, in {replay.days} unseen days"
         shown.append(Figure("OOM-killed", f"{over:,}", note, "warning" if over else "good"))
     if after.unplaced:
-        shown.append(Figure("Pods without a node", f"{after.unplaced:,}", tone="bad"))
+        shown.append(Figure(f"{pod.title()}s without {a_node}", f"{after.unplaced:,}", tone="bad"))
     return shown
 
 
 def totals(result: PlanResult[Any], of_replays: Sequence[Row] = ()) -> Table:
+    pod, node, a_node = result.nouns
+
     def row(label: str, cell: Callable[[Side], Cell]) -> list[Cell | str]:
         return [label, cell(result.before) if result.before else NO_VALUE, cell(result.after)]
 
     rows = [
-        *(of_replays or [row("Nodes", lambda side: number(side.nodes))]),
+        *(of_replays or [row(f"{node.title()}s", lambda side: number(side.nodes))]),
         row("Cost an hour", lambda side: money(side.hourly_cost)),
         row("CPUs requested", lambda side: cores(side.cpu_request_cores)),
         row("Memory requested", lambda side: memory(side.memory_request_bytes)),
@@ -138,12 +144,13 @@ def totals(result: PlanResult[Any], of_replays: Sequence[Row] = ()) -> Table:
     if result.after.allocated.gpu is not None:
         rows.append(row("Share of GPUs requested", lambda side: share(side.allocated.gpu, 0)))
     if result.after.unplaced or (result.before and result.before.unplaced):
-        rows.append(row("Pods without a node", lambda side: number(side.unplaced)))
+        rows.append(row(f"{pod.title()}s without {a_node}", lambda side: number(side.unplaced)))
     columns = [Column(""), *numeric_columns("Before", "After")]
     return Table("", columns, rows, caption=_who_reaches_it(result))
 
 
 def _who_reaches_it(result: PlanResult[Any]) -> str:
+    pod, node, _ = result.nouns
     after, scheduler = result.after, result.by_scheduler
     least = money_text(after.lower_bound_cost)
     bound = f"A perfect packing with no headroom costs at least {least} an hour."
@@ -151,18 +158,18 @@ def _who_reaches_it(result: PlanResult[Any]) -> str:
         return f"These are means over the replay. {bound}"
     if scheduler.hourly_cost <= after.hourly_cost and scheduler.unplaced <= after.unplaced:
         return f"The scheduler reaches this by itself. {bound}"
-    needs = f"{counted(scheduler.nodes, 'node')} at {money_text(scheduler.hourly_cost)} an hour"
-    left = (
-        f", and leaves {counted(scheduler.unplaced, 'pod')} pending" if scheduler.unplaced else ""
-    )
+    needs = f"{counted(scheduler.nodes, node)} at {money_text(scheduler.hourly_cost)} an hour"
+    left = f", and leaves {counted(scheduler.unplaced, pod)} pending" if scheduler.unplaced else ""
     return f"This is tonnage's packing. Left to itself, the scheduler needs {needs}{left}. {bound}"
 
 
 def savings(result: PlanResult[Any]) -> list[Block]:
+    node = result.nouns.node
     parts = vars(result.savings) if result.savings else {}
     causes = [
-        (*_CAUSES[cause], hourly)
+        (name.format(Node=node.title()), meaning.format(node=node), hourly)
         for cause, hourly in parts.items()
+        for name, meaning in [_CAUSES[cause]]
         if abs(hourly * HOURS_PER_MONTH) >= 0.5
     ]
     if not causes:

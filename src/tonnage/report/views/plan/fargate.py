@@ -48,7 +48,7 @@ def services(result: PlanResult[Any]) -> Table:
         ]
         for each in sorted(result.fargate, key=lambda each: -each.old_hourly_cost)
     ]
-    caption = "These run on no node. Their cost is an estimate, and is part of the totals."
+    caption = "These run on no instance. Their cost is an estimate, and is part of the totals."
     return Table("On Fargate", columns, rows, brief_rows=8, caption=caption)
 
 

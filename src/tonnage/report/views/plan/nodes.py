@@ -21,23 +21,26 @@ from tonnage.report.views.plan.costs import monthly
 
 
 def node_map(result: PlanResult[Any]) -> TileMap:
-    after = _tiles(result.nodes)
+    nouns = result.nouns
+    after = _tiles(result.nodes, nouns.pod)
     if result.method == "consolidation":
         gone = [(each.node, each.node_type) for each in result.removals]
         after += [Tile(name, group, (None,) * 3, "removed", empty=True) for name, group in gone]
-    panels = [("Before", _tiles(result.nodes_before))] if result.before else []
-    caption = "Each tile is a node, filled to the share that is requested."
+    panels = [("Before", _tiles(result.nodes_before, nouns.pod))] if result.before else []
+    caption = f"Each tile is {nouns.a_node}, filled to the share that is requested."
     caption += " These are the nodes of the busiest five minutes." * bool(result.autoscaling)
-    return TileMap("The nodes", ("CPU", "Memory", "GPU"), [*panels, ("After", after)], caption)
+    return TileMap(
+        f"The {nouns.node}s", ("CPU", "Memory", "GPU"), [*panels, ("After", after)], caption
+    )
 
 
-def _tiles(nodes: Sequence[PlannedNode]) -> list[Tile]:
+def _tiles(nodes: Sequence[PlannedNode], pod: str) -> list[Tile]:
     return [
         Tile(
             each.node,
             each.node_type,
             (each.allocated.cpu, each.allocated.memory, each.allocated.gpu),
-            ", ".join(filter(None, [counted(each.pods, "pod"), each.zone, each.pool])),
+            ", ".join(filter(None, [counted(each.pods, pod), each.zone, each.pool])),
         )
         for each in nodes
     ]
@@ -60,7 +63,11 @@ def types(result: PlanResult[Any]) -> Table:
         for name in sorted(prices, key=lambda name: -after[name] * prices[name])
     ]
     return Table(
-        "Node types", columns, rows if len(rows) > 1 else [], 12, detail=bool(result.autoscaling)
+        f"{result.nouns.node.title()} types",
+        columns,
+        rows if len(rows) > 1 else [],
+        12,
+        detail=bool(result.autoscaling),
     )
 
 
@@ -68,17 +75,22 @@ def consolidation(result: PlanResult[Any]) -> list[Block]:
     reached = result.by_consolidation
     if reached is None:
         return []
+    pod, node, _ = result.nouns
     superseded = result.method != "consolidation"
     blocks: list[Block] = []
     if superseded and result.removals:
         blocks.append(
             Paragraph(
-                f"Without changing types, {counted(len(result.removals), 'node')} can go, which "
+                f"Without changing types, {counted(len(result.removals), node)} can go, which "
                 f"leaves {reached.nodes:,} at {monthly(reached.hourly_cost)} a month."
             )
         )
     suffix = ", if the types stay" if superseded else ""
-    columns = [Column("Step", numeric=True), Column("Node"), Column("Pods", numeric=True)]
+    columns = [
+        Column("Step", numeric=True),
+        Column(node.title()),
+        Column(f"{pod.title()}s", numeric=True),
+    ]
     columns += [Column("They land on"), Column("Moves", detail=True)]
     removals: list[list[Cell | str]] = [
         [
@@ -90,8 +102,10 @@ def consolidation(result: PlanResult[Any]) -> list[Block]:
         ]
         for step, each in enumerate(result.removals, 1)
     ]
-    blocks.append(Table(f"Nodes to drain{suffix}", columns, removals, 8, detail=superseded))
+    blocks.append(
+        Table(f"{node.title()}s to drain{suffix}", columns, removals, 8, detail=superseded)
+    )
     kept = [[each.node, each.reason] for each in sorted(result.kept, key=lambda k: not k.pinned)]
-    columns = [Column("Node"), Column("Why it stays")]
-    blocks.append(Table(f"Nodes that stay{suffix}", columns, kept, 8, detail=superseded))
+    columns = [Column(node.title()), Column("Why it stays")]
+    blocks.append(Table(f"{node.title()}s that stay{suffix}", columns, kept, 8, detail=superseded))
     return blocks

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
+from tonnage.model.nouns import Nouns
 from tonnage.model.wording import counted, some
 from tonnage.planning.holdout import Overruns, Replay
 from tonnage.planning.result import PlanResult
@@ -23,18 +24,21 @@ def unplaced(result: PlanResult[Any]) -> Notes:
     for each in result.unplaced:
         groups[each.workload, each.reason].append(each.pod)
     items = [f"{some(pods, 2)}: {reason}" for (_, reason), pods in groups.items()]
-    return Notes("Pods that fit on no node, and are not in the cost", items, "bad", 8)
+    pod, node, _ = result.nouns
+    return Notes(f"{pod.title()}s that fit on no {node}, and are not in the cost", items, "bad", 8)
 
 
 def uncovered_failures(result: PlanResult[Any]) -> Notes:
+    pod, node, a_node = result.nouns
+    extra = f"extra {pod}"
     items = [
-        f"A rolling update of {each.name} has no room for {counted(len(each.pods), 'extra pod')}."
+        f"A rolling update of {each.name} has no room for {counted(len(each.pods), extra)}."
         if each.kind == "rollout"
-        else f"The loss of {each.name} leaves {some(each.pods)} without a node."
+        else f"The loss of {each.name} leaves {some(each.pods)} without {a_node}."
         for each in result.exposures
     ]
     if items and result.method == "consolidation":
-        items.insert(0, "Today's nodes cannot cover these; --nodes or --catalog offers others.")
+        items.insert(0, f"Today's {node}s cannot cover these; --nodes or --catalog offers others.")
     return Notes("No failover headroom", items, "warning", 6)
 
 
@@ -57,7 +61,8 @@ def replay(result: PlanResult[Any]) -> list[Block]:
         ]
         for each in sorted(after.containers_over_memory, key=lambda each: -each.days_over)
     ]
-    node_columns = [Column("Node"), *numeric_columns("Peak", "Has", "Days over")]
+    node = result.nouns.node.title()
+    node_columns = [Column(node), *numeric_columns("Peak", "Has", "Days over")]
     nodes: list[list[Cell | str]] = [
         [
             each.node,
@@ -69,13 +74,15 @@ def replay(result: PlanResult[Any]) -> list[Block]:
     ]
     caption = "The recommendations above have since taken these peaks into account."
     return [
-        _replay_table(result.replay),
+        _replay_table(result.replay, result.nouns),
         Table("Containers OOM-killed in the replay", columns, containers, 3, caption),
-        Table("Nodes over memory in the replay", node_columns, nodes, 3),
+        Table(f"{node}s over memory in the replay", node_columns, nodes, 3),
     ]
 
 
-def _replay_table(replay: Replay) -> Table:
+def _replay_table(replay: Replay, nouns: Nouns) -> Table:
+    pod, node, a_node = nouns
+
     def row(label: str, cell: Callable[[Overruns], Cell]) -> list[Cell | str]:
         return [label, cell(replay.before) if replay.before else NO_VALUE, cell(replay.after)]
 
@@ -92,18 +99,22 @@ def _replay_table(replay: Replay) -> Table:
             lambda side: among(len(side.containers_over_request), side.containers),
         ),
         row(
-            "Node-days over memory", lambda side: among(side.node_days_over_memory, side.node_days)
+            f"{node.title()}-days over memory",
+            lambda side: among(side.node_days_over_memory, side.node_days),
         ),
         row("Time above the CPU request", lambda side: share(side.cpu_samples_over_request_share)),
-        row("Time that a node was short of CPU", lambda side: share(side.node_time_over_cpu_share)),
+        row(
+            f"Time that {a_node} was short of CPU",
+            lambda side: share(side.node_time_over_cpu_share),
+        ),
     ]
     days = counted(replay.days, "day")
     caption = (
-        "Above its request a container uses what the node has free, and a node that is over its "
-        "memory evicts pods. On a node, each replica counts as the busiest one."
+        f"Above its request a container uses what the {node} has free, and {a_node} that is over "
+        f"its memory evicts {pod}s. On {a_node}, each replica counts as the busiest one."
     )
     if not replay.with_spare_room:
-        caption += " The replayed plan keeps no headroom, so its nodes are a little fuller."
+        caption += f" The replayed plan keeps no headroom, so its {node}s are a little fuller."
     columns = [Column(""), *numeric_columns("Before", "After")]
     return Table(f"Had you planned {days} ago and followed it", columns, rows, caption=caption)
 

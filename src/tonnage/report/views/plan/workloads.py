@@ -19,7 +19,8 @@ from tonnage.report.views.recommendations import (
 
 def largest(result: PlanResult[Any]) -> Table:
     on_fargate = {each.workload for each in result.fargate}
-    titles = "Pods", "CPU a pod", "Memory a pod", "Worth a month"
+    pod, node, _ = result.nouns
+    titles = f"{pod.title()}s", f"CPU a {pod}", f"Memory a {pod}", "Worth a month"
     columns = [Column("Workload"), *numeric_columns(*titles)]
     targets = _new_targets(result.recommendations)
     rows: list[list[Cell | str]] = [
@@ -33,7 +34,7 @@ def largest(result: PlanResult[Any]) -> Table:
         for each in result.changes
         if each.workload not in on_fargate
     ]
-    caption = "Worth is the freed requests at unit rates. It is saved only as nodes go."
+    caption = f"Worth is the freed requests at unit rates. It is saved only as {node}s go."
     return Table("The changes that matter most", columns, rows, brief_rows=8, caption=caption)
 
 
