@@ -17,6 +17,7 @@ from msgspec.structs import replace
 from tonnage.engine.ledger import NO_NODE
 from tonnage.model.constraints import Taint
 from tonnage.model.node import Node
+from tonnage.model.nouns import NOUNS
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import UNLIMITED
 from tonnage.model.wording import counted, some
@@ -127,7 +128,10 @@ def steps_of(today: Demand, layout: Layout, sequencing: Sequencing) -> list[Step
     resizes = resize_steps(sequencing)
     steps += resizes[: sequencing.cordon_at]
     if names := [each.node for each in going]:
-        text = f"Cordon {some(names)}, so that no {nouns.pod} moves twice"
+        verb = (
+            f"Set {some(names)} to DRAINING" if nouns is NOUNS["ecs"] else f"Cordon {some(names)}"
+        )
+        text = f"{verb}, so that no {nouns.pod} moves twice"
         steps.append(Step("cordon", text, nodes=names))
     steps += resizes[sequencing.cordon_at :]
     steps += [

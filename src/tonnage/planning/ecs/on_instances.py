@@ -166,8 +166,6 @@ def _assumptions(
         )
     if cluster.nodes and result.changes:
         yield "A resized task is counted on its old instance, though its deployment may move it."
-    if result.removals:
-        yield "Set every instance that goes to DRAINING at once, or tasks will move twice."
     if options.surge and any(each.surge for each in cluster.workloads):
         yield (
             "Any one deployment has room for what its maximumPercent allows, unless its "
