@@ -143,6 +143,16 @@ def test_the_first_version_of_the_api_is_read(tmp_path):
     ]
 
 
+def test_a_snapshot_keeps_what_decides_and_no_configuration(tmp_path):
+    template = claim_template("t", wanted(1, IS_H100))
+    template["spec"]["spec"]["devices"]["config"] = [{"opaque": {"parameters": {"key": "hunter2"}}}]
+    machines = *machine("a", "A100", "H100"), *machine("b", "A100", "H100")
+    items = *CLASSES, *machines, template, *holding("r", "a", "gpu-1"), claimant("p"), claimant("q")
+    tonnage.snapshot(write_list(tmp_path, *items), to=(saved := tmp_path / "saved.json"))
+    assert [each.node for each in tonnage.place(saved).placements] == ["b", None]
+    assert "hunter2" not in saved.read_text()
+
+
 def test_a_bad_attribute_is_refused_with_its_line(tmp_path):
     device = {"name": "gpu-0", "attributes": {"driverVersion": {"version": "latest"}}}
     with pytest.raises(InputError, match="gpu-0: 'latest' is not a version") as refusal:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
+from dataclasses import replace
 from typing import NamedTuple
 
 from tonnage.api.inputs import Inputs, LiveSource, input_list, names, open_cluster, text_list
@@ -14,6 +15,7 @@ from tonnage.model.result import Skipped
 from tonnage.model.running import keep_to_what_runs
 from tonnage.model.wording import counted
 from tonnage.packing.comparison import Experiment, SchedulerSearch, compare
+from tonnage.packing.fragmentation import fragmentation_of
 from tonnage.packing.policies import POLICIES, CustomPolicy, check_policy, policy_name
 from tonnage.packing.problem import build_problem
 from tonnage.packing.result import PackResult
@@ -91,7 +93,8 @@ def pack(
     is_kubernetes &= not any(each.template.device_claims for each in cluster.workloads)
     tune = is_kubernetes if tune_scheduler is None else tune_scheduler
     search = _scheduler_search(cluster, machines) if tune else None
-    return compare(problem, experiment, search, notes=notes, skipped=skipped)
+    result = compare(problem, experiment, search, notes=notes, skipped=skipped)
+    return replace(result, fragmentation=fragmentation_of(cluster))
 
 
 def _check_sampling(load: float | None, seeds: int, seed: int) -> None:

@@ -8,8 +8,8 @@ from msgspec.structs import replace
 
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
-from tonnage.model.resources import MAX_GPUS, MIB, NVIDIA_GPU, WHOLE_GPU, gpu_count
-from tonnage.model.selectors import GPU_MEMORY, GPU_MODEL
+from tonnage.model.resources import MAX_GPUS, MIB, NVIDIA_GPU, WHOLE_GPU, Amounts, gpu_count
+from tonnage.model.selectors import GPU_MEMORY, GPU_MODEL, Labels
 
 # The spelling of the FGD simulator's manifests.
 _OPENB_COUNT = "alibabacloud.com/gpu-count"
@@ -94,22 +94,51 @@ def device_memory(node: Node) -> float:
 
 def physical_gpus(node: Node) -> int:
     """The cards in the machine, however it slices them for pods."""
-    labels, amounts = node.labels, node.allocatable
-    stated = _count(labels.get("nvidia.com/gpu.count"))
-    if stated is None:
-        replicas = (_count(labels.get(key)) for key in _SHARING_LABELS)
-        advertised = gpu_count(amounts) + amounts.get(f"{NVIDIA_GPU}.shared", 0)
-        whole = advertised / (next(filter(None, replicas), 0) or 1)
-    else:
-        whole = stated
-    # Under the single strategy, each slice is advertised and counted as a GPU.
-    profile = f"{labels.get(GPU_MODEL, '')} {labels.get('cloud.google.com/gke-gpu-partition-size')}"
-    per_card = 4 if "A30" in profile else 7
-    if single := _MIG_PROFILE.search(profile):
-        return math.ceil(whole / max(per_card // int(single[1]), 1))
-    found = ((_MIG_PROFILE.search(name), count) for name, count in amounts.items())
-    sliced = math.ceil(sum(int(each[1]) * count for each, count in found if each) / per_card)
+    slicing, stated = _slicing(node.labels), _count(node.labels.get("nvidia.com/gpu.count"))
+    whole = _advertised(node.allocatable) / slicing.replicas if stated is None else stated
+    if slicing.single:
+        return math.ceil(whole / slicing.single)
+    sliced = math.ceil(_compute_slices(node.allocatable) / slicing.per_card)
     return math.ceil(whole) + sliced if stated is None else max(stated, sliced)
+
+
+def cards_of(requests: Amounts, node: Node | None) -> float:
+    """Whole GPUs, time slices and MIG slices, in cards of that node."""
+    slicing = _slicing(node.labels if node else {})
+    whole = _advertised(requests) / slicing.replicas / (slicing.single or 1)
+    return whole + _compute_slices(requests) / slicing.per_card
+
+
+def cards_held(pod: Pod, node: Node | None, device_bytes: float = 0) -> float:
+    """The same for a pod, with its shares. `device_bytes` stands in where it has no node."""
+    if (annotated := annotated_gpus(pod)).gpus:
+        return annotated.held(device_memory(node) if node else device_bytes)
+    return cards_of(pod.spec.requests(), node)
+
+
+class _Slicing(NamedTuple):
+    """How many pods share a GPU's time, and how many compute slices a card has."""
+
+    replicas: int
+    per_card: int
+    #: Under MIG's single strategy, each slice is advertised as a GPU: how many a card has.
+    single: int
+
+
+def _slicing(labels: Labels) -> _Slicing:
+    replicas = next(filter(None, (_count(labels.get(key)) for key in _SHARING_LABELS)), 1)
+    profile = f"{labels.get(GPU_MODEL, '')} {labels.get('cloud.google.com/gke-gpu-partition-size')}"
+    per_card, single = 4 if "A30" in profile else 7, _MIG_PROFILE.search(profile)
+    return _Slicing(replicas, per_card, max(per_card // int(single[1]), 1) if single else 0)
+
+
+def _advertised(amounts: Amounts) -> int:
+    return gpu_count(amounts) + amounts.get(f"{NVIDIA_GPU}.shared", 0)
+
+
+def _compute_slices(amounts: Amounts) -> int:
+    found = ((_MIG_PROFILE.search(name), count) for name, count in amounts.items() if "/" in name)
+    return sum(int(each[1]) * count for each, count in found if each)
 
 
 def _count(text: str | None) -> int | None:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from tonnage.model.result import VIEW_ONLY, Result, Skipped
 from tonnage.scheduling.caveats import Unmodelled
+from tonnage.scheduling.explain import PodMove
 
 if TYPE_CHECKING:
     import polars
@@ -116,6 +117,31 @@ class SchedulerChoice:
 
 
 @dataclass(frozen=True)
+class StuckNode:
+    """A node with free GPUs that cannot be emptied, and the pod that keeps it so."""
+
+    node: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Fragmentation:
+    """A running cluster's free GPUs, in whole cards. A node is free if no pod holds a GPU of it."""
+
+    free_gpus: float
+    #: Those on nodes that are partly in use, which a job that needs whole nodes cannot have.
+    stranded_gpus: float
+    free_nodes: int
+    #: The further nodes that the moves free, and all the GPUs of those.
+    freed_nodes: list[str]
+    freed_gpus: int
+    moves: list[PodMove]
+    #: Whether it is proven that emptying other nodes frees no more GPUs, or takes no fewer moves.
+    optimal: bool
+    stuck: list[StuckNode]
+
+
+@dataclass(frozen=True)
 class Curve:
     """The allocation as the load grows, for a chart."""
 
@@ -150,3 +176,5 @@ class PackResult(Result):
     node_shares: dict[str, Shares] = field(metadata=VIEW_ONLY)
     #: `pod`, `node`, `devices`, `policy`, `order` and `seed`, in the order tried, if asked for.
     assignments: "polars.DataFrame | None" = field(metadata=VIEW_ONLY)
+    #: None unless pods already hold GPUs.
+    fragmentation: Fragmentation | None = None

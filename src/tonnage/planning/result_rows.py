@@ -8,12 +8,12 @@ from msgspec.structs import replace
 
 from tonnage.engine.kernel import Floats
 from tonnage.model.cluster import Cluster
-from tonnage.model.gpus import annotated_gpus, device_memory
+from tonnage.model.gpus import cards_held, physical_gpus
 from tonnage.model.node_labels import pool_name
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.prices import UnitRates
 from tonnage.model.recommendation import Recommendation
-from tonnage.model.resources import CPU, MEMORY, Allocated, Amounts, gpu_count, total
+from tonnage.model.resources import CPU, MEMORY, Allocated, Amounts, total
 from tonnage.planning.memory_overcommit import Overcommit, exemptions
 from tonnage.planning.node_layout import Layout
 from tonnage.planning.options import PlanOptions
@@ -46,14 +46,14 @@ def totals(layout: Layout) -> Totals:
 def describe(layout: Layout, estimated_types: Collection[str]) -> tuple[Side, list[PlannedNode]]:
     requests = _Requests()
     on_node: dict[str | None, list[Amounts]] = defaultdict(list)
-    #: By node, the GPUs that annotations hold beyond those in the requests.
-    shared: dict[str | None, float] = defaultdict(float)
+    #: By node, in whole cards.
+    gpus: dict[str | None, float] = defaultdict(float)
+    cards = {node.name: physical_gpus(node) for node in layout.nodes}
     by_name = {node.name: node for node in layout.nodes}
     for pod in layout.pods:
         on_node[pod.node].append(requests.of(pod.spec))
-        if (gpus := annotated_gpus(pod)).gpus:
-            share = gpus.held(device_memory(by_name[pod.node or ""]))
-            shared[pod.node] += share - gpu_count(requests.of(pod.spec))
+        if pod.node and cards.get(pod.node):
+            gpus[pod.node] += cards_held(pod, by_name[pod.node])
     held = [total(on_node[node.name]) for node in layout.nodes]
     nodes = [
         PlannedNode(
@@ -62,7 +62,7 @@ def describe(layout: Layout, estimated_types: Collection[str]) -> tuple[Side, li
             node.zone,
             node.hourly_price or 0,
             len(on_node[node.name]),
-            _allocated(amounts, shared[node.name], node.allocatable),
+            _allocated(amounts, node.allocatable, (gpus[node.name], cards[node.name])),
             node.made_from.pool if node.made_from else pool_name(node.labels),
         )
         for node, amounts in zip(layout.nodes, held, strict=True)
@@ -73,16 +73,18 @@ def describe(layout: Layout, estimated_types: Collection[str]) -> tuple[Side, li
         cpu_request_cores=requested.get(CPU, 0) / 1000,
         memory_request_bytes=requested.get(MEMORY, 0),
         allocated=_allocated(
-            requested, sum(shared.values()), total(node.allocatable for node in layout.nodes)
+            requested,
+            total(node.allocatable for node in layout.nodes),
+            (sum(gpus.values()), sum(cards.values())),
         ),
         cost_is_estimate=any(node.type_name in estimated_types for node in layout.nodes),
     )
     return side, nodes
 
 
-def _allocated(requested: Amounts, shared_gpus: float, allocatable: Amounts) -> Allocated:
+def _allocated(requested: Amounts, allocatable: Amounts, gpus: tuple[float, int]) -> Allocated:
     pairs = [(requested.get(name, 0), allocatable.get(name, 0)) for name in (CPU, MEMORY)]
-    return Allocated.of([*pairs, (gpu_count(requested) + shared_gpus, gpu_count(allocatable))])
+    return Allocated.of([*pairs, gpus])
 
 
 def assignments(layout: Layout, at_peak_only: Collection[str]) -> list[Assignment]:

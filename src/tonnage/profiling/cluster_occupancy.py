@@ -1,7 +1,7 @@
 """The occupancy of a cluster's workloads, from its pods and their usage."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,6 @@ import polars as pl
 
 from tonnage.model.admission import default_priority
 from tonnage.model.cluster import Cluster
-from tonnage.model.gpus import device_memory, gpu_request
 from tonnage.model.job import Categories
 from tonnage.model.node import Node
 from tonnage.model.occupancy import (
@@ -23,9 +22,10 @@ from tonnage.model.occupancy import (
 )
 from tonnage.model.pod import Pod
 from tonnage.model.replicas import by_workload, daemon_pods, usual_pod
+from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.tier_mapping import TierMapping
 from tonnage.model.workload import group_of
-from tonnage.profiling.capacity import amount_of, steady, total_capacity
+from tonnage.profiling.capacity import Cards, amount_of, steady, total_capacity
 from tonnage.profiling.usage_hours import UsageHours, meter_usage
 from tonnage.scheduling.pods import PodOptions, pods_of
 from tonnage.simulation.constraints import device_sizes
@@ -58,21 +58,20 @@ def cluster_occupancy(
         )
         for each in cluster.workloads
     }
+    cards = Cards(cluster.nodes, min(device_sizes(nodes), default=0))
     if usage is None:
         in_order = np.array([tiers[each.key] for each in cluster.workloads], np.uint8)
         metered = UsageHours(cluster.workloads, in_order, np.array([0.0, HOUR_SECONDS]))
     else:
-        metered = meter_usage(usage, cluster, replicas, tiers, mapping)
+        metered = meter_usage(usage, cluster, replicas, tiers, mapping, cards)
     workloads, capacity = metered.workloads, total_capacity(nodes)
-    # GPU memory is a share of its node's device, or of the smallest where a pod has no node yet.
-    device_bytes = {node.name: device_memory(node) for node in cluster.nodes}
-    smallest = min(device_sizes(nodes), default=0)
-    requests = [_requests(replicas[each.key], device_bytes, smallest) for each in workloads]
+    requests = [_requests(replicas[each.key], cards) for each in workloads]
     holdings = {}
     for resource in RESOURCES:
         today = np.array([each[resource] for each in requests], float)
         holding = _with_the_unmetered(metered, resource, today)
-        if holding.used is not None or holding.allocated_hours.any():
+        has_cards = resource == GPU and GPU in capacity
+        if holding.used is not None or holding.allocated_hours.any() or has_cards:
             available = steady(capacity.get(resource), metered.edges_seconds)
             holdings[resource] = replace(holding, capacity=available)
     namespaces, codes = np.unique([group_of(each) for each in workloads], return_inverse=True)
@@ -97,23 +96,14 @@ def _is_dump(cluster: Cluster) -> bool:
     return any(pod.node for pod in cluster.pods)
 
 
-def _requests(
-    pods: Sequence[Pod], device_bytes: Mapping[str, float], smallest_bytes: float
-) -> dict[str, float]:
+def _requests(pods: Sequence[Pod], cards: Cards) -> dict[str, float]:
     """By resource: what the pods ask for together."""
-    kinds = [
-        (id(pod.spec), device_bytes.get(pod.node or "", smallest_bytes), *pod.annotations.items())
-        for pod in pods
-    ]
-    examples, totals = dict(zip(kinds, pods, strict=True)), dict.fromkeys(RESOURCES, 0.0)
-    for kind, count in Counter(kinds).items():
-        pod = examples[kind]
-        requests, gpus = pod.spec.requests(), gpu_request(pod)
-        device = device_bytes.get(pod.node or "", smallest_bytes)
-        for resource in RESOURCES:
-            amount = gpus.held(device) if resource == GPU else amount_of(requests, resource)
-            totals[resource] += amount * count
-    return totals
+    specs, totals = {id(pod.spec): pod.spec for pod in pods}, {CPU: 0.0, MEMORY: 0.0}
+    for key, count in Counter(id(pod.spec) for pod in pods).items():
+        requests = specs[key].requests()
+        for resource in totals:
+            totals[resource] += amount_of(requests, resource) * count
+    return totals | {GPU: cards.held_by(pods)}
 
 
 def _with_the_unmetered(metered: UsageHours, resource: str, today: Hours) -> Holding:

@@ -7,9 +7,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tonnage.errors import InputError
+from tonnage.model.gpus import physical_gpus
 from tonnage.model.job import JobLog
 from tonnage.model.node import Node
-from tonnage.model.occupancy import RESOURCES, Holding, Hours, Occupancy
+from tonnage.model.occupancy import GPU, RESOURCES, Holding, Hours, Occupancy
 from tonnage.model.pod import Pod
 from tonnage.model.prices import UnitRates, parse_rates
 from tonnage.model.result import VIEW_ONLY, Result, Skipped
@@ -56,7 +57,7 @@ class Profile(Result):
     """What `profile` returns. Lists of holders start with the costliest slack."""
 
     tiers: list[TierShare]
-    #: By resource. Of usage where that is known, and of requests otherwise.
+    #: By resource. Of usage where that is known, and of requests otherwise and for GPUs.
     skew: dict[str, Skew | None]
     #: The published figures for Google's cells.
     borg_2019_skew: dict[str, Skew]
@@ -68,6 +69,8 @@ class Profile(Result):
     #: For a job log, by job.
     by_workload: list[Holder]
     slack_hourly_cost: float | None
+    #: A cluster's cards that no pod holds, on average. They are in no one's slack.
+    unallocated_gpus: float | None = None
     #: What the costs are estimated from. None where amounts are normalised.
     rates: UnitRates | None
     #: Simulated waits with hogs and mice together and apart. Needs a job log and nodes.
@@ -97,7 +100,7 @@ def unit_rates(written: str | None, nodes: Sequence[Node]) -> UnitRates:
     """Where every node has a price, the default rates are scaled to add up to it."""
     rates = parse_rates(written)
     prices = [node.hourly_price for node in nodes if node.hourly_price is not None]
-    at_default_rates = sum(rates.hourly_cost(node.allocatable) for node in nodes)
+    at_default_rates = sum(rates.hourly_cost(n.allocatable, physical_gpus(n)) for n in nodes)
     if written or len(prices) < len(nodes) or not at_default_rates:
         return rates
     scale = sum(prices) / at_default_rates
@@ -109,7 +112,7 @@ def profile_of(given: ProfileInput, rates: UnitRates | None) -> Profile:
     held = (h.allocated_hours.any() or h.used is not None for h in occupancy.holdings.values())
     if not any(held):
         raise InputError(f"no {occupancy.holder_noun} holds any CPU, memory or GPU for any time")
-    hours = {name: _size(holding) for name, holding in occupancy.holdings.items()}
+    hours = {name: _size(name, holding) for name, holding in occupancy.holdings.items()}
     sizes = {name: descending(each) for name, each in hours.items() if each.any()}
     holders = Holders(occupancy, rates)
     by_tier = holders.by_tier()
@@ -127,6 +130,7 @@ def profile_of(given: ProfileInput, rates: UnitRates | None) -> Profile:
         by_namespace=holders.by_group(),
         by_workload=holders.singly(),
         slack_hourly_cost=sum(costs) if costs else None,
+        unallocated_gpus=_unallocated_gpus(occupancy) if pods else None,
         rates=rates,
         separation=separation,
         period_hours=None if occupancy.snapshot else occupancy.period_hours,
@@ -138,8 +142,19 @@ def profile_of(given: ProfileInput, rates: UnitRates | None) -> Profile:
     )
 
 
-def _size(holding: Holding) -> Hours:
-    return holding.allocated_hours if holding.used_hours is None else holding.used_hours
+def _unallocated_gpus(occupancy: Occupancy) -> float | None:
+    holding = occupancy.holdings.get(GPU)
+    if holding is None or holding.capacity is None:
+        return None
+    allocated = holding.allocated_hours.sum() / occupancy.period_hours
+    return round(max(float(holding.capacity.mean() - allocated), 0), 4)
+
+
+def _size(resource: str, holding: Holding) -> Hours:
+    """A GPU that is held is lost to others, whether or not it is busy."""
+    if holding.used_hours is None or resource == GPU:
+        return holding.allocated_hours
+    return holding.used_hours
 
 
 def _hogs(occupancy: Occupancy, resource: str, hours: Hours) -> list[Hog]:

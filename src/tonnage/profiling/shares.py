@@ -26,6 +26,7 @@ class TierShare:
     memory_allocated: float | None
     memory_used: float | None
     gpu_allocated: float | None
+    gpu_used: float | None = None
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,11 @@ class Holder:
     memory_slack_bytes: float | None
     gpus_allocated: float | None
     slack_hourly_cost: float | None
+    #: In whole cards: those allocated times their utilisation, and the rest of those measured.
+    gpus_used: float | None = None
+    gpus_idle: float | None = None
+    #: The part of `slack_hourly_cost` that is for them.
+    idle_gpus_hourly_cost: float | None = None
 
 
 def tier_shares(occupancy: Occupancy) -> list[TierShare]:
@@ -66,6 +72,7 @@ def tier_shares(occupancy: Occupancy) -> list[TierShare]:
             share(MEMORY, tier),
             share(MEMORY, tier, used=True),
             share(GPU, tier),
+            share(GPU, tier, used=True),
         )
         for tier in present_tiers(occupancy)
     ]
@@ -84,12 +91,13 @@ class Holders:
         cpu, memory, gpu = (_hours(occupancy.holdings.get(each)) for each in (CPU, MEMORY, GPU))
         # Normalised amounts have no price, and CPU and memory then weigh the same.
         weights = (rates.cpu, rates.memory / GIB, rates.gpu) if rates else (1, 1, 0)
-        slack = _weighted([cpu[2], memory[2], None], weights)
+        slack = _weighted([cpu[2], memory[2], gpu[2]], weights)
         allocated = _weighted([cpu[0], memory[0], gpu[0]], weights)
         used = _weighted([cpu[1], memory[1], None], weights)
         self._rank = next(each for each in (slack, allocated, used) if each is not None)
         #: In the order of `Holder`'s figures.
-        self._columns = [*cpu, *memory, gpu[0], slack if rates else None]
+        self._columns = [*cpu, *memory, gpu[0], slack if rates else None, *gpu[1:]]
+        self._columns.append(gpu[2] * rates.gpu if rates and gpu[2] is not None else None)
 
     def singly(self) -> list[Holder]:
         names, tiers = self._occupancy.names, self._occupancy.tiers

@@ -1,7 +1,7 @@
 """Adds up a usage source by workload and over time. It reads the source twice, in batches."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,16 @@ from numpy.typing import NDArray
 from tonnage import progress
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
-from tonnage.model.occupancy import HOUR_SECONDS, Holding, Hours, Timeline, even_edges
+from tonnage.model.gpus import cards_of
+from tonnage.model.occupancy import (
+    GPU,
+    HOUR_SECONDS,
+    RESOURCES,
+    Holding,
+    Hours,
+    Timeline,
+    even_edges,
+)
 from tonnage.model.pod import Pod
 from tonnage.model.replicas import usual_pod
 from tonnage.model.resources import CPU, MEMORY
@@ -18,12 +27,13 @@ from tonnage.model.result import Skipped
 from tonnage.model.tier import DEFAULT_TIER, Tier
 from tonnage.model.tier_mapping import TierMapping, unknown_tier
 from tonnage.model.workload import Workload, containers_of
-from tonnage.profiling.capacity import amount_of
+from tonnage.profiling.capacity import Cards, amount_of
 from tonnage.profiling.sampling import MissedSamples, SeriesIntervals
 from tonnage.usage.matching import Matching, match_usage
 from tonnage.usage.samples import (
     CPU_CORES,
     CPU_REQUEST,
+    GPU_UTIL_PERCENT,
     MEMORY_BYTES,
     MEMORY_REQUEST,
     REPLICAS,
@@ -59,8 +69,8 @@ class _Attribution:
         #: How many pods a sample stands for.
         self.weight = np.zeros(len(keys))
         #: By resource: today's request of each series, and the `covered` of each workload.
-        self.request = {resource: np.zeros(len(keys)) for resource in _COLUMNS}
-        self.covered = {resource: np.zeros(len(matching.workloads)) for resource in _COLUMNS}
+        self.request = {resource: np.zeros(len(keys)) for resource in RESOURCES}
+        self.covered = {resource: np.zeros(len(matching.workloads)) for resource in RESOURCES}
 
     def add(self, index: int, pods: Sequence[Pod]) -> list[int]:
         """Attribute a workload's series, and return them."""
@@ -85,6 +95,21 @@ class _Attribution:
                 self.covered[resource][index] += today
         return found
 
+    def add_gpus(self, index: int, pods: Sequence[Pod], cards: float, measured: Set[int]) -> None:
+        """Share a workload's cards among those of its containers that have GPU samples.
+
+        A share or a claim belongs to the pod, and goes in equal parts to such containers.
+        """
+        workload = self._matching.workloads[index]
+        containers = containers_of(workload)
+        series = [self._matching.series_of(workload, each) for each in containers]
+        asked = np.array([cards_of(each.requests, None) for each in containers])
+        sampled = np.array([not measured.isdisjoint(each) for each in series])
+        parts = asked if asked.any() else sampled
+        for own, part in zip(series, parts * sampled / (parts.sum() or 1), strict=True):
+            self.request[GPU][own] = part * cards / len(pods)
+            self.covered[GPU][index] += part * cards
+
 
 def meter_usage(
     source: UsageSource,
@@ -92,15 +117,18 @@ def meter_usage(
     pods: Mapping[str, Sequence[Pod]],
     pod_tiers: Mapping[str, Tier],
     mapping: TierMapping,
+    cards: Cards,
 ) -> UsageHours:
     """`pods` and `pod_tiers` are by workload key. A `tier` column overrides the latter."""
-    matching, sampling = _survey(source, cluster)
+    matching, sampling, with_gpus = _survey(source, cluster)
     attribution = _Attribution(matching, source.series)
     tiers, unmatched, untiered = [], 0, 0
     for index, workload in enumerate(matching.workloads):
         series = sorted(
             attribution.add(index, pods.get(workload.key, ())), key=sampling.last_ms.__getitem__
         )
+        if with_gpus and (held := cards.held_by(pods.get(workload.key, ()))):
+            attribution.add_gpus(index, pods[workload.key], held, with_gpus)
         tier = _stated_tier(source, series, mapping)
         unmatched += not series
         untiered += tier is None and workload.platform == "table"
@@ -113,7 +141,8 @@ def meter_usage(
     edges = even_edges(source.span_ms()[0] / 1000, (sampling.last_ms / 1000 + steps_seconds).max())
     metered = UsageHours(matching.workloads, np.array(tiers, np.uint8), edges)
     metered.covered = attribution.covered
-    meters = [_Meter(resource, metered, attribution) for resource in _COLUMNS]
+    resources = RESOURCES if attribution.covered[GPU].any() else _COLUMNS
+    meters = [_Meter(resource, metered, attribution) for resource in resources]
     with progress.task(f"Adding up {source.name}") as advance:
         for batch in source.batches():
             for meter in meters:
@@ -136,16 +165,20 @@ def meter_usage(
     return metered
 
 
-def _survey(source: UsageSource, cluster: Cluster) -> tuple[Matching, SeriesIntervals]:
+def _survey(source: UsageSource, cluster: Cluster) -> tuple[Matching, SeriesIntervals, set[int]]:
+    """With the series that have GPU samples."""
+    with_gpus: set[int] = set()
     summary, sampling = UsageSummary(source.span_ms()[1], days=1), SeriesIntervals()
     with progress.task(f"Reading {source.name}") as advance:
         for batch in source.batches():
             summary.add(batch, source.series)
             sampling.add(batch, len(source.series))
+            if (percent := batch.values.get(GPU_UTIL_PERCENT)) is not None:
+                with_gpus.update(np.unique(batch.series[~np.isnan(percent)]).tolist())
             advance(len(batch.series))
     if not source.series:
         raise InputError("has no usable samples", source.name)
-    return match_usage(summary, cluster.workloads, source.name), sampling
+    return match_usage(summary, cluster.workloads, source.name), sampling, with_gpus
 
 
 def _stated_tier(source: UsageSource, oldest_first: list[int], mapping: TierMapping) -> Tier | None:
@@ -170,11 +203,8 @@ class _Meter:
 
     def add(self, batch: Batch, seconds: Hours) -> None:
         """Each sample counts from its timestamp for its `seconds`."""
-        series, (used_column, request_column) = batch.series, _COLUMNS[self.resource]
-        request = self._attribution.request[self.resource][series]
-        if (stated := batch.values.get(request_column)) is not None:
-            request = np.where(np.isnan(stated), request, stated)
-        weight, sampled = self._attribution.weight[series], batch.values[used_column]
+        series, (request, sampled) = batch.series, self._requested_and_used(batch)
+        weight = self._attribution.weight[series]
         if (replicas := batch.values.get(REPLICAS)) is not None:
             weight = np.where(np.isnan(replicas) | (weight == 0), weight, replicas)
         allocated, used = request * weight, np.nan_to_num(sampled) * weight
@@ -185,6 +215,16 @@ class _Meter:
         workload = self._attribution.workload[series]
         for hours, amount in zip(self._hours, amounts, strict=True):
             hours += np.bincount(workload, amount * seconds / HOUR_SECONDS, len(hours))
+
+    def _requested_and_used(self, batch: Batch) -> tuple[Hours, Hours]:
+        request = self._attribution.request[self.resource][batch.series]
+        if self.resource == GPU:
+            percent = batch.values.get(GPU_UTIL_PERCENT, np.nan)
+            return request, request * np.minimum(percent, 100) / 100
+        used_column, request_column = _COLUMNS[self.resource]
+        if (stated := batch.values.get(request_column)) is not None:
+            request = np.where(np.isnan(stated), request, stated)
+        return request, batch.values[used_column]
 
     def holding(self) -> Holding:
         allocated_hours, used_hours, measured_hours = self._hours

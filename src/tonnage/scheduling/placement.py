@@ -9,14 +9,14 @@ import numpy as np
 from msgspec import UNSET, UnsetType
 from msgspec.structs import replace
 
-from tonnage.engine.devices import WHOLE
 from tonnage.engine.filter import INFEASIBLE
-from tonnage.engine.ledger import CPU_ROW, GPU_ROW, MEMORY_ROW, NO_NODE
+from tonnage.engine.ledger import CPU_ROW, MEMORY_ROW, NO_NODE
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
+from tonnage.model.gpus import cards_held, physical_gpus
 from tonnage.model.pod import Pod
 from tonnage.model.replicas import new_replicas
-from tonnage.model.resources import Allocated, is_gpu
+from tonnage.model.resources import Allocated
 from tonnage.model.result import Result, Skipped
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.scheduling import caveats
@@ -211,10 +211,14 @@ def _allocated(snapshot: ClusterSnapshot) -> Allocated:
         state.requested.sum(axis=1).tolist(),
         state.allocatable.sum(axis=1).tolist(),
     )
-    by_vendor = sum(requested[row] for row, name in enumerate(state.resources) if is_gpu(name))
-    requested[GPU_ROW] = requested[GPU_ROW] or by_vendor * WHOLE
-    rows = CPU_ROW, MEMORY_ROW, GPU_ROW
-    return Allocated.of([(requested[row], capacity[row]) for row in rows])
+    cards = {n: count for n, node in enumerate(snapshot.nodes) if (count := physical_gpus(node))}
+    held = sum(
+        cards_held(snapshot.pods[pod], snapshot.nodes[node])
+        for node in cards
+        for pod in snapshot.pods_on(node)
+    )
+    pairs = [(requested[row], capacity[row]) for row in (CPU_ROW, MEMORY_ROW)]
+    return Allocated.of([*pairs, (held, sum(cards.values()))])
 
 
 def _nodes_in_use(snapshot: ClusterSnapshot) -> int:

@@ -1,6 +1,7 @@
 import pytest
 
-from tests.support.builders import cluster_of, pod
+import tonnage
+from tests.support.builders import cluster_of, pod, write_list
 from tests.support.gangs import (
     CREATED,
     ENDED,
@@ -17,6 +18,7 @@ from tests.support.gangs import (
     volcano_job,
 )
 from tonnage.model.replicas import new_replicas
+from tonnage.sources.manifests import read_cluster
 
 
 @pytest.mark.parametrize(
@@ -107,3 +109,35 @@ def test_pods_name_their_pod_group(tmp_path):
         cluster = cluster_of(tmp_path, *objects, pod("other"))
         assert [bool(cluster.gang_of(each)) for each in cluster.pods] == [True] * 3 + [False]
         assert [(each.size, each.minimum) for each in cluster.gangs.values()] == [(3, minimum)]
+
+
+def test_a_snapshot_keeps_gangs_and_none_of_their_secrets(tmp_path):
+    ray = ray_job(2, name="ray", startTime=STARTED)
+    ray["spec"]["runtimeEnvYAML"] = "env_vars: {TOKEN: hunter2}"
+    head = ray["spec"]["rayClusterSpec"]["headGroupSpec"]
+    head["rayStartParams"] = {"redis-password": "hunter2"}
+    head["template"]["spec"]["containers"][0]["env"] = [{"name": "TOKEN", "value": "hunter2"}]
+    trainer = {"numNodes": 3, "resourcesPerNode": {"limits": {"cpu": 2}}, "args": ["hunter2"]}
+    objects = [
+        ray,
+        api_object("trainer.kubeflow.org/v1alpha1", "TrainJob", {"trainer": trainer}),
+        api_object("scheduling.volcano.sh/v1beta1", "PodGroup", {"minMember": 2}),
+        *(job_set(2, suspend=True, labels=QUEUED), pytorch_job(3), job(2, suspend=True)),
+        *(leader_worker_set(3, 2), volcano_job(5, 3)),
+    ]
+    path, saved = write_list(tmp_path, *objects), tmp_path / "saved.json"
+    tonnage.snapshot(path, to=saved)
+
+    def gangs(file):
+        return {
+            key: [gang.minimum, gang.groups, gang.queued, gang.created, gang.started]
+            + [
+                (r.pod.name, r.count, r.pod.spec.requests(), r.pod.spec.scheduler)
+                for r in gang.roles
+            ]
+            for key, gang in read_cluster([file]).gangs.items()
+        }
+
+    assert gangs(saved) == gangs(path)
+    assert len(gangs(path)) == len(objects)
+    assert "hunter2" not in saved.read_text()

@@ -15,6 +15,8 @@ import yaml
 
 from tests.support import autoscaled
 from tests.support.control_plane import control_plane
+from tests.support.devices import CLASSES, claim_template, device_slice, gpu, wanted
+from tests.support.gangs import QUEUED, job_set
 from tests.support.kube_api import HOST, KINDS
 from tests.support.mixed_cluster import SECRET, mixed_cluster, plain
 from tests.support.programs import program
@@ -24,6 +26,8 @@ from tonnage.api.inputs import open_cluster
 from tonnage.sources.kubernetes import api_client
 from tonnage.sources.kubernetes.live import (
     AUTOSCALER_SETTINGS,
+    DEVICE_OBJECTS,
+    GANG_OBJECTS,
     KUEUE_OBJECTS,
     POD_METRICS,
     RESOURCES,
@@ -43,8 +47,28 @@ def plane():
     with control_plane("--watch-cache=false", rbac=True) as plane:
         for item in sorted(ITEMS, key=lambda item: list(KINDS).index(item["kind"])):
             plane.api.create(item)
-        plane.api.create(ROLE)
+        for item in (*CLASSES, device_slice("a", [gpu(0)]), claim_template("t", wanted()), ROLE):
+            plane.api.create(item)
+        create_job_set(plane)
         yield plane
+
+
+def create_job_set(plane):
+    group, version = "jobset.x-k8s.io", "v1alpha2"
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    spec = {
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"plural": "jobsets", "kind": "JobSet"},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+    }
+    api = "apiextensions.k8s.io/v1"
+    definition = manifest(api, "CustomResourceDefinition", f"jobsets.{group}", spec=spec)
+    path = f"/apis/{api}/customresourcedefinitions"
+    plane.api.call("POST", path, definition)
+    plane.wait("the kind", lambda: "InitialNamesAccepted" in str(plane.api.call("GET", path)))
+    queued = job_set(2, suspend=True, labels=QUEUED)
+    plane.api.call("POST", f"/apis/{group}/{version}/namespaces/default/jobsets", queued)
 
 
 def token_of(plane, account, role=None, namespace=""):
@@ -88,17 +112,18 @@ def test_the_documented_role_reads_what_kubectl_dumps(plane, as_user, tmp_path, 
     readme = (MANUAL.parents[1] / "README.md").read_text()
     kinds = ",".join(re.findall(r"^(?:kinds|storage)=(.*)", readme, re.MULTILINE))
     assert kinds.count(",") + 1 == len(
-        set(RESOURCES) - {POD_METRICS, *AUTOSCALER_SETTINGS, *KUEUE_OBJECTS}
+        set(RESOURCES)
+        - {POD_METRICS, *AUTOSCALER_SETTINGS, *KUEUE_OBJECTS, *DEVICE_OBJECTS, *GANG_OBJECTS}
     )
-    dump = subprocess.check_output(
-        [program("kubectl"), "--kubeconfig", plane.kubeconfig, "get", kinds, "-A", "-o", "json"],
-        env={"HOME": str(tmp_path)},
-    )
-    (tmp_path / "dump.json").write_bytes(dump)
+    [script] = re.findall(r"^kinds=.*?> cluster.json$", readme, re.MULTILINE | re.DOTALL)
+    path = os.pathsep.join([str(Path(program("kubectl")).parent), os.defpath])
+    env = {"HOME": str(tmp_path), "KUBECONFIG": str(plane.kubeconfig), "PATH": path}
+    subprocess.check_call(["sh", "-c", script], cwd=tmp_path, env=env)
+    assert (len(live.devices.devices), len(live.devices.templates), len(live.gangs)) == (1, 1, 1)
     assert len(live.pods) == POD_COUNT > 7
     assert reasons(live) == [NO_METRICS]
     live.skipped.clear()
-    assert plain(live) == plain(open_cluster(tmp_path / "dump.json"))
+    assert plain(live) == plain(open_cluster(tmp_path / "cluster.json"))
 
 
 def test_the_documented_role_grants_nothing_more():

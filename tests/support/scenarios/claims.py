@@ -58,10 +58,12 @@ def generate(seed: int, nodes: int = 40, pods: int = 200, *, plain: bool = False
         spec = {"nodeSelector": {ZONE: dice.choice(ZONES)}} if dice.chance(0.15) else {}
         made = pod(f"pod-{number:03}", dice.choice("1248"), resourceClaims=claims, **spec)
         items.append({"apiVersion": "v1", **made})
-    # It has a priority, and lacks CPU as well as devices. No victim's devices count.
-    items.append(claim_template("nine", wanted(9)))
-    urgent = pod("urgent", "31", priorityClassName="high", resourceClaims=[from_template("nine")])
-    return {"kind": "List", "items": [*items, {"apiVersion": "v1", **urgent}]}
+    # These lack CPU, and may preempt for it. No victim's devices count.
+    for count in (8, 1):
+        items.append(claim_template(name := f"urgent-{count}", wanted(count)))
+        made = pod(name, "32", priorityClassName="high", resourceClaims=[from_template(name)])
+        items.append({"apiVersion": "v1", **made})
+    return {"kind": "List", "items": items}
 
 
 def _node(dice: Dice, name: str, plain: bool) -> list[Json]:

@@ -2,10 +2,10 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from tonnage.model.wording import counted, some
-from tonnage.packing.result import IdleGpus, PackResult, PolicySummary
+from tonnage.packing.result import Fragmentation, IdleGpus, PackResult, PolicySummary
 from tonnage.report.csv import render_csv
 from tonnage.report.formatting import number, share
 from tonnage.report.layout import (
@@ -40,6 +40,7 @@ _MAX_TILES = 2000
 
 def view(result: PackResult) -> Report:
     blocks: list[Block] = [
+        *_fragmentation(result.fragmentation),
         _summary_table(result),
         Notes("Bounds", _bounds(result)),
         _idle_table(result),
@@ -50,7 +51,8 @@ def view(result: PackResult) -> Report:
         Notes("Notes", [*result.notes, *_hints(result)], "muted"),
         left_out(result.skipped),
     ]
-    return Report("tonnage pack", _headline(result), blocks, _runs_table(result), _figures(result))
+    headline = " ".join([*_stranded(result.fragmentation), _headline(result)])
+    return Report("tonnage pack", headline, blocks, _runs_table(result), _figures(result))
 
 
 def assignments_csv(result: PackResult) -> str:
@@ -90,6 +92,38 @@ def _headline(result: PackResult) -> str:
     if result.never_fit:
         text += f". No node could ever hold {counted(len(result.never_fit), 'pod')}"
     return text + "."
+
+
+def _stranded(found: Fragmentation | None) -> Iterator[str]:
+    if found is None:
+        return
+    gpus = f"{round(found.free_gpus, 2):,g} GPU{'' if found.free_gpus == 1 else 's'}"
+    text = f"{gpus} free, {counted(found.free_nodes, 'whole node')} free"
+    if found.moves:
+        frees = "frees" if len(found.moves) == 1 else "free"
+        nodes = counted(len(found.freed_nodes), "more node" if found.free_nodes else "node")
+        text += f"; {counted(len(found.moves), 'move')} {frees} {nodes}"
+    elif found.stranded_gpus:
+        text += "; no move frees one" if found.optimal else "; no move was found that frees one"
+    yield f"{text}."
+    if found.stranded_gpus:
+        yield f"Nodes that are partly in use strand {round(found.stranded_gpus, 2):,g} of the GPUs."
+
+
+def _fragmentation(found: Fragmentation | None) -> list[Block]:
+    if found is None:
+        return []
+    rows: list[list[Cell | str]] = [[x.pod, x.from_node, x.to_node] for x in found.moves]
+    caption = (
+        f"{'The fewest' if found.optimal else 'The best found, and perhaps not the fewest'}. "
+        "The scheduler chooses an evicted pod's node, so cordon all but its target first."
+    )
+    columns = [Column("Pod"), Column("From"), Column("To")]
+    stuck = [f"{each.node}: {each.reason}" for each in found.stuck]
+    return [
+        Table("Moves that free whole nodes", columns, rows, brief_rows=10, caption=caption),
+        Notes("Partly used nodes that cannot be freed", stuck, brief_items=5),
+    ]
 
 
 def _figures(result: PackResult) -> list[Figure]:

@@ -55,6 +55,7 @@ def view(result: Profile) -> Report:
         _holder_table(result, "tier", result.by_tier),
         _holder_table(result, occupancy.group_noun, result.by_namespace),
         holders,
+        _idle_gpu_table(result),
         _tail_chart(result),
         _skew_table(result),
         _hog_table(result),
@@ -100,9 +101,16 @@ def _shares_sentence(result: Profile) -> str:
 
 
 def _cost_sentence(result: Profile) -> str:
-    if result.slack_hourly_cost is None:
-        return ""
-    return f"Slack costs about {money_text(result.slack_hourly_cost * HOURS_PER_MONTH)} a month."
+    sentences = []
+    if result.slack_hourly_cost is not None:
+        idle = sum(each.idle_gpus_hourly_cost or 0 for each in result.by_tier)
+        of_gpus = f", of which idle GPUs are {money_text(idle * HOURS_PER_MONTH)}" if idle else ""
+        monthly = money_text(result.slack_hourly_cost * HOURS_PER_MONTH)
+        sentences.append(f"Slack costs about {monthly} a month{of_gpus}.")
+    if result.rates and (gpus := round(result.unallocated_gpus or 0, 1)):
+        monthly = money_text((result.unallocated_gpus or 0) * result.rates.gpu * HOURS_PER_MONTH)
+        sentences.append(f"No pod holds {gpus:,g} of the GPUs, at about {monthly} a month.")
+    return " ".join(sentences)
 
 
 def _main_resource(result: Profile) -> str | None:
@@ -157,7 +165,14 @@ def _assumptions(result: Profile) -> list[str]:
     if all(each.capacity is None for each in result.occupancy.holdings.values()):
         remedy = "machine_events" if result.normalised else "--nodes"
         notes.append(f"Capacity is not known. Add {remedy} to see shares of it.")
-    if result.slack_hourly_cost is not None:
+    gpus = result.occupancy.holdings.get(GPU)
+    if result.slack_hourly_cost is not None and gpus and gpus.allocated_hours.any():
+        measured = 0 if gpus.measured_hours is None else gpus.measured_hours.sum()
+        if (unknown := 1 - measured / gpus.allocated_hours.sum()) >= 0.005:
+            notes.append(
+                f"{unknown:.0%} of the GPUs held have no gpu_util_percent, and so no slack."
+            )
+    if result.slack_hourly_cost is not None or result.unallocated_gpus:
         notes.append(f"Costs are estimates, at {result.rates}. --rates changes them.")
     return notes
 
@@ -175,7 +190,9 @@ def _plural(unit: str) -> str:
 
 def _tier_table(result: Profile) -> Table:
     titles = ["CPU allocated", "CPU used", "Memory allocated", "Memory used", "GPUs allocated"]
+    titles.append("GPUs used")
     keys = ["cpu_allocated", "cpu_used", "memory_allocated", "memory_used", "gpu_allocated"]
+    keys.append("gpu_used")
     rows: Rows = [
         [t.tier, *(formatting.share(getattr(t, key)) for key in keys)] for t in result.tiers
     ]
@@ -242,6 +259,23 @@ def _holder_table(result: Profile, noun: str, listed: Sequence[Holder]) -> Table
     return replace(table, brief_rows=5)
 
 
+def _idle_gpu_table(result: Profile) -> Table:
+    idle = [each for each in result.by_workload if each.idle_gpus_hourly_cost]
+    rows: Rows = [
+        [
+            each.name,
+            formatting.number(each.gpus_allocated, 2),
+            formatting.share((used := each.gpus_used or 0) / (used + (each.gpus_idle or 0))),
+            formatting.number(each.gpus_idle, 2),
+            formatting.money((each.idle_gpus_hourly_cost or 0) * HOURS_PER_MONTH),
+        ]
+        for each in sorted(idle, key=lambda each: -(each.gpus_idle or 0))
+    ]
+    columns = [Column("Workload"), *numeric_columns("GPUs", "Utilisation", "Idle", "A month")]
+    caption = "In whole cards. This cost is part of the slack above."
+    return replace(_table("Idle GPUs", columns, rows, caption), brief_rows=5)
+
+
 def _skew_table(result: Profile) -> Table:
     def row(label: str, each: Skew) -> list[Cell | str]:
         alpha = formatting.number(each.pareto_alpha, 2)
@@ -262,7 +296,8 @@ def _skew_table(result: Profile) -> Table:
     columns = numeric_columns(
         "Largest 1%", "Largest 0.1%", "Squared CV", "Pareto exponent", "Fitted to"
     )
-    caption = "Usage where it is known, otherwise requests. A lower exponent is a heavier tail"
+    caption = "Usage where it is known; otherwise, and for GPUs, requests. "
+    caption += "A lower exponent is a heavier tail"
     caption += f"; a fit needs {FEWEST_FITTED} {noun}s."
     return _table(f"Resource-hours per {noun}", [Column("Resource"), *columns], rows, caption)
 

@@ -1,7 +1,7 @@
 """The pods of custom resources: templates that are found by their shape, and bare sizes."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from msgspec.structs import replace
@@ -37,6 +37,7 @@ _POLICY_GROUP = re.compile(r"(.*\.)?(kyverno\.io|gatekeeper\.sh|karpenter\.sh|ku
 _BLUEPRINTS = ("Template", "Runtime", "HelmRelease", "Application", "ApplicationSet")
 #: Keys that multiply the pods below them.
 _COUNT_KEYS = ("replicas", "parallelism", "numOfHosts", "numNodes", "instances")
+_OUTLINE_KEYS = (*_COUNT_KEYS, "completions", "size", "name", "groupName", "image", "schedulerName")
 #: Keys that say nothing of what a pod is for.
 _PLAIN_KEYS = re.compile(r"spec|template|.*(Specs?|Template|Config)|components|templates|container")
 _ROLE_KEYS = {"headGroupSpec": "head", "leaderTemplate": "leader", "workerTemplate": "worker"}
@@ -109,6 +110,33 @@ def read_custom_resource(document: Document, kind: str, skipped: list[Skipped]) 
         )
         for position, each in enumerate(found)
     ]
+
+
+def pod_outline(document: Document, reduce: Callable[[Document], Any]) -> dict[str, Any]:
+    """Of its `spec`, only the pods and what counts and names them. `reduce` takes a template."""
+    try:
+        found = list(_search(document, document.data.get("spec"), _Place(("spec",), "", 1)))
+    except _UnusualShapeError:
+        found = []
+    pods = {each.place.steps for each in found}
+    on_the_way = {steps[:length] for steps in pods for length in range(1, len(steps) + 1)}
+
+    def outline(value: Any, steps: Steps) -> Any:
+        if isinstance(value, list):
+            items = ((item, (*steps, index)) for index, item in enumerate(value))
+            return [outline(*each) if each[1] in on_the_way else {} for each in items]
+        kept = {key: value[key] for key in _OUTLINE_KEYS if isinstance(value.get(key), int | str)}
+        if steps not in pods:
+            below = (key for key in value if (*steps, key) in on_the_way)
+            return kept | {key: outline(value[key], (*steps, key)) for key in below}
+        if _is_pod_spec(value.get("spec")):
+            return kept | reduce(document.child(*steps))
+        sized = (key for key in _RESOURCE_KEYS if _sizes_a_container(value.get(key)))
+        return kept | {
+            k: {part: value[k].get(part) for part in ("requests", "limits")} for k in sized
+        }
+
+    return outline(document.data["spec"], ("spec",)) if pods else {}
 
 
 def _with_scheduler(task: _Found, scheduler: str) -> _Found:

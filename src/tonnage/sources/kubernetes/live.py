@@ -30,6 +30,8 @@ class ApiResource(NamedTuple):
     #: Set where only the object of this name in the namespace `home` is wanted.
     only: str = ""
     home: str = "kube-system"
+    #: The versions to try in turn where a cluster does not serve `version`.
+    older: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -65,12 +67,38 @@ _UNFAIR = "Kueue is taken to have its default settings"
 #: Without the first, the others are not asked for.
 KUEUE_OBJECTS = (
     *(
-        ApiResource(KUEUE_GROUP, "v1beta2", plural, _UNQUEUED, namespaced=False)
+        ApiResource(KUEUE_GROUP, "v1beta2", plural, _UNQUEUED, False, older=("v1beta1",))
         for plural in ("clusterqueues", "cohorts", "resourceflavors", "workloadpriorityclasses")
     ),
-    ApiResource(KUEUE_GROUP, "v1beta2", "localqueues", _UNQUEUED),
-    ApiResource(KUEUE_GROUP, "v1beta2", "workloads", _UNQUEUED),
+    ApiResource(KUEUE_GROUP, "v1beta2", "localqueues", _UNQUEUED, older=("v1beta1",)),
+    ApiResource(KUEUE_GROUP, "v1beta2", "workloads", _UNQUEUED, older=("v1beta1",)),
     ApiResource("", "v1", "configmaps", _UNFAIR, only=MANAGER_CONFIG_MAP, home=MANAGER_NAMESPACE),
+)
+_UNCLAIMED = "any device claims are not modelled"
+DEVICE_OBJECTS = tuple(
+    ApiResource("resource.k8s.io", "v1", plural, _UNCLAIMED, namespaced, older=("v1beta1",))
+    for plural, namespaced in (
+        ("resourceslices", False),
+        ("deviceclasses", False),
+        ("resourceclaims", True),
+        ("resourceclaimtemplates", True),
+    )
+)
+_UNGANGED = "gangs are inferred from their pods, and those in a queue are not seen"
+GANG_OBJECTS = tuple(
+    ApiResource(group, version, plural, _UNGANGED)
+    for group, version, plurals in (
+        ("jobset.x-k8s.io", "v1alpha2", ["jobsets"]),
+        ("leaderworkerset.x-k8s.io", "v1", ["leaderworkersets"]),
+        ("kubeflow.org", "v1", ["pytorchjobs", "tfjobs", "xgboostjobs", "paddlejobs", "jaxjobs"]),
+        ("kubeflow.org", "v2beta1", ["mpijobs"]),
+        ("trainer.kubeflow.org", "v1alpha1", ["trainjobs"]),
+        ("ray.io", "v1", ["rayjobs", "rayclusters"]),
+        ("batch.volcano.sh", "v1alpha1", ["jobs"]),
+        ("scheduling.volcano.sh", "v1beta1", ["podgroups"]),
+        ("scheduling.x-k8s.io", "v1alpha1", ["podgroups"]),
+    )
+    for plural in plurals
 )
 #: Pods come before nodes, so that a node that joins meanwhile leaves no pod without its node.
 RESOURCES = (
@@ -100,6 +128,8 @@ RESOURCES = (
     ApiResource(_STORAGE, "v1", "volumeattachments", _DETACHED, namespaced=False),
     *AUTOSCALER_SETTINGS,
     *KUEUE_OBJECTS,
+    *DEVICE_OBJECTS,
+    *GANG_OBJECTS,
     POD_METRICS,
 )
 
@@ -143,7 +173,7 @@ class LiveCluster:
                     reason = self._read(resource, client, reader)
                 except ApiRefusal as refusal:
                     reason = _reason_to_go_on(resource, refusal)
-                if reason:
+                if reason and Skipped(client.source, reason) not in reader.cluster.skipped:
                     reader.cluster.skipped.append(Skipped(client.source, reason))
                 advance(1)
 
@@ -163,11 +193,10 @@ class LiveCluster:
             for page in client.pages(resource.path(self.namespace), resource.only):
                 reader.read_document(page)
         except ApiRefusal as refusal:
-            # Kueue serves only v1beta1 before its release 0.15.
-            is_newer = (resource.group, resource.version) == (KUEUE_GROUP, "v1beta2")
-            if not (is_newer and refusal.status == HTTPStatus.NOT_FOUND):
+            if not (resource.older and refusal.status == HTTPStatus.NOT_FOUND):
                 raise
-            return self._read(resource._replace(version="v1beta1"), client, reader)
+            older = resource._replace(version=resource.older[0], older=resource.older[1:])
+            return self._read(older, client, reader)
         return None
 
 
@@ -188,8 +217,11 @@ def _reason_to_go_on(resource: ApiResource, refusal: "ApiRefusal") -> str | None
             )
             raise InputError(cause, refusal.file) from refusal
         what = f"the ConfigMap {resource.only}" if resource.only else resource.name
+        if resource in DEVICE_OBJECTS + GANG_OBJECTS:
+            what = resource.group if resource in DEVICE_OBJECTS else "some kinds of gang"
         return f"no permission to list {what}, so {resource.loss}"
-    if resource in AUTOSCALER_SETTINGS + KUEUE_OBJECTS and refusal.status == HTTPStatus.NOT_FOUND:
+    optional = AUTOSCALER_SETTINGS + KUEUE_OBJECTS + DEVICE_OBJECTS + GANG_OBJECTS
+    if resource in optional and refusal.status == HTTPStatus.NOT_FOUND:
         return None
     if resource is POD_METRICS:
         state = "not installed" if refusal.status == HTTPStatus.NOT_FOUND else "not answering"

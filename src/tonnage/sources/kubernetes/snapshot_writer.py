@@ -27,8 +27,10 @@ from tonnage.output_files.transaction import write_file
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.autoscalers import HorizontalPodAutoscaler
+from tonnage.sources.kubernetes.custom_resources import pod_outline
 from tonnage.sources.kubernetes.device_objects import DEVICE_KINDS
 from tonnage.sources.kubernetes.fields import kept_annotations, kind_of
+from tonnage.sources.kubernetes.gangs import GangObject, is_gang_owner, is_pod_group
 from tonnage.sources.kubernetes.kueue import configuration_in, kueue_shape
 from tonnage.sources.kubernetes.node_autoscalers import settings_shape
 from tonnage.sources.kubernetes.pods import PodMetrics, pod_spec
@@ -97,11 +99,9 @@ class SnapshotWriter(ClusterReader):
             or settings_shape(document, kind)
             or kueue_shape(document, kind)
         ):
-            reduced = self._reducer.reduce(document, kind, shape)
-            metadata = reduced.get("metadata", {})
-            name = metadata.get("name") or metadata.get("generateName") or str(len(self._objects))
-            key = kind, metadata.get("namespace", "default"), name
-            self._objects[key] = msgspec.json.encode(reduced)
+            self._keep(kind, self._reducer.reduce(document, kind, shape))
+        elif is_gang_owner(document, kind) or is_pod_group(document, kind):
+            self._keep(kind, self._reducer.reduce_gang(document))
         elif kind == "ConfigMap" and (configuration := configuration_in(document, [])):
             self._add(configuration, "Configuration")
         elif kind == SNAPSHOT_KIND or kind.endswith("List"):
@@ -109,6 +109,12 @@ class SnapshotWriter(ClusterReader):
                 self._add(item, kind_of(item, kind.removesuffix("List")))
         else:
             self._other_kinds[document.origin.file][kind] += 1
+
+    def _keep(self, kind: str, reduced: dict[str, Any]) -> None:
+        metadata = reduced.get("metadata", {})
+        name = metadata.get("name") or metadata.get("generateName") or str(len(self._objects))
+        key = kind, metadata.get("namespace", "default"), name
+        self._objects[key] = msgspec.json.encode(reduced)
 
 
 class _Reducer:
@@ -118,6 +124,14 @@ class _Reducer:
     def reduce(self, document: Document, kind: str, shape: type[msgspec.Struct]) -> dict[str, Any]:
         decoded = document.decode(shape)
         return {"kind": kind, **msgspec.to_builtins(self._scrubbed(decoded, document.origin))}
+
+    def reduce_gang(self, document: Document) -> dict[str, Any]:
+        def template(child: Document) -> Any:
+            return msgspec.to_builtins(self._scrubbed(child.decode(wire.PodTemplate), child.origin))
+
+        reduced = self.reduce(document, document.kind or "", GangObject)
+        spec = reduced.get("spec", {}) | pod_outline(document, template)
+        return {"apiVersion": document.api_version, **reduced, "spec": spec}
 
     def _scrubbed(self, value: Any, origin: Origin) -> Any:
         """Empty the fields that are read, but hold free text."""
