@@ -5,6 +5,7 @@ import tempfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from tonnage.allocation.groups import NAMESPACE
 from tonnage.api.plan import plan_cluster
 from tonnage.api.sizing import sizing_options
 from tonnage.errors import InputError
@@ -34,9 +35,13 @@ def demo(*, export: PathLike | None = None, seed: int = 0) -> PlanResult[Patches
         cluster = _read_dump(folder / files.CLUSTER)
         catalog = read_catalog(folder / files.CATALOG, cluster.skipped)
         history = read_history(
-            UsageTable(folder / files.USAGE), cluster, sizing_options(), for_replay=True
+            UsageTable(folder / files.USAGE),
+            cluster,
+            sizing_options(),
+            for_replay=True,
+            for_groups=True,
         )
-    options = PlanOptions(catalog=catalog, surge=True)
+    options = PlanOptions(catalog=catalog, surge=True, by=NAMESPACE)
     result = plan_cluster(cluster, history, options, NO_CONFIG, patches=True)
     return dataclasses.replace(result, sample=True)
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Literal, get_args
 
+from tonnage.allocation.groups import NAMESPACE, check_by
 from tonnage.api.catalogs import Catalog, open_catalog, unit_rates
 from tonnage.api.checks import check_load, one_of
 from tonnage.api.inputs import Inputs, names, open_cluster
@@ -28,6 +29,7 @@ from tonnage.planning.autoscaled import is_replayed, plan_autoscaled
 from tonnage.planning.ecs.planner import is_ecs, plan_ecs
 from tonnage.planning.one_host import is_compose, on_one_host
 from tonnage.planning.options import Allowance, PlanOptions, Replicas
+from tonnage.planning.owners import with_groups
 from tonnage.planning.planner import plan_nodes
 from tonnage.planning.result import PlanResult
 from tonnage.planning.usage_history import History, days_wanted, read_history
@@ -63,6 +65,8 @@ def plan(
     load: float = 1,
     pool_memory: bool = False,
     pool_risk: str | float = "0.5%",
+    by: str | None = None,
+    groups: bool = False,
     patches: bool = False,
     config: PathLike | None = None,
     seed: int = 0,
@@ -76,6 +80,8 @@ def plan(
     types. `survive` is `node` by default for a real cluster or a catalogue, and `surge` keeps room
     for rolling updates, by default for a real cluster or where a loss is to be survived.
     `allow` lifts safeguards: `empty-dir-loss` and `partial-dump`.
+    `by` splits the cost by `namespace`, `pool` or `label:KEY`. `groups` asks for that split, by
+    namespace, without making it what the result is about.
     """
     if seed < 0:
         raise InputError(f"{seed} is negative", "--seed")
@@ -89,6 +95,7 @@ def plan(
         pool_memory=pool_memory,
         pool_risk=_pool_risk(pool_risk),
         seed=seed,
+        by=check_by(by) if by is not None else NAMESPACE if groups else None,
         allowed=[one_of(each, get_args(Allowance), "--allow") for each in names(allow)],
     )
     if pool_memory and usage is None:
@@ -122,10 +129,16 @@ def plan(
         # A metrics server adds workloads, so the configuration is applied after it is opened.
         cluster.workloads = [statements.applied_to(workload) for workload in cluster.workloads]
         past = read_history(
-            source, cluster, sizing, executor, statements, for_replay=is_replayed(cluster, options)
+            source,
+            cluster,
+            sizing,
+            executor,
+            statements,
+            for_replay=is_replayed(cluster, options),
+            for_groups=bool(options.by),
         )
         cluster.skipped += source.skipped
-    return plan_cluster(cluster, past, options, statements, patches)
+    return dataclasses.replace(plan_cluster(cluster, past, options, statements, patches), by=by)
 
 
 def plan_cluster(
@@ -142,6 +155,9 @@ def plan_cluster(
             planner = plan_autoscaled if is_replayed(cluster, options) else plan_nodes
             unpatchable = functools.partial(refusals, cluster)
             result = planner(cluster, history, options, ceilings, unpatchable)
+        if options.by:
+            workloads = history.matching.workloads if history else cluster.workloads
+            result = with_groups(result, options.by, cluster, workloads)
     order = {each.workload: each.deferred for each in result.steps if each.workload}
     made = None
     if patches:

@@ -3,6 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
+from tonnage.allocation.groups import check_by
+from tonnage.api import catalogs
+from tonnage.api.catalogs import Catalog
 from tonnage.api.checks import refuse_if
 from tonnage.api.inputs import Inputs, LiveSource, input_list, open_cluster
 from tonnage.api.usage import Usage, open_usage
@@ -13,8 +16,13 @@ from tonnage.model.resources import UNLIMITED
 from tonnage.model.running import keep_to_what_runs
 from tonnage.model.scenario import Scenario
 from tonnage.model.tier_mapping import TierMapping, parse_tier_mapping
+from tonnage.planning.node_layout import Layout
+from tonnage.planning.node_pools import priced
+from tonnage.planning.options import PlanOptions
+from tonnage.planning.serverless import Serverless
 from tonnage.profiling.cluster_occupancy import cluster_occupancy, holding_pods
 from tonnage.profiling.job_occupancy import generated_occupancy, job_occupancy
+from tonnage.profiling.owners import with_groups
 from tonnage.profiling.profile import Profile, ProfileInput, profile_of, unit_rates
 from tonnage.simulation.borg_like import (
     borg_like_on,
@@ -40,6 +48,9 @@ def profile(
     nodes: str | Iterable[str] = (),
     tiers: Mapping[str, str] | None = None,
     rates: str | None = None,
+    by: str | None = None,
+    catalog: Catalog | None = None,
+    discount: str | float | None = None,
     borg_like: bool = False,
     tier_mix: str | None = None,
     seed: int = 0,
@@ -55,6 +66,9 @@ def profile(
         tiers: The tier of a PriorityClass, QoS class, `tier` cell or range of priorities, as in
             `{"spot": "free", "2..8": "batch"}`.
         rates: What slack costs per hour, as in `cpu=0.032,memory=0.004`.
+        by: Split the cost of a cluster's nodes by `namespace`, `pool` or `label:KEY`.
+        catalog: The prices of those nodes.
+        discount: What commitments take off their on-demand prices, such as `28%`.
         borg_like: Profile a generated day of Borg-like work, with no input.
         tier_mix: That work's shares of allocated CPU, as in `production=0.6,batch=0.4`.
         seed: The seed of that work.
@@ -69,6 +83,9 @@ def profile(
     refuse_if(
         tier_mix and not borg_like, "applies to generated work; add --borg-like", "--tier-mix"
     )
+    by = by if by is None else check_by(by)
+    for flag, value in (("--catalog", catalog), ("--discount", discount)):
+        refuse_if(value is not None and not by, "prices the cost by owner; add --by", flag)
     if not (borg_like or sources or usage is not None):
         raise InputError("name a cluster, a usage table or a job log, or try --borg-like")
 
@@ -89,7 +106,20 @@ def profile(
         given = given._replace(occupancy=renamed)
 
     # 3. Price the slack, and measure the shares and the skew.
-    return profile_of(given, None if given.occupancy.normalised else unit_rates(rates, given.nodes))
+    refuse_if(by and not given.cluster, "splits the cost of a cluster, and not of jobs", "--by")
+    result = profile_of(
+        given, None if given.occupancy.normalised else unit_rates(rates, given.nodes)
+    )
+    if not (by and given.cluster):
+        return result
+
+    # 4. Price the nodes as a plan does, and split their cost.
+    node_rates, skipped = catalogs.unit_rates(rates, discount), list(result.skipped)
+    types = catalogs.open_catalog(catalog, node_rates, skipped, table_format)
+    machines = [node for node in given.nodes if not node.serverless]
+    layout = Layout(priced(machines, PlanOptions(catalog=types, rates=node_rates))[0], [])
+    layout = layout if stated_nodes else Serverless(given.cluster, node_rates).added_to(layout)
+    return with_groups(replace(result, skipped=skipped), given, layout.nodes, node_rates, by)
 
 
 def _read(
@@ -121,7 +151,8 @@ def _read(
         raise InputError("the input has no workloads")
     nodes = stated_nodes or [with_standard_gpus(node) for node in cluster.nodes]
     pods = holding_pods(cluster, nodes)
-    return ProfileInput(cluster_occupancy(cluster, pods, nodes, samples, mapping), nodes, pods)
+    occupancy = cluster_occupancy(cluster, pods, nodes, samples, mapping)
+    return ProfileInput(occupancy, nodes, pods, cluster=cluster, usage=samples)
 
 
 def _is_usage_table(path: PathLike, table_format: TableFormat | None) -> bool:

@@ -3,10 +3,12 @@
 import dataclasses
 import math
 
+from tonnage.allocation.groups import Grouping, check_by
 from tonnage.api.catalogs import Catalog, open_catalog, unit_rates
 from tonnage.api.checks import check_load
 from tonnage.api.inputs import Inputs, open_cluster
 from tonnage.api.usage import Usage, open_usage
+from tonnage.autoscaling.cost_meter import CostMeter
 from tonnage.autoscaling.history import NO_COUNTS, read_replica_history
 from tonnage.autoscaling.prices import PriceList
 from tonnage.autoscaling.replay import replay_cluster
@@ -30,17 +32,19 @@ def replay(
     discount: str | float | None = None,
     load: float = 1,
     history: str | None = None,
+    by: str | None = None,
     seed: int = 0,
     table_format: TableFormat | None = None,
 ) -> ReplayResult:
     """What the cluster costs in every five minutes of its history, under its own autoscalers.
 
     `load` multiplies the traffic. `history` keeps the last part of a table, such as `7d`; a server
-    is asked for 14 days by default.
+    is asked for 14 days by default. `by` splits the cost by `namespace`, `pool` or `label:KEY`.
     """
     if seed < 0:
         raise InputError(f"{seed} is negative", "--seed")
     check_load(load)
+    by = by if by is None else check_by(by)
     if usage is None:
         raise InputError("a replay needs a history of replica counts; add --usage or --prometheus")
     days = None if history is None else parse_duration_seconds(history, "--history") / DAY_SECONDS
@@ -52,12 +56,17 @@ def replay(
     source = open_usage(usage, cluster, math.ceil(days or _SERVER_DAYS), table_format)
     if not cluster.workloads:
         raise InputError("the input has no workloads; add their manifests, or a dump with pods")
-    past = read_replica_history(source, cluster.workloads, days)
+    past = read_replica_history(source, cluster.workloads, days, pod_usage=bool(by))
     if not past.replicas:
         raise InputError(NO_COUNTS, source.name)
     cluster.skipped += source.skipped
     with collector_paused():
-        result = replay_cluster(cluster, None, past, pools, load, seed)
+        meters = [CostMeter(past, pools, load, by)] if by else []
+        result = replay_cluster(cluster, None, past, pools, load, seed, meters)
+        if by:
+            grouping = Grouping(by, cluster.workloads, cluster.namespace_labels)
+            groups, costs = grouping.costs(meters[0].charges())
+            result = dataclasses.replace(result, by=by, groups=groups, workload_costs=costs)
         if load == 1:
             return result
         baseline = replay_cluster(cluster, None, past, pools, 1, seed)

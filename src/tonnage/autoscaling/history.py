@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,6 +29,18 @@ _COLUMNS = {CPU: (CPU_CORES, 1000), MEMORY: (MEMORY_BYTES, 1)}
 _UNMATCHED = -1
 
 
+class PodUsage(NamedTuple):
+    """What one pod of every container used: the mean of its replicas, and 0 where unknown."""
+
+    #: By workload key and container.
+    columns: dict[tuple[str, str], int]
+    #: By resource: [step, column], in millicores or bytes.
+    amounts: dict[str, NDArray[np.float32]]
+
+    def part(self, steps: slice) -> "PodUsage":
+        return PodUsage(self.columns, {name: each[steps] for name, each in self.amounts.items()})
+
+
 @dataclass
 class ReplicaHistory:
     """Replica counts and usage in five-minute steps, by workload key."""
@@ -39,6 +51,8 @@ class ReplicaHistory:
     #: For autoscaled workloads, by resource and container: millicores or bytes over all pods.
     usage: dict[tuple[str, str], dict[str, Floats]] = field(default_factory=dict)
     doubts: list[Doubt] = field(default_factory=list)
+    #: Only where costs are allocated, since it is large.
+    pod_usage: PodUsage | None = None
 
     def seconds_at(self, step: int) -> int:
         return self.start_seconds + step * STEP_SECONDS
@@ -50,6 +64,7 @@ class ReplicaHistory:
             len(range(self.steps)[chosen]),
             {key: counts[chosen] for key, counts in self.replicas.items()},
             {key: {k: v[chosen] for k, v in each.items()} for key, each in self.usage.items()},
+            pod_usage=self.pod_usage and self.pod_usage.part(chosen),
         )
 
 
@@ -63,6 +78,7 @@ def read_replica_history(
     days: float | None = None,
     *,
     must_match: bool = True,
+    pod_usage: bool = False,
 ) -> ReplicaHistory:
     """The last `days`, or all. A count is the pods with a sample, or the `replicas` column."""
     first, last = (time_ms // STEP_MS for time_ms in source.span_ms())
@@ -75,6 +91,7 @@ def read_replica_history(
     for batch in source.batches():
         tally.add(batch, source.series)
     history = tally.history()
+    history.pod_usage = tally.pod_usage() if pod_usage else None
     if not tally.containers and must_match:
         known = some([workload.key for workload in workloads])
         cause = f"its workloads, {some(list(tally.unmatched))}, match none of the input's: {known}"
@@ -146,6 +163,14 @@ class _Tally:
                     used = self._mean(resource, column, row, interval) * pods * unit
                     history.usage.setdefault((key, resource), {})[container] = used
         return history
+
+    def pod_usage(self) -> PodUsage:
+        interval, amounts = self._interval_steps(), {}
+        for resource, (column, unit) in _COLUMNS.items():
+            amounts[resource] = used = np.zeros((self._steps, len(self.containers)), np.float32)
+            for row in self.containers.values():
+                used[:, row] = np.nan_to_num(self._mean(resource, column, row, interval)) * unit
+        return PodUsage(self.containers, amounts)
 
     def _row(self, key: SeriesKey) -> int:
         found = [w for w in self._names.get(key.workload, ()) if key.namespace in ("", w.namespace)]

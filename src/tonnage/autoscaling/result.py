@@ -1,9 +1,10 @@
 """The answer of `tonnage replay`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Literal
 
+from tonnage.allocation.groups import GroupCost, WorkloadCost
 from tonnage.model.result import Doubt, Result, Skipped
 
 Manager = Literal["karpenter", "cluster-autoscaler", "fixed"]
@@ -99,6 +100,12 @@ class ReplayResult(Result):
     timeline: list[ReplayStep]
     #: With another load: the mean at the recorded one.
     baseline_hourly_cost: float | None = None
+    #: As `--by` was given, and the one group that this result is cut down to.
+    by: str | None = None
+    team: str | None = None
+    #: They add up to `hourly_cost`.
+    groups: list[GroupCost] = field(default_factory=list)
+    workload_costs: list[WorkloadCost] = field(default_factory=list)
 
 
 def iso_time(seconds: float) -> str:

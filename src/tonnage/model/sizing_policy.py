@@ -91,12 +91,18 @@ def _left_alone(why: str) -> SizingPolicy:
     return SizingPolicy(dict.fromkeys((CPU, MEMORY), why))
 
 
+def in_system_namespace(workload: Workload) -> bool:
+    return workload.platform in ("kubernetes", "table") and any(
+        fnmatchcase(workload.namespace, each) for each in _PLATFORM_NAMESPACES
+    )
+
+
 def _is_managed(workload: Workload) -> bool:
     """The platform would undo a change, and a node may depend on the add-on to run at all."""
     if workload.platform not in ("kubernetes", "table"):
         return False
     labels = {**workload.labels, **workload.own_labels}
-    return any(fnmatchcase(workload.namespace, each) for each in _PLATFORM_NAMESPACES) or any(
+    return in_system_namespace(workload) or any(
         key in labels and value in (None, labels[key].lower())
         for key, value in _PLATFORM_LABELS.items()
     )

@@ -7,12 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from tonnage.allocation.charges import Charges
+from tonnage.allocation.holding import MeanUsage
+from tonnage.autoscaling.cost_meter import CostMeter
 from tonnage.autoscaling.history import NO_COUNTS, ReplicaHistory
 from tonnage.autoscaling.prices import PriceList
 from tonnage.autoscaling.replay import replay_cluster
 from tonnage.autoscaling.replicas import Advice
 from tonnage.autoscaling.result import ReplayResult
 from tonnage.autoscaling.settings import Pools, find_pools, is_autoscaled, without_removals
+from tonnage.autoscaling.timeline import Watcher
 from tonnage.autoscaling.tuning import Tuner
 from tonnage.model.cluster import Cluster
 from tonnage.model.node_autoscalers import NodeGroup
@@ -26,6 +30,7 @@ from tonnage.planning.holdout import Replay, overruns
 from tonnage.planning.memory_overcommit import overcommit_memory, small_node
 from tonnage.planning.node_layout import Layout, as_dumped
 from tonnage.planning.options import PlanOptions
+from tonnage.planning.owners import LayoutCharger, mean_usage
 from tonnage.planning.pod_demand import demand_of
 from tonnage.planning.replayed_side import ReplayedSide
 from tonnage.planning.resizing import Resizer, changes_something, without_refused
@@ -55,6 +60,7 @@ class _Run:
     side: ReplayedSide
     #: At its fullest.
     layout: Layout
+    charges: Charges | None
 
 
 @dataclass(frozen=True)
@@ -64,17 +70,25 @@ class _Replayer:
     pools: Pools
     load: float
     seed: int
+    by: str | None
+    usage: MeanUsage | None
 
     def run(self, advice: Sequence[Recommendation] = ()) -> _Run:
         applied, side = Advice(advice, Resizer(advice).cluster(self.cluster)), ReplayedSide()
-        arguments = self.history, self.pools, self.load, self.seed, [side]
+        meter = None
+        if self.by:
+            meter = CostMeter(self.history, self.pools, self.load, self.by, self.usage)
+        watchers: list[Watcher] = [side, meter] if meter else [side]
+        arguments = self.history, self.pools, self.load, self.seed, watchers
         result = replay_cluster(self.cluster, applied if advice else None, *arguments)
         names = {node.name for node in self.cluster.nodes}
-        return _Run(applied, result, side, side.layout(result, names))
+        return _Run(
+            applied, result, side, side.layout(result, names), meter.charges() if meter else None
+        )
 
     def at_peak(self, of: ReplayResult) -> "_Replayer":
         step = int(np.argmax([each.pods for each in of.timeline]))
-        return dataclasses.replace(self, history=self.history.part(step, 1))
+        return dataclasses.replace(self, history=self.history.part(step, 1), by=None)
 
 
 def is_replayed(cluster: Cluster, options: PlanOptions) -> bool:
@@ -98,8 +112,9 @@ def plan_autoscaled(
     safeguards = dataclasses.replace(safeguards, tied={**serverless.tied, **safeguards.tied})
     pools = find_pools(cluster, PriceList(options.catalog, options.rates))
     counts = _replica_history(history)
+    load = history.sizing.load if history else 1
     replayer = _Replayer(
-        cluster, counts, pools, history.sizing.load if history else 1, options.seed
+        cluster, counts, pools, load, options.seed, options.by, mean_usage(history)
     )
 
     # 2. Replay today's requests. With nothing to change, or pods that the dump may lack, no node
@@ -156,6 +171,7 @@ def plan_autoscaled(
         *after.result.assumptions,
     ]
     mean_pods = {key: float(each.mean()) for key, each in counts.replicas.items()}
+    fees = LayoutCharger(whole, history, options)(virtual) or Charges()
     return PlanResult(
         before=old,
         after=After(**vars(new), lower_bound_cost=round(bound, 6)),
@@ -173,6 +189,7 @@ def plan_autoscaled(
         autoscaling=Autoscaling(
             _bare(before.result), _bare(after.result), changes, bool(counts.replicas)
         ),
+        charges=(before.charges and before.charges + fees, after.charges and after.charges + fees),
         doubts=doubts,
         steps=resize_steps(sequencing),
         left_alone=[UnchangedWorkload(each.workload, each.reason) for each in refusals],

@@ -41,3 +41,5 @@ class PlanOptions:
     platform: Platform = KUBERNETES
     #: Whether everything must fit on one node, as under Compose.
     one_host: bool = False
+    #: What to allocate the cost by, if at all.
+    by: str | None = None

@@ -28,6 +28,7 @@ from tonnage.planning.node_mix import MAX_PODS_FOR_SEARCH, NodeMix
 from tonnage.planning.node_pools import node_pools, priced, spare_pools
 from tonnage.planning.one_host import host_pool, limits_above_host
 from tonnage.planning.options import PlanOptions
+from tonnage.planning.owners import LayoutCharger
 from tonnage.planning.pod_demand import Demand, demand_of
 from tonnage.planning.queued_work import with_queued_work
 from tonnage.planning.resizing import Resizer, changes_something, without_refused
@@ -177,6 +178,7 @@ def plan_nodes(
     used_types = {each.node_type for each in (*new_nodes, *old_nodes)}
     bound = draft.nodes.lower_bound_cost() + layout.hourly_cost - draft.layout.hourly_cost
     caveats = unmodelled(cluster, cluster_profile(cluster), draft.demand.pods)
+    charged = LayoutCharger(whole, history, options)
     return PlanResult(
         before=old,
         after=After(**vars(after), lower_bound_cost=round(bound, 6)),
@@ -191,6 +193,7 @@ def plan_nodes(
             *doubts_of(draft.demand, draft.layout, safeguards, draft.sequencing, caveats),
             *(limits_above_host(draft.layout, options) if options.one_host else ()),
         ],
+        charges=(charged(before, today), charged(layout, draft.demand, draft.advice)),
         steps=steps_of(today, draft.layout, draft.sequencing),
         left_alone=[UnchangedWorkload(each.workload, each.reason) for each in draft.refusals],
         recommendations=draft.advice,

@@ -5,6 +5,8 @@ from typing import Generic, Literal, TypeVar
 
 import msgspec
 
+from tonnage.allocation.charges import Charges
+from tonnage.allocation.groups import GroupCostChange, WorkloadCostChange
 from tonnage.autoscaling.result import ReplayResult
 from tonnage.autoscaling.tuning import AutoscalerOption
 from tonnage.model.finding import Finding
@@ -175,6 +177,17 @@ class PlanResult(Result, Generic[P]):
     by_consolidation: Totals | None
     savings: Savings | None
     autoscaling: Autoscaling | None = None
+    #: As `--by` was given. A plan for a page has its groups even without it, by namespace.
+    by: str | None = None
+    #: The one group that this result is cut down to.
+    team: str | None = None
+    #: They add up to `before` and `after`.
+    groups: list[GroupCostChange] = field(default_factory=list)
+    workload_costs: list[WorkloadCostChange] = field(default_factory=list)
+    #: What a planner hands over for those two: the nodes' bill before and after.
+    charges: tuple[Charges | None, Charges | None] = field(
+        default=(None, None), metadata=VIEW_ONLY, repr=False
+    )
     doubts: list[Doubt] = field(default_factory=list)
     steps: list[Step] = field(default_factory=list)
     left_alone: list[UnchangedWorkload] = field(default_factory=list)

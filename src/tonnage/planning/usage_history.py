@@ -51,6 +51,7 @@ def read_history(
     config: Config = NO_CONFIG,
     *,
     for_replay: bool = False,
+    for_groups: bool = False,
 ) -> History:
     first_ms, last_ms = source.span_ms()
     days = (last_ms - first_ms) // DAY_MS + 1
@@ -69,7 +70,13 @@ def read_history(
     counted = cluster.workloads if for_replay else [w for w in autoscaled if _has_other_metrics(w)]
     replicas = None
     if counted:
-        replicas = read_replica_history(source, counted, sizing.history_days, must_match=False)
+        replicas = read_replica_history(
+            source,
+            counted,
+            sizing.history_days,
+            must_match=False,
+            pod_usage=for_replay and for_groups,
+        )
     return History(sizing, summary, matching, aligned, days, held_out, replicas)
 
 

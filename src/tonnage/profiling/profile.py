@@ -6,7 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tonnage.allocation.groups import GroupCost, WorkloadCost
 from tonnage.errors import InputError
+from tonnage.model.cluster import Cluster
 from tonnage.model.gpus import physical_gpus
 from tonnage.model.job import JobLog
 from tonnage.model.node import Node
@@ -34,6 +36,7 @@ from tonnage.profiling.skew import (
     tail_curve,
     top_count,
 )
+from tonnage.usage.samples import UsageSource
 
 MAX_HOGS = 100
 
@@ -71,6 +74,14 @@ class Profile(Result):
     slack_hourly_cost: float | None
     #: A cluster's cards that no pod holds, on average. They are in no one's slack.
     unallocated_gpus: float | None = None
+    #: With `--by`: what today's nodes cost or, with no nodes, the pods at the unit rates.
+    hourly_cost: float | None = None
+    #: As `--by` was given, and the one group that this result is cut down to.
+    by: str | None = None
+    team: str | None = None
+    #: They add up to `hourly_cost`.
+    groups: list[GroupCost] = field(default_factory=list)
+    workload_costs: list[WorkloadCost] = field(default_factory=list)
     #: What the costs are estimated from. None where amounts are normalised.
     rates: UnitRates | None
     #: Simulated waits with hogs and mice together and apart. Needs a job log and nodes.
@@ -94,6 +105,9 @@ class ProfileInput(NamedTuple):
     pods: Sequence[Pod] = ()
     #: A job log, for its waits.
     log: JobLog | None = None
+    #: What a cluster's occupancy was read from, for the cost by owner.
+    cluster: Cluster | None = None
+    usage: UsageSource | None = None
 
 
 def unit_rates(written: str | None, nodes: Sequence[Node]) -> UnitRates:
@@ -108,7 +122,7 @@ def unit_rates(written: str | None, nodes: Sequence[Node]) -> UnitRates:
 
 
 def profile_of(given: ProfileInput, rates: UnitRates | None) -> Profile:
-    occupancy, nodes, pods, log = given
+    occupancy, nodes, pods, log, *_ = given
     held = (h.allocated_hours.any() or h.used is not None for h in occupancy.holdings.values())
     if not any(held):
         raise InputError(f"no {occupancy.holder_noun} holds any CPU, memory or GPU for any time")

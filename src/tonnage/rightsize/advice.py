@@ -120,7 +120,7 @@ def _draft_containers(
                 seen,
                 matching.series_of(workload, container),
                 sizing_policy(workload, container.name, of_namespace),
-                {CPU: cores * 1000 * _load_per_pod(workload, options), MEMORY: memory_bytes},
+                {CPU: cores * 1000 * load_per_pod(workload, options), MEMORY: memory_bytes},
                 low_risk_bytes,
                 cluster.most_in_use(workload, container.name),
             )
@@ -129,7 +129,7 @@ def _draft_containers(
     return pods, history
 
 
-def _load_per_pod(workload: Workload, options: SizingOptions) -> float:
+def load_per_pod(workload: Workload, options: SizingOptions) -> float:
     """More traffic brings more pods where they scale on CPU, or come with the nodes."""
     targets = workload.autoscaler.targets if workload.autoscaler else ()
     return 1 if workload.per_node or any(t.resource == CPU for t in targets) else options.load
@@ -174,7 +174,7 @@ def _risks(
         np.array([draft.requests.get(resource, 1) for draft in drafts], float)
         for resource in RESOURCES
     )
-    millicores /= [_load_per_pod(pod.workload, options) for pod in pods for _ in pod.containers]
+    millicores /= [load_per_pod(pod.workload, options) for pod in pods for _ in pod.containers]
     limits = np.array([_memory_limit(d, pod) for pod in pods for d in pod.containers], float)
     chances = np.column_stack(
         [

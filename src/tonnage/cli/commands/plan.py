@@ -9,6 +9,7 @@ from tonnage import progress
 from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
 from tonnage.cli.flags.common import (
     NO_TABLE_FLAGS,
+    By,
     Dask,
     Format,
     Html,
@@ -46,6 +47,7 @@ def run(
     load: float = 1,
     pool_memory: bool = False,
     pool_risk: str = "0.5%",
+    by: By = None,
     config: Path | None = None,
     sizing: SizingFlags = NO_SIZING_FLAGS,
     patch: PatchFlags = NO_PATCH_FLAGS,
@@ -123,6 +125,8 @@ def run(
             load=load,
             pool_memory=pool_memory,
             pool_risk=pool_risk,
+            by=by,
+            groups=html is not None,
             patches=patch.wanted or (html is not None and bool(paths)),
             config=config_path(config),
             seed=seed,

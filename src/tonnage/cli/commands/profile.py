@@ -3,6 +3,7 @@
 from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
 from tonnage.cli.flags.common import (
     NO_TABLE_FLAGS,
+    By,
     Format,
     Html,
     Nodes,
@@ -20,6 +21,9 @@ def run(
     nodes: Nodes = None,
     tier: list[str] | None = None,
     rates: str | None = None,
+    by: By = None,
+    catalog: str | None = None,
+    discount: str | None = None,
     borg_like: bool = False,
     tier_mix: str | None = None,
     seed: Seed = 0,
@@ -40,6 +44,10 @@ def run(
         priorities such as 2..8. Tiers are free, batch, mid, production and monitoring. Repeatable.
     rates
         What slack costs per hour, as in cpu=0.032,memory=0.004 (per core and per GiB).
+    catalog
+        With --by: a CSV of instance types and prices, or aws[:REGION], gcp:REGION or azure:REGION.
+    discount
+        With --by: what commitments take off on-demand node prices, such as 28%.
     borg_like
         Profile a generated day of Borg-like work, in place of an input.
     tier_mix
@@ -54,6 +62,9 @@ def run(
         nodes=nodes or (),
         tiers=key_values(tier, "--tier"),
         rates=rates,
+        by=by,
+        catalog=catalog,
+        discount=discount,
         borg_like=borg_like,
         tier_mix=tier_mix,
         seed=seed,

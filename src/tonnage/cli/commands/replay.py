@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.flags.common import NO_TABLE_FLAGS, Format, Html, Paths, Seed, TableFlags
+from tonnage.cli.flags.common import NO_TABLE_FLAGS, By, Format, Html, Paths, Seed, TableFlags
 from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 from tonnage.cli.output import show
 from tonnage.output_files.kinds import CATALOG
@@ -20,6 +20,7 @@ def run(
     discount: str | None = None,
     load: float = 1,
     history: str | None = None,
+    by: By = None,
     cluster: ClusterFlags = NO_CLUSTER_FLAGS,
     table: TableFlags = NO_TABLE_FLAGS,
     seed: Seed = 0,
@@ -58,6 +59,7 @@ def run(
         discount=discount,
         load=load,
         history=history,
+        by=by,
         seed=seed,
         table_format=table.table_format(),
     )

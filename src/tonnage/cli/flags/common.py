@@ -46,6 +46,9 @@ Dask = Annotated[
     str | None,
     Parameter(name="--dask", help="Spread the work over the Dask scheduler at this address."),
 ]
+By = Annotated[
+    str | None, Parameter(name="--by", help="Split the cost by namespace, pool or label:KEY.")
+]
 Seed = Annotated[int, Parameter(name="--seed", help="The same seed gives the same output.")]
 
 

@@ -28,6 +28,7 @@ from tonnage.report.layout import (
     left_out,
     numeric_columns,
 )
+from tonnage.report.views.groups import with_groups
 
 _NAMES = {CPU: "CPU", MEMORY: "memory", GPU: "GPUs"}
 _LABELS = {CPU: "CPU", MEMORY: "Memory", GPU: "GPUs"}
@@ -65,7 +66,9 @@ def view(result: Profile) -> Report:
     ]
     sentences = [_shares_sentence(result), _cost_sentence(result), _skew_sentence(result)]
     headline = " ".join(filter(None, sentences))
-    return Report("tonnage profile", headline, blocks, holders, _figures(result))
+    return with_groups(
+        Report("tonnage profile", headline, blocks, holders, _figures(result)), result
+    )
 
 
 def _total(result: Profile, resource: str, kind: str) -> float | None:

@@ -20,6 +20,7 @@ from tonnage.report.layout import (
     left_out,
     numeric_columns,
 )
+from tonnage.report.views.groups import with_groups
 
 _LIMITS = {
     "max-replicas": "the autoscaler of",
@@ -43,7 +44,7 @@ def view(result: ReplayResult) -> Report:
         left_out(result.skipped),
     ]
     headline = " ".join(_headline(result))
-    return Report("Replay", headline, blocks, timeline, list(_figures(result)))
+    return with_groups(Report("Replay", headline, blocks, timeline, list(_figures(result))), result)
 
 
 def _monthly(hourly_cost: float) -> str:

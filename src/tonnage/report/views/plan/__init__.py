@@ -3,6 +3,7 @@
 from tonnage.patch.result import Patches
 from tonnage.planning.result import PlanResult
 from tonnage.report.layout import Block, Notes, Report, left_out
+from tonnage.report.views.groups import with_groups
 from tonnage.report.views.patches import patch_blocks
 from tonnage.report.views.plan import autoscaled, costs, fargate, nodes, risks, steps, workloads
 from tonnage.report.views.recommendations import address_notes
@@ -49,4 +50,5 @@ def view(result: PlanResult[Patches]) -> Report:
     figures = [
         each for each in costs.figures(result) if not (on_fargate and each.label == "Instances")
     ]
-    return Report("tonnage plan", headline, blocks, recommendations, figures, banner)
+    report = Report("tonnage plan", headline, blocks, recommendations, figures, banner)
+    return with_groups(report, result)

@@ -1,0 +1,1 @@
+"""Cost allocation: whose pods a cluster's bill is for."""

@@ -1,0 +1,96 @@
+"""The cost by owner, for the reports of `plan`, `replay` and `profile`."""
+
+import dataclasses
+from typing import Any
+
+from tonnage.allocation.groups import IDLE, NAMESPACE, SHARED, GroupCost, GroupCostChange
+from tonnage.autoscaling.result import ReplayResult
+from tonnage.model.prices import HOURS_PER_MONTH
+from tonnage.model.workload import UNLABELLED
+from tonnage.planning.result import PlanResult
+from tonnage.profiling.profile import Profile
+from tonnage.report.formatting import money, share
+from tonnage.report.layout import Cell, Column, Report, Row, Table, numeric_columns
+
+Grouped = PlanResult[Any] | ReplayResult | Profile
+
+#: The terminal sums up the groups beyond so many.
+_BRIEF_GROUPS = 12
+
+
+def with_groups(report: Report, result: Grouped) -> Report:
+    """With `--by`, the groups come first, and are what `-o csv` prints."""
+    if result.by is None:
+        return report
+    blocks = [groups_table(result), *report.blocks]
+    return dataclasses.replace(report, blocks=blocks, csv=finance_sheet(result))
+
+
+def groups_table(result: Grouped) -> Table:
+    noun = (result.by or NAMESPACE).removeprefix("label:")
+    rows = [(each.group, _hourly(each)) for each in result.groups]
+    owned = [each for each in rows if each[0] not in (SHARED, IDLE)]
+    if len(rest := owned[_BRIEF_GROUPS:]) > 1:
+        others = f"({len(rest):,} more; -o csv has all)", _sum([costs for _, costs in rest])
+        rows = [*owned[:_BRIEF_GROUPS], others, *rows[len(owned) :]]
+    total = _sum([costs for _, costs in rows])
+    titles = ("Now", "Planned", "Saving") if isinstance(result, PlanResult) else ("Cost", "Share")
+    cells: list[Row] = [
+        [name, *_monthly_cells(costs, total)] for name, costs in [*rows, ("Total", total)]
+    ]
+    caption = f"{SHARED} is DaemonSets and system namespaces, and {IDLE} what no pod holds."
+    if noun != result.by and result.by and any(name == UNLABELLED for name, _ in rows):
+        caption += f" {UNLABELLED} lacks the label."
+    columns = [Column(noun[:1].upper() + noun[1:] if noun.isalpha() else noun)]
+    return Table(
+        f"Cost a month by {noun}", [*columns, *numeric_columns(*titles)], cells, caption=caption
+    )
+
+
+def finance_sheet(result: Grouped) -> Table:
+    """Dollars, with no row of totals, so that each column can be summed."""
+    sides = ("before_", "after_") if isinstance(result, PlanResult) else ("",)
+    keys = [f"{side}{period}_cost" for period in ("hourly", "monthly") for side in sides]
+    period_hours = [result.hours] if isinstance(result, ReplayResult) else []
+    keys += ["monthly_saving"] * (len(sides) - 1) + ["total_cost"] * len(period_hours)
+    rows: list[Row] = []
+    for each in result.groups:
+        hourly = _hourly(each)
+        longer = [*_times(hourly, HOURS_PER_MONTH), *_times(_saving(hourly), HOURS_PER_MONTH)]
+        longer += [cost for hours in period_hours for cost in _times(hourly, hours)]
+        rows.append([each.group, *(_fixed(c, 6) for c in hourly), *(_fixed(c, 2) for c in longer)])
+    return Table("Groups", [Column("Group"), *(Column(key, True, key) for key in keys)], rows)
+
+
+Costs = list[float | None]
+
+
+def _hourly(row: GroupCost | GroupCostChange) -> Costs:
+    if isinstance(row, GroupCost):
+        return [row.hourly_cost]
+    return [row.before_hourly_cost, row.after_hourly_cost]
+
+
+def _sum(rows: list[Costs]) -> Costs:
+    return [None if None in each else sum(each) for each in zip(*rows, strict=True)]
+
+
+def _times(costs: Costs, hours: float) -> Costs:
+    return [None if cost is None else cost * hours for cost in costs]
+
+
+def _saving(costs: Costs) -> Costs:
+    """Empty for a result with one side."""
+    before, *after = costs
+    return [None if before is None else before - (each or 0) for each in after]
+
+
+def _monthly_cells(costs: Costs, total: Costs) -> list[Cell]:
+    cells = [money(each) for each in _times(costs + _saving(costs), HOURS_PER_MONTH)]
+    if len(costs) == 1:
+        cells.append(share((costs[0] or 0) / total[0] if total[0] else None, 0))
+    return cells
+
+
+def _fixed(cost: float | None, decimals: int) -> Cell:
+    return money(None if cost is None else round(cost, decimals) + 0.0)
