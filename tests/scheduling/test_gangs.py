@@ -6,6 +6,7 @@ import tonnage
 from tests.support.autoscaled import node_pool, replayed, series, workload
 from tests.support.builders import pod, pod_spec, write_list
 from tests.support.gangs import (
+    GPU,
     QUEUED,
     api_object,
     gpu_node,
@@ -82,6 +83,25 @@ def test_a_plan_keeps_what_queued_jobs_wait_for_and_buys_nothing_for_them(tmp_pa
     result = tonnage.plan(write_list(tmp_path, *NODES, SYSTEM, paused, *jobs), survive="none")
     assert (result.after.nodes, result.after.unplaced) == (kept, 0)
     assert all("waits in the queue team" in each.reason for each in result.kept)
+
+
+def test_a_plan_keeps_the_nodes_of_a_queued_jobs_flavors(tmp_path):
+    def kueue(kind, name, **spec):
+        return api_object("kueue.x-k8s.io/v1beta2", kind, spec, name)
+
+    taint, models = {"key": GPU, "effect": "NoSchedule"}, ("h100", "a100")
+    nodes = [gpu_node(each, labels={"model": each}) for each in ("t4", *models)]
+    items = [each | {"spec": {"taints": [taint]}} for each in nodes]
+    tolerations = [{"key": GPU, "operator": "Exists"}]
+    items += [
+        kueue("ResourceFlavor", m, nodeLabels={"model": m}, tolerations=tolerations) for m in models
+    ]
+    flavors = [{"name": m, "resources": [{"name": GPU, "nominalQuota": 8}]} for m in models]
+    groups = [{"coveredResources": [GPU], "flavors": flavors}]
+    items.append(kueue("ClusterQueue", "all", namespaceSelector={}, resourceGroups=groups))
+    items += [kueue("LocalQueue", "team", clusterQueue="all"), job(1, suspend=True)]
+    result = tonnage.plan(write_list(tmp_path, *items), survive="none")
+    assert [each.node for each in result.removals] == ["t4"]
 
 
 @pytest.mark.parametrize(("count", "nodes", "unplaced"), [("", 4, 0), ("count=3,", 0, 4)])

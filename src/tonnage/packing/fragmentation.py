@@ -21,6 +21,7 @@ from tonnage.scheduling.snapshot import ClusterSnapshot
 #: The limits of the exact search. They count work and not time, so that results repeat.
 _MAX_VARIABLES = 3000
 _MAX_BRANCHES = 200
+_OPTIMAL = highspy.HighsModelStatus.kOptimal
 
 
 class _Solution(NamedTuple):
@@ -125,17 +126,22 @@ def _solve(
                 shares = state.request[:, row] / free[row, node]
                 taken = solver.qsum(float(shares[size]) * count for size, count in counts.items())
                 solver.addConstr(taken + emptied.get(node, 0) <= 1)
-    weight = sum(map(len, movable.values())) + 1
-    solver.maximize(
-        solver.qsum((weight * cards[n] - len(pods)) * emptied[n] for n, pods in movable.items())
-    )
+    # One aim at a time, since each alone has whole values, which proves a bound much sooner.
+    freed = solver.qsum(cards[node] * emptied[node] for node in movable)
+    solver.maximize(freed)
+    optimal, most = solver.getModelStatus() == _OPTIMAL, solver.getSolution()
+    solver.addConstr(freed >= round(solver.getObjectiveValue()))
+    moves = solver.qsum(len(pods) * emptied[node] for node, pods in movable.items())
+    solver.setObjective(moves, highspy.ObjSense.kMinimize)
+    solver.setSolution(most)
+    solver.run()
     targets: dict[int, list[int]] = defaultdict(list)
     values = solver.getSolution().col_value
     for node, counts in arrivals.items():
         for size, count in counts.items():
             targets[size] += [node] * round(values[count.index])
     chosen = [node for node, each in emptied.items() if values[each.index] > 0.5]
-    return _Solution(chosen, targets, solver.getModelStatus() == highspy.HighsModelStatus.kOptimal)
+    return _Solution(chosen, targets, optimal and solver.getModelStatus() == _OPTIMAL)
 
 
 def _carry_out(
