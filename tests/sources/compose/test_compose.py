@@ -90,19 +90,21 @@ def test_a_charts_values_are_not_a_compose_file(tmp_path):
     assert (cluster.workloads, cluster.errors, len(cluster.skipped)) == ([], [], 1)
 
 
+def valid_stack(folder, seed):
+    """Compose refuses about one stack in twenty."""
+    stacks = (Stack(folder / str(each), each) for each in range(seed, 500, 100))
+    return next((each, found) for each in stacks if (found := each.by_compose()) is not None)
+
+
 @pytest.mark.parametrize("seed", range(15))
 def test_a_stack_is_read_as_the_real_compose_merges_it(tmp_path, seed):
-    stack = Stack(tmp_path, seed)
-    if (expected := stack.by_compose()) is None:
-        pytest.skip("Compose refuses this stack")
+    stack, expected = valid_stack(tmp_path, seed)
     assert stack.by_tonnage() == expected
 
 
 @pytest.mark.parametrize("seed", range(30, 38))
 def test_the_real_compose_reads_back_each_edit_and_nothing_else(tmp_path, seed):
-    stack = Stack(tmp_path, seed)
-    if (expected := stack.by_compose()) is None:
-        pytest.skip("Compose refuses this stack")
+    stack, expected = valid_stack(tmp_path, seed)
     wanted = [advice(None, (100, 777), None, key, key.rpartition("/")[2]) for key in expected]
     patches = make_patches(stack.cluster(), wanted)
     write_patches(patches, edit=True)

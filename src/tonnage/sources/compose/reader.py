@@ -25,6 +25,7 @@ _TOP_LEVEL_KEYS = "version name include services networks volumes secrets config
 _SERVICE_KEYS = frozenset(
     ["image", "build", "extends", "deploy", "command", "environment", "cpus", "mem_limit"]
 )
+_COMPOSE_NAME = re.compile("compose(?!r)")
 #: In the order in which Compose looks for them.
 _BASES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 _OVERRIDES = (
@@ -58,7 +59,9 @@ class ComposeReader:
 
     def read(self, document: Document) -> bool:
         file = document.origin.file
-        is_likely = "compose" in Path(file).name or (self._files and file in self._named_files)
+        is_likely = _COMPOSE_NAME.search(Path(file).name) or (
+            self._files and file in self._named_files
+        )
         if found := _is_compose(document.data, bool(is_likely)):
             self._files[file].append(document)
         return found

@@ -32,6 +32,8 @@ _NO_BASE = "the service that it extends could not be read"
 
 def service_workload(project: str, name: str, service: Cursor, root: Cursor) -> Workload:
     """`service` and `root` come from `Merger.project`."""
+    if not isinstance(service.value, dict):
+        raise service.error("expected a mapping")
     deploy = service["deploy"]
     count = _agreed(deploy["replicas"], service["scale"], lambda n: n.whole_number(MAX_REPLICAS))
     replicas = count.whole_number(MAX_REPLICAS)

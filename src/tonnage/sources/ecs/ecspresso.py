@@ -40,7 +40,8 @@ def _file(name: Cursor) -> Path:
 
 def whole_service(settings: Cursor, config: Cursor | None) -> Cursor:
     """Without a `desiredCount`, ecspresso keeps whatever count the service has."""
-    service = {"desiredCount": UNKNOWN} | (settings.value if settings is not config else {})
+    own = {} if settings is config else {key: each.raw for key, each in settings.entries()}
+    service = {"desiredCount": UNKNOWN} | own
     if config is not None:
         names = {"serviceName": config["service"].text(), "cluster": config["cluster"].text()}
         service |= {key: name for key, name in names.items() if name}

@@ -89,12 +89,14 @@ class _Translator:
 
     def service(self, resource: Resource) -> Iterator[dict[str, Any]]:
         values = resource.values
+        count, is_daemon = values["desired_count"], values["scheduling_strategy"].text() == "DAEMON"
         providers = values["capacity_provider_strategy"].items()
         yield {
             "serviceName": _name(resource, "name"),
             "cluster": self._cluster(resource),
             "taskDefinition": self._family(resource),
-            "desiredCount": values["desired_count"].value or 0,
+            # A count that is left out is left to an autoscaler or a pipeline.
+            "desiredCount": UNKNOWN if count.absent and not is_daemon else count.value,
             "launchType": values["launch_type"].value,
             "schedulingStrategy": values["scheduling_strategy"].value,
             "placementStrategy": values["ordered_placement_strategy"].value,
