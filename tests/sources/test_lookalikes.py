@@ -51,6 +51,14 @@ def test_every_command_refuses_it(cli, tmp_path, monkeypatch, command):
     assert (outcome.status, "Copilot" in outcome.err) == (2, True)
 
 
+@pytest.mark.parametrize("command", ["profile", "pack", "simulate", "snapshot --to saved.json"])
+def test_terraform_source_is_not_taken_for_a_table(cli, tmp_path, monkeypatch, command):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "main.tf").write_bytes(HCL)
+    outcome = cli(*command.split(), "main.tf")
+    assert (outcome.status, "Terraform source" in outcome.err) == (2, True)
+
+
 def test_an_audit_of_no_workload_does_not_pass(cli, tmp_path):
     assert cli("audit", tmp_path).status == 2
     written(tmp_path, {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "a"}})

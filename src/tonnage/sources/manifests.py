@@ -64,6 +64,9 @@ class ClusterReader:
     `skip_unknown` it is passed over, as a file in a folder is.
     """
 
+    #: Terraform source is judged at the end, since its plan may follow.
+    _awaiting_a_plan: tuple[str, ...] = SOURCE_SUFFIXES
+
     def __init__(self, *, tolerant: bool = False, skip_unknown: bool = False) -> None:
         self.cluster = Cluster()
         self._tolerant = tolerant
@@ -170,8 +173,7 @@ class ClusterReader:
             self._nothing_read(file.name, unread or [_EMPTY_FILE])
 
     def _nothing_read(self, file: str, reasons: list[str]) -> None:
-        # Terraform source may yet be joined by its plan.
-        if file in self._named_files and not file.endswith(SOURCE_SUFFIXES):
+        if file in self._named_files and not file.endswith(self._awaiting_a_plan):
             is_unknown = reasons[0].endswith(_UNKNOWN_FORMAT)
             cause = f"{_UNKNOWN_FORMAT}; {_WHAT_TO_PASS}" if is_unknown else reasons[0]
             raise InputError(cause, file)

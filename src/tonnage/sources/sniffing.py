@@ -9,6 +9,7 @@ from pathlib import Path
 
 from tonnage.errors import InputError
 from tonnage.model.result import Skipped
+from tonnage.model.terraform import SOURCE_SUFFIXES
 from tonnage.sources.documents.decoding import decode_chunks
 from tonnage.sources.files import (
     PARQUET_MAGIC,
@@ -139,7 +140,9 @@ def sorted_inputs(paths: Iterable[PathLike]) -> Iterator[SortedInputs]:
 def is_table(path: PathLike) -> bool:
     """Never true of a pipe, which a look would use up: see `sorted_inputs`."""
     file = input_file(path).path
-    return file is not None and file.is_file() and not starts_documents(start_of(file))
+    if file is None or not file.is_file() or file.suffix in SOURCE_SUFFIXES:
+        return False
+    return not starts_documents(start_of(file))
 
 
 def start_of(path: Path) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 from tonnage.errors import InputError
 from tonnage.model.job import JobLog
 from tonnage.model.scenario import Scenario
+from tonnage.model.terraform import SOURCE_SUFFIXES
 from tonnage.model.tier_mapping import DEFAULT_MAPPING, TierMapping
 from tonnage.sources import openb
 from tonnage.sources.documents.splitting import parse_documents
@@ -58,6 +59,8 @@ def _read_file(
     path: Path, table_format: TableFormat | None, tiers: TierMapping
 ) -> JobLog | Scenario:
     name, start = str(path), start_of(path)
+    if path.suffix in SOURCE_SUFFIXES:
+        raise InputError("this is Terraform source; pass a job log or a scenario", name)
     if _SACCT_COLUMNS.match(start):
         raise InputError(f"sacct cuts values off in these columns; run: {sacct.COMMAND}", name)
     if swf.looks_like_swf(start):

@@ -59,6 +59,8 @@ class SnapshotWriter(ClusterReader):
     It reads as any command does, so bad input is refused now, with its own file and line.
     """
 
+    _awaiting_a_plan = ()
+
     def __init__(self) -> None:
         super().__init__()
         self._reducer = _Reducer()
