@@ -27,18 +27,21 @@ FIXED = -1
 
 _SIZE = (CPU, MEMORY, PODS)
 _FIRST_STOCK = 4
-_NODE_FIELDS = [
-    ("pool", np.int32),
-    ("up", bool),
-    ("spot", bool),
-    #: Whether its price is an estimate.
-    ("estimated", bool),
-    #: In seconds: when it was launched, and when a pod last came or went.
-    ("launched", np.float64),
-    ("last_event", np.float64),
-    #: Stands for its name, by which Karpenter orders nodes.
-    ("name_rank", np.float64),
-]
+_NODE_FIELDS = np.dtype(
+    [
+        ("pool", np.int32),
+        ("up", bool),
+        ("spot", bool),
+        #: Whether its price is an estimate.
+        ("estimated", bool),
+        #: In seconds: when it was launched, and when a pod last came or went.
+        ("launched", np.float64),
+        ("last_event", np.float64),
+        #: Stands for its name, by which Karpenter orders nodes.
+        ("name_rank", np.float64),
+    ],
+    align=True,
+)
 
 
 class Offering(NamedTuple):
@@ -108,6 +111,8 @@ class Fleet:
         for index, node in enumerate(snapshot.nodes):
             self._register(index, pool_of.get(node.name, FIXED), start_seconds)
         self.nodes["up"] = True
+        #: By pool, the nodes that are up.
+        self.sizes = Counter[int](self.nodes["pool"].tolist())
 
         #: A standby node has the largest size of its kind, so that it gets all its daemons.
         self._models = {
@@ -176,11 +181,13 @@ class Fleet:
     def start(self, node: int) -> None:
         self._snapshot.restore_nodes([node])
         self.nodes["up"][node] = True
+        self.sizes[int(self.nodes["pool"][node])] += 1
 
     def retire(self, nodes: Sequence[int]) -> None:
         """For nodes that are off the snapshot. Those of the input never come back."""
-        self.nodes["up"][nodes] = False
         for node in nodes:
+            self.nodes["up"][node] = False
+            self.sizes[int(self.nodes["pool"][node])] -= 1
             if node in self._kind_of:
                 self._stock[self._kind_of[node]].append(node)
 

@@ -1,7 +1,7 @@
 """Karpenter: it launches nodes for pending pods, and removes or replaces those that cost too much.
 
 It binds no pod. It tries them out in a simulation of its own, and the scheduler then does as it
-likes. Candidates are ordered as in release 1.13.
+likes. The search for a consolidation is in `engine/consolidation.py`.
 """
 
 import functools
@@ -17,7 +17,18 @@ from tonnage.autoscaling.fleet import Offering
 from tonnage.autoscaling.result import LimitHit, iso_time
 from tonnage.autoscaling.settings import Pools
 from tonnage.autoscaling.state import MICROSECONDS, ReplayState
-from tonnage.engine.kernel import Floats, Ints, Longs
+from tonnage.engine.consolidation import (
+    NO_TYPE,
+    NOT_OURS,
+    Found,
+    NodeFacts,
+    PodFacts,
+    PoolRules,
+    Survey,
+    assess_nodes,
+    find_room,
+)
+from tonnage.engine.kernel import Floats, Ints
 from tonnage.model.node import Node, NodeType
 from tonnage.model.node_autoscalers import DisruptionReason, KarpenterPool, NodeBudget
 from tonnage.model.policies import scaled
@@ -26,21 +37,14 @@ from tonnage.model.units import STEP_SECONDS
 from tonnage.model.wording import amount_text
 from tonnage.scheduling.eviction import forbids_removal, karpenter_protection_seconds
 from tonnage.scheduling.interning import Numbering, int32s
-from tonnage.scheduling.node_claims import Trial
-from tonnage.scheduling.node_classes import Mask
+from tonnage.scheduling.node_claims import largest_first
 
 #: It waits this long to validate a consolidation, and runs one at a time.
 _VALIDATION_SECONDS = 15
 #: A node that it has picked for a pod is left alone for this long.
 _NOMINATION_SECONDS = 20
-_MAX_NODES_AT_ONCE = 100
-_MIN_SPOT_TYPES = 15
-#: Under `Balanced`, a saving's share of its pool must be this part of the disruption's share.
-_BALANCE = 0.5
 _MAX_PROVISIONING_ROUNDS = 30
-_NOT_OURS = -1
-#: Sums of prices that are equal must not differ by their rounding.
-_PRICE_SLACK = 1e-9
+_REASONS: tuple[DisruptionReason, ...] = ("Empty", "Underutilized")
 
 
 class Command(NamedTuple):
@@ -79,8 +83,8 @@ class Karpenter:
         }
         numbers = sorted(ours, key=lambda n: (ours[n].weight, ours[n].name), reverse=True)
         #: The pools in the order in which they are tried, and each fleet pool's place in that.
-        self._rules = [ours[number] for number in numbers]
-        self._place = np.full(len(pools.managed) + 1, _NOT_OURS, np.int32)
+        self._numbers, self._rules = numbers, [ours[number] for number in numbers]
+        self._place = np.full(len(pools.managed) + 1, NOT_OURS, np.int32)
         self._place[numbers] = np.arange(len(numbers))
         self._limited = sorted({name for each in self._rules for name in each.limits})
         self._limits = np.array(
@@ -95,8 +99,6 @@ class Karpenter:
         types = [each.node_type for each in offerings]
         self._pool_of_offering = self._place[[each.pool for each in offerings]]
         self._type_numbers: Numbering[str] = Numbering()
-        self._type = np.array([self._type_numbers[each.name] for each in types])
-        self._exotic = np.array([gpu_count(t.allocatable) > 0 or "metal" in t.name for t in types])
         keys = sorted({key for each in self._rules for key in each.min_values})
         fewest = [[each.min_values.get(key, 0) for key in keys] for each in self._rules]
         nodes = [each.node("") for each in offerings] if keys else []
@@ -104,25 +106,25 @@ class Karpenter:
             np.unique([n.labels.get(k, "") for n in nodes], return_inverse=True)[1] for k in keys
         ]
         min_values = int32s(np.array(fewest)), int32s(np.array(values)).reshape(-1, len(types))
-        self._offerings = state.fleet.arrays(by_pool, self._capacity(types), min_values)
+        arrays = state.fleet.arrays(by_pool, self._capacity(types), min_values)
+        # Spot where allowed, and no GPU or metal type unless nothing else will do.
+        exotic = [gpu_count(each.allocatable) > 0 or "metal" in each.name for each in types]
+        ranked = np.column_stack([exotic, arrays.spot == 0, arrays.price])
+        self._offerings = arrays._replace(
+            instance_type=int32s([self._type_numbers[each.name] for each in types]),
+            preference=int32s(np.unique(ranked, axis=0, return_inverse=True)[1].ravel()),
+        )
 
-        pods, nodes = state.snapshot.pods[: len(state.exists)], state.snapshot.nodes
-        self._protection = np.array([karpenter_protection_seconds(pod) for pod in pods], float)
-        self._protection[state.immovable] = math.inf
-        self._protected = np.flatnonzero((self._protection > 0) & state.is_ordinary)
-        #: What it costs to disrupt each pod.
-        self._pod_cost = np.clip(1 + state.priority / 2**25, -10, 10) * state.is_ordinary
-        self._marked = [
-            n for n, node in enumerate(nodes) if forbids_removal(node, by_karpenter=True)
-        ]
-        self._node_capacity = self._capacity(nodes)
-        self._nominated_until = np.zeros(len(nodes))
+        self._pods, self._pool_rules = self._pod_facts(), self._rule_arrays()
+        self._nodes = self._node_facts(None)
+        self._survey, self._found = self._workspace()
         self._clock = float(start_seconds)
-        least = state.snapshot.request_of(state.is_ordinary.nonzero()[0]).min(0, initial=math.inf)
-        self._smallest = np.where(least > 0, least, -math.inf)
+        self._first_expiry = start_seconds + self._pool_rules.lifetime.min()
+        self._by_schedule = any(b.schedule for rules in self._rules for b in rules.budgets)
         #: What things looked like when it last found nothing to launch, and nothing to remove.
         self._provisioned = -1
         self._settled: object = None
+        self._budgeted: object = None
 
     def next_time(self) -> int:
         return self._next * MICROSECONDS
@@ -137,7 +139,7 @@ class Karpenter:
                 self._clock += _VALIDATION_SECONDS
                 self._carry_out(command)
             else:
-                free_from = self._free_from()
+                free_from = self._survey.free_from
                 soon = free_from[(free_from > self._clock) & (free_from < self._next)]
                 self._clock = soon.max() if len(soon) else self._next
 
@@ -157,7 +159,8 @@ class Karpenter:
         """The offering and the pods of each claim that the pending pods need."""
         if not len(pending := self._state.wanting_nodes()):
             return []
-        arguments = self._offerings, self._remaining(), self._targets()
+        targets = self._targets()
+        arguments = self._offerings, self._survey.remaining, targets
         trial = self._state.fleet.solver().provision(pending, *arguments)
         if not trial.claims:
             self._note_limits(trial.unplaced)
@@ -167,18 +170,20 @@ class Karpenter:
         return self._state.fleet.offerings[self._offered[number]]
 
     def _cheapest(self, options: Ints) -> int:
-        """Spot where allowed, and no GPU or metal type unless nothing else will do."""
-        for wanted in (~self._exotic, self._offerings.spot > 0):
-            options = options[wanted[options]] if wanted[options].any() else options
-        prices = self._offerings.price[options]
-        return int(self._state.random.choice(options[prices == prices.min()]))
+        ranks = self._offerings.preference[options]
+        best = options[ranks == ranks.min()]
+        return int(best[int(self._state.random.random() * len(best))])
 
     def _launch(self, offerings: list[int], meant_for: Ints | tuple[()] = ()) -> None:
         numbers = [self._offered[each] for each in offerings]
-        nodes = self._state.launch(numbers, self._clock, meant_for)
+        launched = self._state.launch(numbers, self._clock, meant_for)
         self._follow_fleet()
-        self._node_capacity[nodes] = self._offerings.capacity[offerings]
-        self._nominated_until[nodes] = self._clock + _NOMINATION_SECONDS
+        nodes, offered = self._nodes, self._offerings
+        for node, offering in zip(launched, offerings, strict=True):
+            nodes.pool[node] = self._pool_of_offering[offering]
+            nodes.instance_type[node] = offered.instance_type[offering]
+            nodes.capacity[node] = offered.capacity[offering]
+            nodes.held_until[node] = self._clock + _NOMINATION_SECONDS
 
     def _note_limits(self, pods: Ints) -> None:
         state = self._state
@@ -196,190 +201,150 @@ class Karpenter:
 
     def next_command(self) -> Command | None:
         """Empty nodes first, then several nodes together, then one."""
-        state, pool = self._state, self._pool_of_nodes()
-        ready = (self._free_from() <= self._clock) & ~self._blocked()
-        sizes = np.bincount(pool + 1, minlength=len(self._rules) + 1)[1:].tolist()
-        for_empty, for_underused = (self._budgets(sizes, why) for why in ("Empty", "Underutilized"))
-        looks = state.version, ready.tobytes(), for_empty, for_underused
-        if looks == self._settled:
-            return None
-        has_pods, cost = state.holding(state.exists), state.per_node(self._pod_cost)
-        lifetime = self._by_node([each.expire_after_seconds for each in self._rules], math.inf)
-        age = self._clock - state.fleet.nodes["launched"]
-        left = np.clip(1 - age / np.maximum(lifetime, 1), 0, 1)
-        ordered = np.lexsort((state.fleet.nodes["name_rank"], cost * left))
-        ordered = ordered[ready[ordered]]
-        if empty := self._within(ordered[~has_pods[ordered]], for_empty).tolist():
-            return Command(empty)
-        may_move = [
-            r.policy != "WhenEmpty" and n > 0
-            for r, n in zip(self._rules, for_underused, strict=True)
-        ]
-        candidates = ordered[has_pods[ordered] & (self._by_node(may_move, 0)[ordered] > 0)]
-        several = self._within(candidates, for_underused)[: _MAX_NODES_AT_ONCE + 1]
-        remaining, targets = self._remaining(), self._targets()
-        command = self._longest_prefix(several, remaining, targets) or self._first_single(
-            candidates, remaining, targets
-        )
-        self._settled = None if command else looks
-        return command
-
-    def _longest_prefix(
-        self, candidates: Longs, remaining: Floats, targets: Longs
-    ) -> Command | None:
-        best, low, high = None, 1, len(candidates) - 1
-        pods, homes = self._state.fleet.solver().pods_on(candidates)
-        while low <= high:
-            middle = (low + high) // 2
-            nodes, queue = candidates[: middle + 1], pods[homes <= middle]
-            if command := self._consolidation(nodes, queue, remaining, targets):
-                best, low = command, middle + 1
-            else:
-                high = middle - 1
-        return best
-
-    def _first_single(self, candidates: Longs, remaining: Floats, targets: Longs) -> Command | None:
-        """The pools take turns."""
-        fleet, pool = self._state.fleet, self._pool_of_nodes()
-        nodes = int32s(candidates[np.argsort(_places_in_pool(pool[candidates]), kind="stable")])
-        refuses_spot = fleet.nodes["spot"][nodes] & (not self._pools.karpenter.spot_to_spot)
-        about = nodes, refuses_spot, pool[nodes], self._node_capacity[nodes]
-        for node, queue in fleet.solver().worth_replacing(
-            *about, self._offerings, remaining, targets
-        ):
-            if command := self._consolidation(np.array([node]), queue, remaining, targets):
-                return command
-        return None
-
-    def _consolidation(
-        self, nodes: Longs, queue: Ints, remaining: Floats, targets: Longs
-    ) -> Command | None:
-        state, freed = self._state, remaining.copy()
-        np.add.at(freed, self._place[state.fleet.nodes["pool"][nodes]], self._node_capacity[nodes])
-        trial = state.fleet.solver().replace(nodes, queue, self._offerings, freed, targets)
-        if trial is None:
-            return None
-        saving, replacement = state.snapshot.prices[nodes].sum(), None
-        if trial.claims:
-            if not len(options := self._cheaper_options(nodes, trial)):
-                return None
-            replacement = self._cheapest(options)
-            saving -= self._offerings.price[replacement]
-        if not self._is_balanced(nodes, saving):
-            return None
-        return Command(nodes.tolist(), replacement, trial.nodes.tolist())
-
-    def _cheaper_options(self, nodes: Longs, trial: Trial) -> Ints:
-        """A type counts at its dearest zone. Where spot is allowed, only spot will do."""
-        snapshot, offerings, options = (
-            self._state.snapshot,
-            self._offerings,
-            trial.claims[0].offerings,
-        )
-        fewest_types = 1
-        if (spot := offerings.spot[options] > 0).any():
-            options = options[spot]
-            if self._state.fleet.nodes["spot"][nodes].all():
-                if not self._pools.karpenter.spot_to_spot:
-                    return options[:0]
-                fewest_types = _MIN_SPOT_TYPES if len(nodes) == 1 else 1
-        dearest = np.zeros(len(self._type_numbers))
-        np.maximum.at(dearest, self._type[options], offerings.price[options])
-        below = snapshot.prices[nodes].sum() - _PRICE_SLACK
-        for node in nodes.tolist() if len(nodes) > 1 else ():
-            # To launch a type that is being removed is a detour to deleting the other nodes.
-            number = self._type_numbers.get(snapshot.nodes[node].type_name)
-            if number is not None and 0 < dearest[number] < below:
-                below = min(below, snapshot.prices[node] - _PRICE_SLACK)
-        options = options[dearest[self._type[options]] < below]
-        fewest = offerings.fewest[self._pool_of_offering[trial.claims[0].offerings[0]]]
-        lists = [(self._type, fewest_types), *zip(offerings.values, fewest, strict=True)]
-        enough = all(len(np.unique(values[options])) >= least for values, least in lists)
-        return int32s(options if enough else options[:0])
-
-    def _is_balanced(self, nodes: Longs, saving: float) -> bool:
         state = self._state
-        places = set(self._place[state.fleet.nodes["pool"][nodes]].tolist())
-        if not (balanced := [p for p in places if self._rules[p].policy == "Balanced"]):
-            return True
-        members = np.isin(self._pool_of_nodes(), balanced)
-        cost = 1 + state.per_node(np.maximum(self._pod_cost, 0))
-        saved = saving / state.snapshot.prices[members].sum()
-        return bool(saved >= _BALANCE * cost[nodes].sum() / cost[members].sum())
+        looks = state.version, self._apply_budgets()
+        if not self._assess() and looks == self._settled:
+            return None
+        facts = self._nodes, self._pods, self._pool_rules, self._survey, self._found
+        going = state.fleet.solver().find_consolidation(self._offerings, *facts, self._targets())
+        self._settled = None if going else looks
+        if not going:
+            return None
+        found = self._found
+        options, receivers = found.counts.tolist()
+        replacement = self._cheapest(found.options[:options]) if options else None
+        return Command(
+            found.going[:going].tolist(), replacement, found.receivers[:receivers].tolist()
+        )
 
     def _carry_out(self, command: Command) -> None:
         if command.replacement is not None:
             self._launch([command.replacement])
-        self._nominated_until[list(command.receivers)] = self._clock + _NOMINATION_SECONDS
-        self._state.drain(command.nodes, self._clock)
+        held, until = self._nodes.held_until, self._clock + _NOMINATION_SECONDS
+        for node in set(command.receivers):
+            held[node] = max(held[node], until)
+        self._drain(command.nodes)
         self._provision()
 
     def _expire(self) -> None:
         """No budget holds an old node back, and nothing is launched for it first."""
-        self._follow_fleet()
-        lifetime = self._by_node([each.expire_after_seconds for each in self._rules], math.inf)
-        old = self._state.fleet.nodes["launched"] + lifetime <= self._clock
-        if old.any() and (nodes := np.flatnonzero(old & ~self._blocked()).tolist()):
-            self._state.drain(nodes, self._clock)
+        if self._clock < self._first_expiry:
+            return
+        self._assess()
+        nodes, lifetime = self._nodes, np.append(self._pool_rules.lifetime, math.inf)
+        old = nodes.launched + lifetime[nodes.pool] <= self._clock
+        if going := np.flatnonzero(old & (self._survey.blocked == 0)).tolist():
+            self._drain(going)
 
-    # What it knows of nodes
+    def _drain(self, nodes: list[int]) -> None:
+        self._nodes.pool[nodes] = NOT_OURS
+        self._state.drain(nodes, self._clock)
+
+    def _apply_budgets(self) -> object:
+        """Bring `allowed` up to date, and return something that changes when it does."""
+        sizes = tuple(self._state.fleet.sizes[number] for number in self._numbers)
+        moment = sizes, self._by_schedule and self._clock // 60
+        if moment != self._budgeted:
+            self._budgeted = moment
+            self._pool_rules.allowed[:] = [
+                [
+                    allowed_disruptions(rules.budgets, reason, size, self._clock)
+                    for rules, size in zip(self._rules, sizes, strict=True)
+                ]
+                for reason in _REASONS
+            ]
+        return self._pool_rules.allowed.tobytes()
+
+    # What it knows of nodes and pods
+
+    def _assess(self) -> bool:
+        self._follow_fleet()
+        state, rules = self._state, self._pool_rules
+        rules.evictions[:] = state.budgets.allowed(state)
+        facts = self._nodes, self._pods, rules, self._survey
+        return assess_nodes(state.snapshot.node_of, *facts, float(self._clock))
+
+    def _targets(self) -> Ints:
+        """It also brings up to date what the pools' limits leave."""
+        self._follow_fleet()
+        amounts, survey = self._state.snapshot.state, self._survey
+        room = amounts.allocatable, amounts.requested, self._pods.smallest
+        return survey.targets[: find_room(*room, self._nodes, self._limits, survey)]
 
     def _follow_fleet(self) -> None:
-        if more := len(self._state.fleet.nodes) - len(self._nominated_until):
-            self._nominated_until = np.pad(self._nominated_until, (0, more))
-            self._node_capacity = np.pad(self._node_capacity, ((0, more), (0, 0)))
+        if len(self._state.fleet.nodes) != len(self._nodes.pool):
+            self._nodes = self._node_facts(self._nodes)
+            self._survey, self._found = self._workspace()
+            self._settled = None
+
+    def _node_facts(self, known: NodeFacts | None) -> NodeFacts:
+        """The nodes beyond the `known` ones are on standby."""
+        snapshot, fleet = self._state.snapshot, self._state.fleet.nodes
+        if known is None:
+            nodes, numbers = snapshot.nodes, self._type_numbers
+            pool = int32s(np.where(fleet["up"], self._place[fleet["pool"]], NOT_OURS))
+            types = int32s([numbers.get(node.type_name, NO_TYPE) for node in nodes])
+            marked = [forbids_removal(node, by_karpenter=True) for node in nodes]
+            capacity, held = self._capacity(nodes), np.where(marked, math.inf, -math.inf)
+        else:
+            more = 0, len(fleet) - len(known.pool)
+            pool = np.pad(known.pool, more, constant_values=NOT_OURS)
+            types, held = np.pad(known.instance_type, more), np.pad(known.held_until, more)
+            capacity = np.pad(known.capacity, (more, (0, 0)))
+        times = fleet["launched"], fleet["last_event"], held, fleet["name_rank"]
+        return NodeFacts(pool, fleet["up"], fleet["spot"], snapshot.prices, types, capacity, *times)
+
+    def _pod_facts(self) -> PodFacts:
+        state = self._state
+        pods = state.snapshot.pods[: len(state.exists)]
+        protection = np.array([karpenter_protection_seconds(pod) for pod in pods], float)
+        protection[state.immovable] = math.inf
+        least = state.snapshot.request_of(state.is_ordinary.nonzero()[0]).min(0, initial=math.inf)
+        return PodFacts(
+            rank=largest_first(state.snapshot)[: len(pods)],
+            cost=np.clip(1 + state.priority / 2**25, -10, 10),
+            protection=protection,
+            started=state.started,
+            budget=state.budgets.entry_of_pod,
+            smallest=np.where(least > 0, least, -math.inf),
+        )
+
+    def _rule_arrays(self) -> PoolRules:
+        pools = self._rules
+        return PoolRules(
+            consolidate_after=np.array([each.consolidate_after_seconds for each in pools], float),
+            lifetime=np.array([each.expire_after_seconds for each in pools], float),
+            only_empty=np.array([each.policy == "WhenEmpty" for each in pools], np.uint8),
+            balanced=np.array([each.policy == "Balanced" for each in pools], np.uint8),
+            limits=self._limits,
+            allowed=np.zeros((len(_REASONS), len(pools)), np.int64),
+            evictions=self._state.budgets.allowed(self._state),
+            spot_to_spot=self._pools.karpenter.spot_to_spot,
+        )
+
+    def _workspace(self) -> tuple[Survey, Found]:
+        snapshot, nodes = self._state.snapshot, self._nodes
+        count, longest = len(nodes.pool), len(nodes.pool) + len(self._pods.rank) + 1
+        by_name = int32s(np.argsort(nodes.name_rank))
+        targets, pods, going, candidates = np.zeros((4, count + 1), np.int32)
+        cost, weighed, free_from = np.zeros((3, count))
+        blocked, ready = np.zeros((2, count), np.uint8)
+        receivers, queue = np.zeros((2, longest), np.int32)
+        by_node = cost, weighed, pods, blocked, ready, free_from
+        survey = Survey(by_name, by_name.copy(), targets, self._limits.copy(), *by_node)
+        return survey, Found(
+            going=going,
+            options=np.zeros(len(self._offered), np.int32),
+            receivers=receivers,
+            counts=np.zeros(2, np.int64),
+            candidates=candidates,
+            queue=queue,
+            taken=np.zeros(len(self._rules), np.int64),
+            stranded=np.zeros(len(snapshot.state.resources)),
+            dearest=np.zeros(len(self._type_numbers)),
+        )
 
     def _capacity(self, machines: Sequence[Node | NodeType]) -> Floats:
         amounts = map(self._pools.prices.capacity, machines)
         rows = [[each.get(name, 0) for name in self._limited] for each in amounts]
         return np.array(rows, np.float64).reshape(len(machines), len(self._limited))
-
-    def _pool_of_nodes(self) -> Ints:
-        nodes = self._state.fleet.nodes
-        return int32s(np.where(nodes["up"], self._place[nodes["pool"]], _NOT_OURS))
-
-    def _by_node(self, by_pool: Sequence[float], otherwise: float) -> Floats:
-        return np.array([*by_pool, otherwise], np.float64)[self._pool_of_nodes()]
-
-    def _remaining(self) -> Floats:
-        pool, remaining = self._pool_of_nodes() + 1, self._limits.copy()
-        for limit, capacity in enumerate(self._node_capacity.T):
-            remaining[:, limit] -= np.bincount(pool, capacity, len(remaining) + 1)[1:]
-        return remaining
-
-    def _targets(self) -> Longs:
-        """By name, the nodes that have room for the smallest pod."""
-        nodes, free = self._state.fleet.nodes, self._state.snapshot.state.free
-        up = np.flatnonzero(nodes["up"] & (free >= self._smallest[:, None]).all(axis=0))
-        return np.asarray(up[np.argsort(nodes["name_rank"][up])])
-
-    def _free_from(self) -> Floats:
-        """When each node may first be consolidated."""
-        waits = self._by_node([each.consolidate_after_seconds for each in self._rules], math.inf)
-        free_from = np.maximum(self._state.fleet.nodes["last_event"] + waits, self._nominated_until)
-        free_from[self._marked] = math.inf
-        return np.asarray(free_from)
-
-    def _blocked(self) -> Mask:
-        state = self._state
-        pods, closed = self._protected, state.budgets.allowed(state) <= 0
-        blocked = state.holding(pods[state.started[pods] + self._protection[pods] > self._clock])
-        return blocked | state.holding(closed[state.budgets.of_pod]) if closed.any() else blocked
-
-    def _budgets(self, sizes: Sequence[int], reason: DisruptionReason) -> list[int]:
-        return [
-            allowed_disruptions(rules.budgets, reason, size, self._clock)
-            for rules, size in zip(self._rules, sizes, strict=True)
-        ]
-
-    def _within(self, nodes: Longs, budgets: Sequence[int]) -> Longs:
-        pool = self._place[self._state.fleet.nodes["pool"][nodes]]
-        return np.asarray(nodes[_places_in_pool(pool) < np.array(budgets)[pool]])
-
-
-def _places_in_pool(pools: Ints) -> Longs:
-    """For each entry, how many of its pool come before it."""
-    order = np.argsort(pools, kind="stable")
-    places = np.zeros(len(pools), np.int64)
-    places[order] = np.arange(len(pools)) - np.searchsorted(pools[order], pools[order])
-    return places

@@ -1,5 +1,6 @@
 """The cluster that the controllers of a replay act on, with kube-scheduler's part in it."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -36,7 +37,10 @@ class ReplayState:
         #: When each pod started, in seconds. Those of the input count as old.
         self.started: Floats = np.zeros(len(pods))
         self.priority: Longs = np.array([pod.spec.priority or 0 for pod in pods], np.int64)
+        #: The pending pods, and some that have since been placed.
+        self._waiting: Longs = np.flatnonzero(self.exists & (self.node_of == NO_NODE))
         self.budgets = PodBudgets(snapshot)
+        self.budgets.count(np.flatnonzero(self.exists), 1)
         unknown = unmodelled_features(snapshot.cluster, pods)
         #: Pods that tonnage does not understand, or that the API server refuses to evict.
         self.immovable: Mask = np.array([pod.key in unknown for pod in pods], bool)
@@ -56,17 +60,26 @@ class ReplayState:
         return self.snapshot.node_of[: len(self.exists)]
 
     def pending(self) -> Longs:
-        return np.flatnonzero(self.exists & (self.node_of == NO_NODE))
+        if len(waiting := self._waiting):
+            self._waiting = waiting[self.snapshot.node_of[waiting] == NO_NODE]
+        return self._waiting
+
+    def create(self, pods: Longs) -> None:
+        self._waiting = np.concatenate([self.pending(), pods[self.node_of[pods] == NO_NODE]])
+        self.exists[pods] = True
+        self.version += 1
+        self.budgets.count(pods, 1)
+
+    def delete(self, pods: Longs, now: float) -> None:
+        self.unbind(pods, now)
+        self.exists[pods] = False
+        self._waiting = self._waiting[self.exists[self._waiting]]
+        self.budgets.count(pods, -1)
 
     def wanting_nodes(self) -> Longs:
         """The pending pods that an autoscaler should look at."""
         pending = self.pending()
         return np.asarray(pending[~self._hopeless[pending]])
-
-    def per_node(self, amounts: Floats) -> Floats:
-        """[node]: the sum of an amount by pod over the pods that run there."""
-        sums = np.bincount(self.node_of + 1, amounts, len(self.fleet.nodes) + 1)
-        return sums[1:].astype(np.float64)
 
     def holding(self, pods: Mask | Longs) -> Mask:
         """[node]: whether any of these pods runs there."""
@@ -80,35 +93,42 @@ class ReplayState:
         self.fleet.launches.clear()
         self.version += 1
 
-    def unbind(self, pods: Indexes, now: float) -> None:
+    def unbind(self, pods: Longs, now: float) -> None:
         nodes = self.node_of[pods]
-        self.fleet.nodes["last_event"][nodes[nodes != NO_NODE]] = now
+        bound = nodes != NO_NODE
+        self.fleet.nodes["last_event"][nodes[bound]] = now
+        self._waiting = np.concatenate([self.pending(), pods[bound]])
         self.snapshot.move(pods, NO_NODE)
         self.version += 1
 
     def schedule(self, now: float) -> None:
         """Let kube-scheduler try every pending pod."""
-        snapshot, queue = self.snapshot, self._queue()
-        if len(queue) and self.avoided:
+        if not len(queue := self._queue()):
+            return
+        snapshot, left = self.snapshot, queue
+        if self.avoided:
             with snapshot.fork():
                 snapshot.mark_down(self.avoided)
                 self._schedule(queue)
                 nodes = self.node_of[queue]
             snapshot.move(queue, nodes)
-        self._schedule(queue[self.node_of[queue] == NO_NODE])
+            left = queue[nodes == NO_NODE]
+        self._schedule(left)
         self._note_started(queue, now)
 
     def launch(self, offerings: Sequence[int], now: float, meant_for: Indexes = ()) -> list[int]:
         """Nodes come up one by one, and each takes the pending pods that fit, whoever it is for."""
         nodes, queue = self.fleet.reserve(offerings, now), self._queue()
         left = queue
-        for node in self.random.permutation(nodes).tolist():
+        for node in self.random.permutation(nodes).tolist() if nodes[1:] else nodes:
             self.fleet.start(node)
             if len(left):
                 fits = self.fleet.solver().first_fit(left, [node]) != NO_NODE
                 self.snapshot.move(left[fits], node)
                 left = left[~fits]
         self.version += 1
+        if not len(queue):
+            return nodes
         self._schedule(left)
         self._note_started(queue, now)
         if len(meant_for) and (self.node_of[queue] == NO_NODE).all():
@@ -129,16 +149,17 @@ class ReplayState:
 
     def _queue(self) -> Longs:
         """Controllers make their pods side by side, so only priority gives them an order."""
-        pods = self.random.permutation(self.pending())
-        return np.asarray(pods[np.argsort(-self.priority[pods], kind="stable")])
+        if len(pods := self.pending()) < 2:
+            return pods
+        return np.asarray(pods[(self.random.random(len(pods)) - self.priority[pods]).argsort()])
 
     def _schedule(self, queue: Longs) -> None:
         """Pods that no node has room for are set aside, since each refusal is a call."""
         snapshot = self.snapshot
         if len(queue) and (placed := snapshot.schedule(queue)) < len(queue):
             left = queue[placed:]
-            left = left[snapshot.state.fitting_sizes()[snapshot.size_of(left)]]
-            snapshot.schedule_with_retries(left)
+            if len(left := left[snapshot.state.fitting_sizes()[snapshot.size_of(left)]]):
+                snapshot.schedule_with_retries(left)
 
     def _note_started(self, queue: Longs, now: float) -> None:
         if self.snapshot.undo_partial_gangs(queue):
@@ -164,20 +185,23 @@ class PodBudgets:
             else replace(each, disruptions_allowed=None)
             for each in numbers
         ]
-        self._expected, self._allowed = np.full((2, len(numbers) + 1), -1)
-        self._entry_of_pod = self.of_pod % (len(numbers) + 1)
-        self._existing: Mask = np.zeros(0, bool)
+        #: The last entry, for `NO_BUDGET`, has no end.
+        self.entry_of_pod = self.of_pod % (len(numbers) + 1)
+        self._expected = np.zeros(len(numbers) + 1, np.int64)
+        self._allowed = np.full(len(numbers) + 1, len(covering) + 1)
+        self._allowed_at = functools.cache(
+            lambda n, pods: disruptions_allowed(self._budgets[n], pods)
+        )
+
+    def count(self, pods: Longs, change: int) -> None:
+        entries = self.entry_of_pod[pods]
+        np.add.at(self._expected, entries, change)
+        for budget in set(entries.tolist()) - {len(self._budgets)}:
+            self._allowed[budget] = self._allowed_at(budget, int(self._expected[budget]))
 
     def allowed(self, state: ReplayState) -> Longs:
-        """The evictions that each allows now. The last entry, for `NO_BUDGET`, has no end."""
-        count = len(self._expected)
-        if not np.array_equal(state.exists, self._existing):
-            self._existing = state.exists.copy()
-            expected = np.bincount(self._entry_of_pod[state.exists], minlength=count)
-            for budget in np.flatnonzero(expected[:-1] != self._expected[:-1]).tolist():
-                pods = int(expected[budget])
-                self._allowed[budget] = disruptions_allowed(self._budgets[budget], pods)
-            self._expected = expected
-        allowed = self._allowed - np.bincount(self._entry_of_pod[state.pending()], minlength=count)
-        allowed[NO_BUDGET] = len(self.of_pod) + 1
-        return np.asarray(allowed)
+        """The evictions that each allows now."""
+        allowed = self._allowed.copy()
+        if len(pending := state.pending()):
+            np.subtract.at(allowed, self.entry_of_pod[pending], 1)
+        return allowed

@@ -34,7 +34,9 @@ class WorkloadController:
         self._owners = self._workload[self._pods]
         kinds = {each.key: plain_kind(each.kind) for each in state.snapshot.cluster.workloads}
         self._by_ordinal = np.array([kinds[key] == "StatefulSet" for key in counts], bool)
-        state.exists[self._pods] = state.node_of[self._pods] != NO_NODE
+        state.delete(
+            self._pods[state.exists[self._pods] & (state.node_of[self._pods] == NO_NODE)], 0
+        )
         running = self._owners[state.exists[self._pods]]
         self._present = np.bincount(running, minlength=self._counts.shape[1])
 
@@ -52,12 +54,10 @@ class WorkloadController:
         if (change < 0).any():
             shrinking = self._pods[exists & (change < 0)[self._owners]]
             going = self._first_of_each(self._in_order_of_deletion(state, shrinking, now), -change)
-            state.exists[going] = False
-            state.unbind(going, now)
+            state.delete(going, now)
         if (change > 0).any():
             unused = self._pods[~exists & (change > 0)[self._owners]]
-            state.exists[self._first_of_each(unused, change)] = True
-            state.version += 1
+            state.create(self._first_of_each(unused, change))
         state.schedule(now)
 
     def _first_of_each(self, pods: Longs, counts: Longs) -> Longs:

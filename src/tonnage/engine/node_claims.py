@@ -56,6 +56,9 @@ class Offerings(NamedTuple):
     template: Ints
     price: Floats
     spot: Flags
+    #: A number for its instance type, and its rank when one is to be launched: the lowest wins.
+    instance_type: Ints
+    preference: Ints
     #: [offering, limit]: what it takes from its pool's limits.
     capacity: Floats
     #: The offerings, the cheapest first, and the distinct templates.
@@ -75,6 +78,8 @@ class Claims(NamedTuple):
     pool: Ints
     pods: Ints
     option_count: Ints
+    #: The lowest price among its options.
+    cheapest: Floats
     #: [claim, option]: the offerings that remain.
     options: Ints
     #: [claim, resource]: what its pods request, and the most room that an option has.
@@ -107,22 +112,8 @@ class Search(NamedTuple):
     all_or_nothing: bool
     #: Karpenter insists on preferences while it can, and tries the claim with the fewest pods.
     as_karpenter: bool
-
-
-class Candidates(NamedTuple):
-    """Nodes to consolidate one at a time."""
-
-    node: Ints
-    #: [candidate]
-    price: Floats
-    #: Whether a replacement that could be spot is refused.
-    refuses_spot: Flags
-    pool: Ints
-    capacity: Floats
-    #: [pod]: its place in a queue, or negative if it goes with its node.
-    pod_rank: Longs
-    queue: Ints
-    stranded: Floats
+    #: It also ends once a claim has no option that costs less.
+    below_price: float = np.inf
 
 
 @inline
@@ -198,18 +189,16 @@ def _suits_neighbours(
     return True
 
 
-@inline
-def _keeps_min_values(offerings: Offerings, claims: Claims, pool: int, count: int) -> bool:
-    for key in range(offerings.fewest.shape[1]):
-        values, distinct = offerings.values[key], 0
-        for index in range(count):
-            claims.seen[values[claims.kept[index]]] = 0
-        for index in range(count):
-            distinct += claims.seen[values[claims.kept[index]]] == 0
-            claims.seen[values[claims.kept[index]]] = 1
-        if distinct < offerings.fewest[pool, key]:
-            return False
-    return True
+@helper
+def has_values(claims: Claims, values: Ints, count: int, fewest: int) -> bool:
+    """Whether the first `count` offerings in `claims.kept` have so many distinct values."""
+    distinct = 0
+    for index in range(count):
+        claims.seen[values[claims.kept[index]]] = 0
+    for index in range(count):
+        distinct += claims.seen[values[claims.kept[index]]] == 0
+        claims.seen[values[claims.kept[index]]] = 1
+    return distinct >= fewest
 
 
 @helper
@@ -240,14 +229,18 @@ def _narrow(
             for index in range(before):
                 kept[count] = kept[index]
                 count += domains[offerings.template[kept[index]]] == domains[best]
-    if count == 0 or not _keeps_min_values(offerings, claims, claims.pool[claim], count):
+    for key in range(offerings.fewest.shape[1]):
+        fewest = at(offerings.fewest[claims.pool[claim]], key)
+        count *= has_values(claims, offerings.values[key], count, fewest)
+    if count == 0:
         return NO_NODE
-    claims.option_count[claim] = count
+    claims.option_count[claim], claims.cheapest[claim] = count, np.inf
     for row in range(len(request)):
         requested[row] += request[row]
         claims.largest[claim, row] = 0
     for index in range(count):
         options[index] = kept[index]
+        claims.cheapest[claim] = min(claims.cheapest[claim], offerings.price[kept[index]])
         for row in range(len(request)):
             room = offerings.room[kept[index], row]
             claims.largest[claim, row] = max(claims.largest[claim, row], room)
@@ -323,7 +316,7 @@ def _join_claim(
 
 
 @inline
-def _first_with_room(place: Placement, targets: Ints, size: int, first: int) -> int:
+def first_with_room(place: Placement, targets: Ints, size: int, first: int) -> int:
     ledger, sizes, devices = place.ledger, place.sizes, place.devices
     while first < len(targets) and not fits(ledger, sizes, devices, size, targets[first]):
         first += 1
@@ -357,7 +350,7 @@ def _place_all(
             size, shape = at(bindings.size, pod), at(bindings.shape, pod)
             if size != last_size:
                 last_size, first = size, max(at(claims.first_target, size), 0)
-            first = _first_with_room(place, targets, size, first)
+            first = first_with_room(place, targets, size, first)
             for insists in range(search.as_karpenter and wants.prefers[shape] != 0, -1, -1):
                 asked = shape + insists * wants.shapes
                 ruled = has_rules(wants.rules, asked)
@@ -388,8 +381,9 @@ def _place_all(
                 left -= 1
             elif search.all_or_nothing and not has_rules(wants.rules, shape):
                 return left
-            if claims.made[0] > search.most_claims:
-                return left
+            too_dear = claims.made[0] > 0 and claims.cheapest[0] >= search.below_price
+            if too_dear or claims.made[0] > search.most_claims:
+                return max(left, 1)
     return left
 
 
@@ -437,85 +431,3 @@ def try_placing(
     for node in leaving:
         ledger.state[node] = UP
     return left
-
-
-@inline
-def _gather_pods(bindings: Bindings, candidates: Candidates, node: int) -> int:
-    """Put the node's pods in the queue, in order, and return their number."""
-    queue, rank, count, pod = candidates.queue, candidates.pod_rank, 0, bindings.first[node]
-    while pod != NO_POD:
-        if rank[pod] >= 0:
-            slot, count = count, count + 1
-            while slot > 0 and rank[queue[slot - 1]] > rank[pod]:
-                queue[slot], slot = queue[slot - 1], slot - 1
-            queue[slot] = pod
-        pod = bindings.following[pod]
-    return count
-
-
-@inline
-def _is_hopeless(
-    place: Placement,
-    offerings: Offerings,
-    claims: Claims,
-    candidates: Candidates,
-    targets: Ints,
-    queue: Ints,
-    price: float,
-) -> bool:
-    """Whether nothing below the price holds even those of the pods that no target has room for."""
-    stranded, any_stranded = candidates.stranded, False
-    for row in range(stranded.shape[1]):
-        stranded[0, row] = 0
-    for pod in queue:
-        size = at(place.bindings.size, pod)
-        if claims.first_target[size] < 0:
-            claims.first_target[size] = _first_with_room(place, targets, size, 0)
-        if claims.first_target[size] == len(targets):
-            any_stranded = True
-            for row in range(stranded.shape[1]):
-                stranded[0, row] += place.sizes.request[size, row]
-    for offering in offerings.by_price:
-        if offerings.price[offering] >= price:
-            break
-        if _holds(offerings, offering, stranded[0], stranded[1]):
-            return False
-    return any_stranded
-
-
-@kernel
-def first_worth_replacing(
-    place: Placement,
-    wants: Requirements,
-    offerings: Offerings,
-    claims: Claims,
-    search: Search,
-    candidates: Candidates,
-    remaining: Floats,
-    targets: Ints,
-    first: int,
-) -> int:
-    """The first candidate whose pods fit elsewhere, or with one claim that has a cheaper option.
-
-    `claims` then has its trial. Returns the number of candidates if there is none.
-    """
-    for index in range(first, len(candidates.node)):
-        pods = _gather_pods(place.bindings, candidates, at(candidates.node, index))
-        queue, price = candidates.queue[:pods], candidates.price[index]
-        if _is_hopeless(place, offerings, claims, candidates, targets, queue, price):
-            continue
-        for pool in range(remaining.shape[0]):
-            for limit in range(remaining.shape[1]):
-                freed = candidates.capacity[index, limit] if pool == candidates.pool[index] else 0
-                claims.remaining[pool, limit] = remaining[pool, limit] + freed
-        leaving = candidates.node[index : index + 1]
-        left = try_placing(place, wants, offerings, claims, search, leaving, targets, queue)
-        if left or claims.made[0] > 1:
-            continue
-        cheaper, could_be_spot = claims.made[0] == 0, False
-        for option in claims.options[0, : claims.option_count[0] * claims.made[0]]:
-            cheaper |= offerings.price[option] < price
-            could_be_spot |= offerings.spot[option] != 0
-        if cheaper and not (could_be_spot and candidates.refuses_spot[index]):
-            return index
-    return len(candidates.node)

@@ -1,17 +1,23 @@
 """Runs a node autoscaler's own trials on a snapshot: which nodes would these pods take?"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from tonnage.engine import node_claims
+from tonnage.engine.consolidation import (
+    Found,
+    NodeFacts,
+    PodFacts,
+    PoolRules,
+    Survey,
+    find_consolidation,
+)
 from tonnage.engine.filter import PodRules
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs
 from tonnage.engine.ledger import CPU_ROW, MEMORY_ROW, NO_NODE
 from tonnage.engine.node_claims import (
-    NO_CLAIM,
-    Candidates,
     Claims,
     Offerings,
     Placement,
@@ -28,7 +34,7 @@ MAX_CLAIMS = 1000
 
 _NO_NODES = np.zeros(0, np.int32)
 _AS_SCHEDULER = Search(0, all_or_nothing=False, as_karpenter=False)
-_REPLACEMENT = Search(1, all_or_nothing=True, as_karpenter=True)
+_NO_LIMITS = np.zeros((0, 0))
 
 
 class Claim(NamedTuple):
@@ -42,8 +48,6 @@ class Trial(NamedTuple):
     """What an autoscaler expects of some pods."""
 
     claims: list[Claim]
-    #: The existing nodes that take the others.
-    nodes: Ints
     unplaced: Ints
 
 
@@ -59,8 +63,8 @@ class ClaimSolver:
         self._place = Placement(ledger, sizes, devices, constraints.topology, snapshot.bindings)
         self._wants = _requirements(snapshot, heed_preferences)
         self._claims = _new_claims(snapshot, widest_pool)
-        self._pod_rank = _largest_first(snapshot)
-        self._queue = np.zeros(len(snapshot.pods), np.int32)
+        self._pod_rank = largest_first(snapshot)
+        self._claims_by_limits: dict[tuple[int, ...], Claims] = {}
         rows = len(snapshot.state.resources)
         nothing = np.zeros((0, rows)), _NO_NODES, np.zeros(0), np.zeros(0, bool), np.zeros((0, 0))
         self._no_offerings = offering_arrays([], *nothing)
@@ -68,14 +72,14 @@ class ClaimSolver:
     def first_fit(self, pods: Indexes, nodes: Indexes) -> Ints:
         """Each pod's first node that passes the scheduler's filter, or `NO_NODE`."""
         queue = int32s(pods)
-        self._run(self._no_offerings, np.zeros((0, 0)), _AS_SCHEDULER, _NO_NODES, nodes, queue)
+        self._run(self._no_offerings, _NO_LIMITS, _AS_SCHEDULER, nodes, queue)
         return self._claims.node[: len(queue)].copy()
 
     def estimate(self, pods: Indexes, offerings: Offerings, most_nodes: int) -> Trial:
         """cluster-autoscaler: the pods in their order, on new nodes only."""
         queue, room = int32s(pods), np.array([[float(min(most_nodes, MAX_CLAIMS))]])
         search = Search(MAX_CLAIMS, all_or_nothing=False, as_karpenter=False)
-        self._run(offerings, room, search, _NO_NODES, _NO_NODES, queue)
+        self._run(offerings, room, search, _NO_NODES, queue)
         return self._trial(queue)
 
     def provision(
@@ -84,50 +88,30 @@ class ClaimSolver:
         """Karpenter: the largest pod first. `remaining` [pool, limit] is what limits leave."""
         queue = self._in_order(pods)
         search = Search(MAX_CLAIMS, all_or_nothing=False, as_karpenter=True)
-        self._run(offerings, remaining, search, _NO_NODES, targets, queue)
+        self._run(offerings, remaining, search, targets, queue)
         return self._trial(queue)
 
-    def pods_on(self, nodes: Indexes) -> tuple[Ints, Ints]:
-        """Their pods but for daemons, as a queue, and the position of each one's node."""
-        position = np.full(len(self._snapshot.nodes) + 1, -1, np.int32)
-        position[nodes] = np.arange(len(nodes))
-        homes = position.take(self._snapshot.node_of)
-        on_them = np.flatnonzero(homes >= 0)
-        queue = self._in_order(on_them[self._pod_rank[on_them] >= 0])
-        return queue, homes[queue]
-
-    def replace(
-        self, nodes: Indexes, queue: Ints, offerings: Offerings, remaining: Floats, targets: Indexes
-    ) -> Trial | None:
-        """Provision for the pods of nodes that go. None unless all fit, with one claim at most."""
-        left = self._run(offerings, remaining, _REPLACEMENT, int32s(nodes), targets, queue)
-        return None if left or self._claims.made[0] > 1 else self._trial(queue)
-
-    def worth_replacing(
+    def find_consolidation(
         self,
-        nodes: Ints,
-        refuses_spot: Flags,
-        pools: Ints,
-        capacity: Floats,
         offerings: Offerings,
-        remaining: Floats,
-        targets: Indexes,
-    ) -> Iterator[tuple[int, Ints]]:
-        """Those that could go alone, or be replaced by a cheaper offering, with their pods."""
-        stranded = np.zeros((2, offerings.room.shape[1]))
-        prices, spot = self._snapshot.prices[nodes], refuses_spot.astype(np.uint8)
-        candidates = Candidates(
-            int32s(nodes), prices, spot, pools, capacity, self._pod_rank, self._queue, stranded
-        )
-        claims = self._claims._replace(remaining=remaining.copy())
-        arrays = self._place, self._wants, offerings, claims, _REPLACEMENT, candidates, remaining
-        found = -1
-        while True:
-            claims.first_target[:] = -1
-            found = node_claims.first_worth_replacing(*arrays, int32s(targets), found + 1)
-            if found == len(nodes):
-                return
-            yield int(nodes[found]), self._queue[: len(self._snapshot.residents(nodes[found]))]
+        nodes: NodeFacts,
+        pods: PodFacts,
+        rules: PoolRules,
+        survey: Survey,
+        found: Found,
+        targets: Ints,
+    ) -> int:
+        """Karpenter: how many nodes can go, with the rest of the command in `found`."""
+        arrays = self._place, self._wants, offerings, self._claims_within(survey.remaining)
+        return find_consolidation(*arrays, nodes, pods, rules, survey, found, targets)
+
+    def _claims_within(self, remaining: Floats) -> Claims:
+        if remaining.shape not in self._claims_by_limits:
+            empty = np.zeros(remaining.shape)
+            self._claims_by_limits[remaining.shape] = self._claims._replace(remaining=empty)
+        claims = self._claims_by_limits[remaining.shape]
+        claims.remaining[:] = remaining
+        return claims
 
     def _in_order(self, pods: Indexes) -> Ints:
         return int32s(pods)[np.argsort(self._pod_rank[pods])]
@@ -137,14 +121,13 @@ class ClaimSolver:
         offerings: Offerings,
         remaining: Floats,
         search: Search,
-        leaving: Ints,
         targets: Indexes,
         queue: Ints,
     ) -> int:
-        claims = self._claims._replace(remaining=remaining.copy())
-        claims.first_target[:] = -1
+        claims = self._claims_within(remaining)
+        claims.first_target.fill(-1)
         arrays = self._place, self._wants, offerings, claims
-        return node_claims.try_placing(*arrays, search, leaving, int32s(targets), queue)
+        return node_claims.try_placing(*arrays, search, _NO_NODES, int32s(targets), queue)
 
     def _trial(self, queue: Ints) -> Trial:
         work = self._claims
@@ -153,8 +136,7 @@ class ClaimSolver:
             Claim(work.options[claim, : work.option_count[claim]].copy(), queue[claim_of == claim])
             for claim in range(work.made[0])
         ]
-        placed = node_of != NO_NODE
-        return Trial(claims, node_of[placed & (claim_of == NO_CLAIM)], queue[~placed])
+        return Trial(claims, queue[node_of == NO_NODE])
 
 
 def offering_arrays(
@@ -174,6 +156,8 @@ def offering_arrays(
         int32s(templates),
         np.ascontiguousarray(prices),
         spot.astype(np.uint8),
+        np.zeros(len(prices), np.int32),
+        np.zeros(len(prices), np.int32),
         np.ascontiguousarray(capacity),
         int32s(np.argsort(prices, kind="stable")),
         int32s(np.unique(templates)),
@@ -181,7 +165,7 @@ def offering_arrays(
     )
 
 
-def _largest_first(snapshot: ClusterSnapshot) -> Longs:
+def largest_first(snapshot: ClusterSnapshot) -> Longs:
     """Each pod's rank by CPU and then memory, or -1 for a daemon."""
     pods = snapshot.ordinary_pods()
     request = snapshot.request_of(pods)
@@ -219,6 +203,7 @@ def _new_claims(snapshot: ClusterSnapshot, widest_pool: int) -> Claims:
         pool=pool,
         pods=pod_count,
         option_count=option_count,
+        cheapest=np.zeros(claims),
         options=np.zeros((claims, width), np.int32),
         requested=requested,
         largest=largest,
