@@ -34,6 +34,8 @@ def run_tonnage(*arguments: object, output: Path | None = None, source: Path | N
     """
     command = [sys.executable, "-m", "tonnage", *map(str, arguments)]
     environment = os.environ | ({"PYTHONPATH": str(source.resolve())} if source else {})
+    # An installed package has its bytecode.
+    environment.pop("PYTHONDONTWRITEBYTECODE", None)
     with Path(output or os.devnull).open("wb") as stdout:
         start = time.perf_counter()
         process = subprocess.Popen(command, stdout=stdout, env=environment)

@@ -125,12 +125,18 @@ class Karpenter:
         self._provisioned = -1
         self._settled: object = None
         self._budgeted: object = None
+        #: Unless the state changes from this version, it has nothing to do before this time.
+        self._quiet = -1, 0.0
+        lapses = (self._pods.protection > 0) & (self._pods.protection < math.inf)
+        self._is_timed = self._by_schedule or bool(lapses.any())
 
     def next_time(self) -> int:
         return self._next * MICROSECONDS
 
     def step(self, state: ReplayState, now_us: int, alone_until_us: int) -> None:
         self._clock, self._next = self._next, self._next + STEP_SECONDS
+        if state.version == self._quiet[0] == self._provisioned and self._next <= self._quiet[1]:
+            return
         self._expire()
         self._provision()
         self._clock += _NOMINATION_SECONDS
@@ -139,8 +145,11 @@ class Karpenter:
                 self._clock += _VALIDATION_SECONDS
                 self._carry_out(command)
             else:
-                free_from = self._survey.free_from
-                soon = free_from[(free_from > self._clock) & (free_from < self._next)]
+                later = self._survey.free_from[self._survey.free_from > self._clock]
+                first = later.min(initial=self._first_expiry)
+                if not self._is_timed:
+                    self._quiet = state.version, first
+                soon = later[later < self._next] if first < self._next else later[:0]
                 self._clock = soon.max() if len(soon) else self._next
 
     # Provisioning

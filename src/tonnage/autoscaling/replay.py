@@ -70,6 +70,7 @@ def replay_cluster(
             advance(1)
 
     # 4. Add up.
+    timeline.close()
     recorded = recorded_nodes(cluster, history) if advice is None and load == 1 else None
     cost, hours = float(timeline.cost.sum()) * STEP_HOURS, history.steps * STEP_HOURS
     by_pool = timeline.pool_costs(state.fleet.launches)

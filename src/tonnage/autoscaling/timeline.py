@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -36,10 +37,10 @@ class Timeline:
         self, history: ReplicaHistory, pools: Sequence[ManagedPool], watchers: Sequence[Watcher]
     ) -> None:
         self._history, self._pools, self._watchers, self._step = history, pools, watchers, 0
-        #: [step, pool], with the fixed nodes first.
-        self.nodes, self.cost, self._spot = np.zeros((3, history.steps, len(pools) + 1))
-        self.estimated_cost = 0.0
-        self._pending, self._pods, self.evictions = np.zeros((3, history.steps), np.int64)
+        self.evictions = np.zeros(history.steps, np.int64)
+        #: What each step looked like. It is worked out again only after a change.
+        self._rows: list[tuple[Any, ...]] = []
+        self._version = -1
         self._most_pending, self._steps_pending = Counter[str](), Counter[str]()
         self._reasons: dict[str, str] = {}
 
@@ -47,27 +48,40 @@ class Timeline:
         return self._history.seconds_at(self._step) * MICROSECONDS
 
     def step(self, state: ReplayState, now_us: int, alone_until_us: int) -> None:
-        step, up, width = self._step, state.fleet.nodes["up"], self.nodes.shape[1]
-        nodes, prices, pending = state.fleet.nodes[up], state.snapshot.prices[up], state.pending()
-        for table, weights in (
-            (self.nodes, None),
-            (self.cost, prices),
-            (self._spot, nodes["spot"]),
-        ):
-            table[step] = np.bincount(nodes["pool"] + 1, weights, width)
-        self.estimated_cost += prices[nodes["estimated"]].sum() * STEP_HOURS
-        self._pending[step], self._pods[step] = len(pending), np.count_nonzero(state.exists)
+        step = self._step
+        if state.version != self._version:
+            self._version = state.version
+            self._look(state)
+        self._rows.append(self._row)
         self.evictions[step], state.evictions = state.evictions, 0
-        waiting = Counter[str]()
-        for pod in pending.tolist():
-            waiting[workload := state.snapshot.pods[pod].workload] += 1
-            if workload not in self._reasons:
-                self._reasons[workload] = state.snapshot.explain(pod)
-        self._most_pending |= waiting
-        self._steps_pending.update(waiting.keys())
+        if self._waiting:
+            self._steps_pending.update(self._waiting.keys())
         for watch in self._watchers:
             watch(step, state)
         self._step += 1
+
+    def _look(self, state: ReplayState) -> None:
+        nodes, width, pending = state.fleet.nodes, len(self._pools) + 1, state.pending()
+        up = nodes["up"]
+        pools, prices = nodes["pool"][up] + 1, state.snapshot.prices[up]
+        weights = None, prices, nodes["spot"][up]
+        by_pool = [np.bincount(pools, each, width) for each in weights]
+        estimated = prices @ nodes["estimated"][up]
+        self._row = by_pool, estimated, len(pending), np.count_nonzero(state.exists)
+        self._waiting = Counter[str]()
+        for pod in pending.tolist():
+            self._waiting[workload := state.snapshot.pods[pod].workload] += 1
+            if workload not in self._reasons:
+                self._reasons[workload] = state.snapshot.explain(pod)
+        if self._waiting:
+            self._most_pending |= self._waiting
+
+    def close(self) -> None:
+        """After the last step."""
+        by_pool, estimated, self._pending, self._pods = map(np.array, zip(*self._rows, strict=True))
+        #: [step, pool], with the fixed nodes first.
+        self.nodes, self.cost, self._spot = by_pool.astype(float).transpose(1, 0, 2)
+        self.estimated_cost = float(estimated.sum()) * STEP_HOURS
 
     def steps(self, recorded: Longs | None) -> list[ReplayStep]:
         real = [None] * self._step if recorded is None else [n or None for n in recorded.tolist()]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from tonnage.autoscaling.state import MICROSECONDS, ReplayState
-from tonnage.engine.kernel import Longs
+from tonnage.engine.kernel import Ints, Longs
 from tonnage.engine.ledger import NO_NODE
 from tonnage.model.kinds import plain_kind
 from tonnage.model.units import STEP_SECONDS
@@ -22,6 +22,8 @@ class WorkloadController:
         """Steps before 0 have the counts of step 0."""
         self._start, self._step = start_seconds, first_step
         self._counts = np.array(list(counts.values()) or [np.zeros(1, np.int64)], np.int32).T.copy()
+        self._changes = np.append(True, np.diff(self._counts, axis=0).any(axis=1))
+        self._scheduled = -1
         numbers, pods = {key: number for number, key in enumerate(counts)}, state.snapshot.pods
         owners = [numbers.get(pod.workload, _UNSCALED) for pod in pods[: len(state.exists)]]
         self._workload = np.array(owners, np.int64)
@@ -44,11 +46,15 @@ class WorkloadController:
         return (self._start + self._step * STEP_SECONDS) * MICROSECONDS
 
     def step(self, state: ReplayState, now_us: int, alone_until_us: int) -> None:
-        now, wanted = (
-            now_us / MICROSECONDS,
-            self._counts[min(max(self._step, 0), len(self._counts) - 1)],
-        )
+        now, step = now_us / MICROSECONDS, min(max(self._step, 0), len(self._counts) - 1)
         self._step += 1
+        if self._changes[step]:
+            self._scale(state, self._counts[step], now)
+        if state.version != self._scheduled:
+            state.schedule(now)
+            self._scheduled = state.version
+
+    def _scale(self, state: ReplayState, wanted: Ints, now: float) -> None:
         change, exists = wanted - self._present, state.exists[self._pods]
         self._present = wanted.astype(np.int64)
         if (change < 0).any():
@@ -58,7 +64,6 @@ class WorkloadController:
         if (change > 0).any():
             unused = self._pods[~exists & (change > 0)[self._owners]]
             state.create(self._first_of_each(unused, change))
-        state.schedule(now)
 
     def _first_of_each(self, pods: Longs, counts: Longs) -> Longs:
         """`pods` are grouped by workload."""
@@ -74,9 +79,10 @@ class WorkloadController:
         """
         owners, nodes = self._workload[pods], state.node_of[pods]
         places = owners * (len(state.fleet.nodes) + 1) + nodes + 1
-        _, place, peers = np.unique(places, return_inverse=True, return_counts=True)
+        ordered = np.sort(places)
+        peers = ordered.searchsorted(places, "right") - ordered.searchsorted(places)
         age = np.floor(np.log2(np.maximum(now - state.started[pods], 1) * 1e9))
-        crowding = np.where(nodes == NO_NODE, len(pods) + 1, peers[place])
+        crowding = np.where(nodes == NO_NODE, len(pods) + 1, peers)
         rank = np.where(self._by_ordinal[owners], np.arange(len(pods)), crowding)
         # One key sorts several times faster than four. No age reaches 2**64 nanoseconds.
         key = (owners * (len(pods) + 2) - rank) * 64 + age + state.random.random(len(pods))

@@ -351,6 +351,8 @@ def _place_all(
             if size != last_size:
                 last_size, first = size, max(at(claims.first_target, size), 0)
             first = first_with_room(place, targets, size, first)
+            if first == len(targets) and len(offerings.templates) == 0:
+                continue
             for insists in range(search.as_karpenter and wants.prefers[shape] != 0, -1, -1):
                 asked = shape + insists * wants.shapes
                 ruled = has_rules(wants.rules, asked)

@@ -1,14 +1,16 @@
 """Label selectors. The field names are the API's, so these decode straight from it."""
 
 import re
-from collections.abc import Mapping
-from typing import Literal
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Generic, Literal, TypeVar
 
 import msgspec
 
 from tonnage.errors import InputError
 
 Labels = Mapping[str, str]
+T = TypeVar("T")
 
 HOSTNAME = "kubernetes.io/hostname"
 ZONE = "topology.kubernetes.io/zone"
@@ -57,6 +59,27 @@ Selector = tuple[Requirement, ...]
 
 def selects(selector: Selector, labels: Labels) -> bool:
     return all(requirement.accepts(labels.get(requirement.key)) for requirement in selector)
+
+
+class SelectorIndex(Generic[T]):
+    """Finds the things whose selectors select some labels, without trying every one."""
+
+    def __init__(self, things: Iterable[tuple[Selector, T]]) -> None:
+        self._things = list(things)
+        #: By a label that each requires. Those under None require no one label.
+        self._requiring: dict[tuple[str, str] | None, list[int]] = defaultdict(list)
+        common = Counter(each for selector, _ in self._things for each in selector)
+        for number, (selector, _) in enumerate(self._things):
+            listed = (each for each in selector if each.operator == "In")
+            rarest = min(listed, key=common.__getitem__, default=None)
+            for label in {(rarest.key, v) for v in rarest.values} if rarest else [None]:
+                self._requiring[label].append(number)
+
+    def selecting(self, labels: Labels) -> list[T]:
+        """In the order in which they were given."""
+        numbers = (n for label in (None, *labels.items()) for n in self._requiring.get(label, ()))
+        candidates = map(self._things.__getitem__, sorted(numbers))
+        return [thing for selector, thing in candidates if selects(selector, labels)]
 
 
 def equal_to(labels: Labels) -> Selector:

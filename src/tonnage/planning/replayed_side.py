@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tonnage.autoscaling.result import ReplayResult
 from tonnage.autoscaling.settings import Pools
 from tonnage.autoscaling.state import ReplayState
-from tonnage.engine.kernel import Ints, Longs
+from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.engine.ledger import CPU_ROW, MEMORY_ROW, NO_NODE
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
@@ -19,7 +19,7 @@ from tonnage.planning import result_rows
 from tonnage.planning.node_layout import Layout, Unplaced, renumbered
 from tonnage.planning.result import PlannedNode, Side
 
-_ROWS = [CPU_ROW, MEMORY_ROW]
+_ROWS = slice(CPU_ROW, MEMORY_ROW + 1)
 
 
 class _Moment(NamedTuple):
@@ -37,15 +37,19 @@ class ReplayedSide:
 
     def __init__(self) -> None:
         self._fullest: _Moment | None = None
-        self._steps = 0
-        #: CPU and memory, summed over the steps.
-        self._requested, self._allocatable = np.zeros((2, 2))
+        self._version = -1
+        #: In each step, the CPU and memory that are requested, and those that are allocatable.
+        self._amounts: list[tuple[Floats, Floats]] = []
 
     def __call__(self, step: int, state: ReplayState) -> None:
+        if state.version != self._version:
+            self._version = state.version
+            self._look(state)
+        self._amounts.append(self._latest)
+
+    def _look(self, state: ReplayState) -> None:
         snapshot, up, pending = state.snapshot, state.fleet.nodes["up"], state.pending()
-        self._steps += 1
-        self._requested += snapshot.state.requested[_ROWS] @ up
-        self._allocatable += snapshot.state.allocatable[_ROWS] @ up
+        self._latest = snapshot.state.requested[_ROWS] @ up, snapshot.state.allocatable[_ROWS] @ up
         rank = len(pending), int(np.count_nonzero(state.exists))
         # Of equal steps the last, by which the autoscalers have done what they will.
         if self._fullest is None or rank >= self._fullest.rank:
@@ -71,10 +75,9 @@ class ReplayedSide:
     ) -> tuple[Side, list[PlannedNode]]:
         """`layout` includes the `virtual` nodes, which no replay has."""
         side, nodes = result_rows.describe(layout, ())
-        millicores, memory_bytes = (self._requested / self._steps).tolist()
-        shares = Allocated.of(
-            [*zip(self._requested.tolist(), self._allocatable.tolist(), strict=True), (0, 0)]
-        )
+        requested, allocatable = np.mean(self._amounts, axis=0).tolist()
+        millicores, memory_bytes = requested
+        shares = Allocated.of([*zip(requested, allocatable, strict=True), (0, 0)])
         mean = dataclasses.replace(
             side,
             nodes=round(result.node_hours / result.hours) + len(virtual.nodes),
@@ -91,7 +94,7 @@ class ReplayedSide:
         types = [each for managed in pools.managed for each in managed.pool.node_types]
         bounds = [0.0]
         for name, requested in zip(
-            (CPU, MEMORY), (self._requested / self._steps).tolist(), strict=True
+            (CPU, MEMORY), np.mean(self._amounts, axis=0)[0].tolist(), strict=True
         ):
             beyond = requested - sum(node.allocatable.get(name, 0) for node in fixed)
             sizes = ((t.hourly_price or 0, t.allocatable.get(name, UNLIMITED)) for t in types)

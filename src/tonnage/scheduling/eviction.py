@@ -5,7 +5,7 @@ does not understand. docs/plan.md lists them.
 """
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
 
@@ -19,9 +19,8 @@ from tonnage.model.gpus import gpu_request
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
 from tonnage.model.policies import DisruptionBudget, scaled
-from tonnage.model.selectors import selects
+from tonnage.model.selectors import SelectorIndex
 from tonnage.model.units import parse_duration_seconds
-from tonnage.model.workload import Workload
 from tonnage.scheduling.caveats import cluster_profile, unmodelled
 from tonnage.scheduling.interning import joined, starts
 from tonnage.scheduling.messages import KUBERNETES_WORDS, Vocabulary
@@ -157,7 +156,7 @@ class EvictionRules:
             return []
         key = pod.namespace, id(pod.labels)
         if key not in self._covering:
-            self._covering[key] = [b for b in budgets if selects(b.selector or (), pod.labels)]
+            self._covering[key] = budgets.selecting(pod.labels)
         return self._covering[key]
 
     def _is_protected(self, pod: Pod) -> bool:
@@ -247,25 +246,25 @@ def disruptions_allowed(budget: DisruptionBudget, pods: int) -> int:
     return max(0, pods - scaled(budget.min_available or 0, pods))
 
 
-def _budgets_by_namespace(cluster: Cluster) -> tuple[dict[str, list[DisruptionBudget]], set[str]]:
+def _budgets_by_namespace(
+    cluster: Cluster,
+) -> tuple[dict[str, SelectorIndex[DisruptionBudget]], set[str]]:
     """With the names of those that allow no eviction at all."""
-    running: dict[str, list[Workload]] = defaultdict(list)
-    for workload in cluster.workloads:
-        running[workload.namespace].append(workload)
     # A manifest beside a dump repeats a budget, and only the dump has its status.
     ranked = sorted(cluster.budgets, key=lambda each: each.disruptions_allowed is not None)
-    budgets, closed = defaultdict(list), set()
-    for name, budget in {f"{each.namespace}/{each.name}": each for each in ranked}.items():
-        if budget.selector is None:
-            continue
-        budgets[budget.namespace].append(budget)
-        pods = 0
-        if budget.disruptions_allowed is None:
-            covered = (w for w in running[budget.namespace] if selects(budget.selector, w.labels))
-            pods = sum(workload.replicas for workload in covered)
-        if disruptions_allowed(budget, pods) <= 0:
-            closed.add(name)
-    return budgets, closed
+    named = {f"{each.namespace}/{each.name}": each for each in ranked}
+    selecting = defaultdict(list)
+    for budget in named.values():
+        if budget.selector is not None:
+            selecting[budget.namespace].append((budget.selector, budget))
+    budgets = {namespace: SelectorIndex(each) for namespace, each in selecting.items()}
+    pods = Counter[int]()
+    for workload in cluster.workloads:
+        if index := budgets.get(workload.namespace):
+            pods.update(dict.fromkeys(map(id, index.selecting(workload.labels)), workload.replicas))
+    return budgets, {
+        k for k, each in named.items() if disruptions_allowed(each, pods[id(each)]) <= 0
+    }
 
 
 def budget_arrays(
