@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tonnage.api.simulate import simulate
     from tonnage.api.snapshot import snapshot
     from tonnage.packing.policies import PackChoice
+    from tonnage.patch.choice import PatchChoice
     from tonnage.rightsize.history import UsageHistory
     from tonnage.sources.aws.ec2_catalog import AwsCatalog
     from tonnage.sources.cloudwatch.settings import CloudWatch
@@ -42,6 +43,7 @@ __all__ = [
     "InputError",
     "LiveCluster",
     "PackChoice",
+    "PatchChoice",
     "Prometheus",
     "Repository",
     "TableFormat",
@@ -73,6 +75,7 @@ _HOMES = {
     "CloudWatch": "sources.cloudwatch.settings",
     "EcsCluster": "sources.ecs.live",
     "LiveCluster": "sources.kubernetes.live",
+    "PatchChoice": "patch.choice",
     "PackChoice": "packing.policies",
     "demo": "api.demo",
     "pack": "api.pack",

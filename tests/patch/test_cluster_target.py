@@ -130,6 +130,51 @@ def test_a_script_changes_nothing_once_an_object_has_changed(shell, change, caus
     assert shell(f"{DUMP}; cat dump.json").stdout.partition("{")[2] == before
 
 
+def test_a_sidecars_annotations_and_a_scaled_object_are_set_on_a_real_cluster(shell):
+    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
+    version = {"name": "v1alpha1", "served": True, "storage": True}
+    definition = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "scaledobjects.keda.sh"},
+        "spec": {
+            "group": "keda.sh",
+            "scope": "Namespaced",
+            "names": {"plural": "scaledobjects", "kind": "ScaledObject"},
+            "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
+        },
+    }
+    trigger = {"type": "cpu", "metricType": "Utilization", "metadata": {"value": "45"}}
+    scaled = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": {"name": "k"}}
+    scaled["spec"] = {"scaleTargetRef": {"name": "web"}, "triggers": [trigger]}
+    write_list(Path(), definition, name="crd.json")
+    write_list(Path(), scaled, name="keda.json")
+    injected = [container("app", "1"), container("istio-proxy", "100m", "128Mi", {"cpu": "2"})]
+    write_list(Path(), pod("w", owner="Deployment/web", containers=injected), name="pods.json")
+    dump = "kubectl get deploy,scaledobject -o json > dump.json"
+    shell("kubectl create -f crd.json; kubectl wait --for=condition=Established -f crd.json")
+    shell(f"kubectl create -f keda.json; {dump}")
+    Path("kustomization.yaml").write_text("resources: [before.json]\ncomponents: [out]\n")
+    Path("before.json").write_text(Path("dump.json").read_text())
+    wanted = [advice(0.05, container="istio-proxy", cpu_target_utilisation=0.6)]
+    for _ in range(2):
+        write_folder("dump.json", "pods.json", wanted=wanted)
+    shell(f"sh out/2-*.sh; sh out/2-*.sh; {dump}; kubectl kustomize . > built.yaml")
+    for name in ("dump.json", "built.yaml"):
+        [web] = read_cluster([name]).workloads
+        assert web.autoscaler.targets[0].utilisation == 0.6
+        assert web.annotations == {
+            "sidecar.istio.io/proxyCPU": "50m",
+            "sidecar.istio.io/proxyCPULimit": "2000m",
+            "sidecar.istio.io/proxyMemory": "128Mi",
+        }
+    change = {
+        "spec": {"template": {"metadata": {"annotations": dict.fromkeys(web.annotations, "1")}}}
+    }
+    shell(f"kubectl patch deploy/web -p '{json.dumps(change)}'")
+    assert "proxyCPU" in shell("sh out/2-*.sh", check=False).stderr
+
+
 def test_a_command_on_its_own_fits_no_other_object(shell):
     commands = write_folder("dump.json").commands
     shell(RECREATE)
@@ -251,10 +296,10 @@ def test_a_manifest_is_not_edited_when_its_autoscaler_is_only_in_a_dump(tmp_path
 
 
 def test_what_kubectl_cannot_change_is_reported(tmp_path):
-    containers = [container("app"), container("istio-proxy")]
+    containers = [container("app"), container("vault-agent")]
     pods = [pod("a", owner="StatefulSet/db", containers=containers), pod("b", owner="Rollout/r")]
     wanted = [
-        advice(2, workload="default/StatefulSet/db", container="istio-proxy"),
+        advice(2, workload="default/StatefulSet/db", container="vault-agent"),
         advice(2, workload="default/Rollout/r", container="main"),
     ]
     patches = make_patches(read_cluster([write_list(tmp_path, *pods)]), wanted)

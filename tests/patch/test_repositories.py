@@ -462,3 +462,21 @@ def test_the_command_writes_what_it_recommends(cli):
         "cpu": f"{row['cpu_request_cores'] * 1000:.0f}m",
         "memory": f"{row['memory_request_bytes'] >> 20}Mi",
     }
+
+
+def test_a_component_fits_an_overlay_that_renames_and_is_not_read_back_as_definitions():
+    base = OVERLAYS["base/web.yaml"].replace("  name: web\n", "  name: web\n  namespace: old\n", 1)
+    overlay = "namespace: shop\nnamePrefix: eu-\nresources: [../base]\n"
+    write(OVERLAYS | {"base/web.yaml": base, "prod/kustomization.yaml": overlay})
+    built = kustomize("prod")
+    running = copy.deepcopy(built["Deployment", "eu-web"])
+    running["metadata"]["uid"] = "1"
+    write({"dumps/now.yaml": yaml.dump(running)})
+    wanted = [advice(0.25, (300, 400), workload="shop/Deployment/eu-web")]
+    for folder in ("prod/resize", "prod/resize", "dumps"):
+        write_patches(make_patches(read_cluster(["dumps"]), wanted), folder=folder)
+    write({"prod/kustomization.yaml": f"{overlay}components: [resize]\n"})
+    assert kustomize("prod") == as_advised(built, "eu-web")
+    later = read_cluster(["dumps"])
+    assert (len(later.workloads), later.superseded) == (1, [])
+    assert ["--patch-dir" in each.reason for each in later.skipped] == [True]

@@ -7,27 +7,35 @@ from pathlib import Path
 
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
+from tonnage.model.config import NO_CONFIG, Config
 from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.output_files.kinds import PATCH_FOLDER
 from tonnage.output_files.transaction import EditedFile, NewFile, make_folder, write_files
-from tonnage.patch.planner import plan_patches, unpatchable
+from tonnage.patch.choice import EVERYTHING, PatchChoice
+from tonnage.patch.planner import Patchable, plan_patches, unpatchable
 from tonnage.patch.result import Patches, Source
 from tonnage.patch.targets.files import source_files
 from tonnage.patch.targets.kustomize import component_files
 from tonnage.sources.documents.decoding import decode_text
 from tonnage.sources.files import PathLike, unreadable
 from tonnage.sources.manifests import collector_paused
+from tonnage.sources.repository.components import renamings_after
 
 
 def make_patches(
     cluster: Cluster,
     recommendations: Sequence[Recommendation],
     order: Mapping[str, bool] | None = None,
+    config: Config = NO_CONFIG,
+    choice: bool | PatchChoice = True,
 ) -> Patches:
     """What it takes to apply the recommendations. Nothing is written."""
     sources, top = _sources(cluster)
     with collector_paused():
-        patches = plan_patches(cluster, recommendations, sources, order)
+        chosen = choice if isinstance(choice, PatchChoice) else EVERYTHING
+        patches = plan_patches(
+            Patchable(cluster, sources, config.operators), recommendations, order, chosen
+        )
     notes = list(patches.notes)
     if patches.diff and top != Path.cwd():
         notes.append(f"apply the diff in {top}")
@@ -36,9 +44,12 @@ def make_patches(
     return replace(patches, notes=notes)
 
 
-def refusals(cluster: Cluster, recommendations: Sequence[Recommendation]) -> list[Refusal]:
+def refusals(
+    cluster: Cluster, recommendations: Sequence[Recommendation], config: Config = NO_CONFIG
+) -> list[Refusal]:
     """The recommendations that no patch can carry out."""
-    return list(unpatchable(cluster, recommendations, _sources(cluster)[0]))
+    inputs = Patchable(cluster, _sources(cluster)[0], config.operators)
+    return list(unpatchable(inputs, recommendations))
 
 
 def write_patches(patches: Patches, *, edit: bool = False, folder: PathLike | None = None) -> None:
@@ -65,7 +76,7 @@ def _component(patches: Patches, folder: Path) -> dict[str, str]:
     own = [each for each in PATCH_FOLDER.own_files(folder) if each.suffix == ".yaml"]
     earlier = {each.name: decode_text(_read(str(each)), each.name).text for each in own}
     try:
-        return component_files(patches.component, earlier)
+        return component_files(patches.component, earlier, renamings_after(folder))
     except InputError as error:
         raise InputError(error.cause, str(folder / str(error.file)), error.line) from error
 

@@ -24,6 +24,7 @@ from tonnage.model.resources import UNLIMITED
 from tonnage.model.result import Skipped
 from tonnage.model.running import keep_to_what_runs
 from tonnage.model.units import parse_share
+from tonnage.patch.choice import PatchChoice
 from tonnage.patch.result import Patches
 from tonnage.planning.autoscaled import is_replayed, plan_autoscaled
 from tonnage.planning.ecs.planner import is_ecs, plan_ecs
@@ -67,7 +68,7 @@ def plan(
     pool_risk: str | float = "0.5%",
     by: str | None = None,
     groups: bool = False,
-    patches: bool = False,
+    patches: bool | PatchChoice = False,
     config: PathLike | None = None,
     seed: int = 0,
     table_format: TableFormat | None = None,
@@ -142,7 +143,11 @@ def plan(
 
 
 def plan_cluster(
-    cluster: Cluster, history: History | None, options: PlanOptions, config: Config, patches: bool
+    cluster: Cluster,
+    history: History | None,
+    options: PlanOptions,
+    config: Config,
+    patches: bool | PatchChoice,
 ) -> PlanResult[Patches]:
     with collector_paused():
         evidence = usage_evidence(history.summary, history.matching) if history else None
@@ -153,7 +158,7 @@ def plan_cluster(
             result = plan_ecs(cluster, history, options, ceilings)
         else:
             planner = plan_autoscaled if is_replayed(cluster, options) else plan_nodes
-            unpatchable = functools.partial(refusals, cluster)
+            unpatchable = functools.partial(refusals, cluster, config=config)
             result = planner(cluster, history, options, ceilings, unpatchable)
         if options.by:
             workloads = history.matching.workloads if history else cluster.workloads
@@ -161,7 +166,9 @@ def plan_cluster(
     order = {each.workload: each.deferred for each in result.steps if each.workload}
     made = None
     if patches:
-        made = make_patches(cluster, result.recommendations, order if cluster.nodes else None)
+        made = make_patches(
+            cluster, result.recommendations, order if cluster.nodes else None, config, patches
+        )
     return dataclasses.replace(
         result,
         findings=audit.findings,

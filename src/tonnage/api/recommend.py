@@ -9,6 +9,7 @@ from tonnage.api.usage import Usage, open_usage
 from tonnage.model.config import Config
 from tonnage.model.definitions import use_matching_definitions
 from tonnage.model.workload import nouns_of
+from tonnage.patch.choice import PatchChoice
 from tonnage.patch.result import Patches
 from tonnage.rightsize.advice import full_advice, rule_of
 from tonnage.rightsize.gpus import gpu_advice
@@ -29,7 +30,7 @@ def recommend(
     horizon: str = "7d",
     risk: str | float | None = None,
     history: str = "14d",
-    patches: bool = False,
+    patches: bool | PatchChoice = False,
     config: PathLike | None = None,
     table_format: TableFormat | None = None,
     executor: Executor | None = None,
@@ -60,7 +61,11 @@ def recommend(
     advice = full_advice(summary, matching, cluster, options)
     gpus = list(gpu_advice(summary, matching, cluster, options.days(0)))
     # 4. Work out the edits that would apply the advice.
-    edits = make_patches(cluster, advice.recommendations) if patches else None
+    edits = (
+        make_patches(cluster, advice.recommendations, None, statements, patches)
+        if patches
+        else None
+    )
     return RecommendResult(
         strategy=options.strategy_name,
         rule=rule_of(options),

@@ -1,4 +1,4 @@
-"""What users state in `tonnage.toml`. Each statement can also be made by an annotation."""
+"""What users state in `tonnage.toml`. A statement on a container can also be an annotation."""
 
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -8,6 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tonnage.model.container import Container
+from tonnage.model.operators import Operator
 from tonnage.model.quantity import Written
 from tonnage.model.result import Skipped
 from tonnage.model.runtimes.inference import (
@@ -107,6 +108,7 @@ class Config(msgspec.Struct, frozen=True):
     waivers: tuple[Waiver, ...] = ()
     sizings: tuple[StatedSizing, ...] = ()
     file: str = ""
+    operators: tuple[Operator, ...] = ()
 
     def applied_to(self, workload: Workload) -> Workload:
         """The workload with the statements about it as annotations, which override its own."""

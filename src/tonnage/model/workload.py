@@ -83,6 +83,9 @@ class Autoscaler(msgspec.Struct, frozen=True):
     rivals: tuple[Origin, ...] = ()
     scale_up: ScalingRules = DEFAULT_SCALE_UP
     scale_down: ScalingRules = DEFAULT_SCALE_DOWN
+    #: The name of the ScaledObject that it is, or that KEDA has made it from.
+    scaled_object: str | None = None
+    is_scaled_object: bool = False
 
 
 class RollingUpdate(msgspec.Struct, frozen=True):
@@ -139,6 +142,17 @@ class Workload(msgspec.Struct, frozen=True):
     rivals: tuple[Origin, ...] = ()
     #: By resource: what its source cannot show, such as OOM kills. That resource is not lowered.
     blind_spots: Mapping[str, str] = {}
+    #: What controls the object itself, and would undo a change to it.
+    controller: Owner | None = None
+    #: The Deployment whose template a Rollout borrows. `origin` and `version` are then that one's.
+    template_of: Owner | None = None
+    #: For a custom resource, `Kind/name` of the workload that its operator makes of it.
+    runs_as: str = ""
+
+    @property
+    def template_holder(self) -> Owner:
+        return self.template_of or Owner(self.kind, self.name)
+
     gang: Gang | None = None
 
     @property
@@ -212,6 +226,9 @@ def by_name(workloads: Collection[Workload]) -> dict[str, list[Workload]]:
     for each in workloads:
         short = {each.name, f"{each.namespace}/{each.name}", f"{each.kind}/{each.name}"}
         short |= {f"{plain_kind(each.kind)}/{each.name}", each.plain_key} - keys
+        if each.runs_as and f"{each.namespace}/{each.runs_as}" not in keys:
+            made = each.runs_as.partition("/")[2]
+            short |= {made, each.runs_as, f"{each.namespace}/{each.runs_as}"}
         for name in {each.key, *short}:
             names.setdefault(name, []).append(each)
     return names

@@ -1,12 +1,18 @@
 """Decides, for each recommendation, between an edit, a command and leaving it to a person."""
 
 import dataclasses
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import NamedTuple
 
+from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
+from tonnage.model.operators import Operator
 from tonnage.model.recommendation import Recommendation, Refusal
-from tonnage.model.workload import containers_of
+from tonnage.model.wording import some
+from tonnage.model.workload import containers_of, group_of
+from tonnage.patch.choice import EVERYTHING, PatchChoice, by_worth
 from tonnage.patch.edits import CannotEditError, NoSourceError
 from tonnage.patch.resize import Resize, resizes_of
 from tonnage.patch.result import STAGES, LeftAlone, Patches, Source, ValueChange
@@ -15,28 +21,72 @@ from tonnage.patch.targets.cluster import ClusterTarget
 from tonnage.patch.targets.files import FileTarget
 from tonnage.patch.targets.helm import HelmTarget
 from tonnage.patch.targets.kustomize import component_files, component_update
+from tonnage.patch.targets.operator import OperatorTarget
 from tonnage.patch.targets.rendered import rendered_object
+
+_PART_OF_A_PLAN = (
+    "the plan's nodes and its order of steps hold only once every part is merged; "
+    "tonnage review checks a part by itself"
+)
+
+
+class Patchable(NamedTuple):
+    """What patches are made for."""
+
+    cluster: Cluster
+    #: Those of `source_files` that can be edited.
+    sources: Mapping[str, Source]
+    #: The user's own, beside the built-in ones.
+    operators: Sequence[Operator] = ()
 
 
 def plan_patches(
-    cluster: Cluster,
+    inputs: Patchable,
     recommendations: Sequence[Recommendation],
-    sources: Mapping[str, Source],
     order: Mapping[str, bool] | None = None,
+    choice: PatchChoice = EVERYTHING,
 ) -> Patches:
-    """`sources` holds those of `source_files` that can be edited.
+    """`order` has a plan's workloads in turn, each with whether it is deferred.
 
-    `order` has a plan's workloads in turn, each with whether it is deferred. Each then changes in
-    one rollout, as the plan tried it.
+    Each then changes in one rollout, as the plan tried it.
     """
-    files, live, helm, refused = _assign(
-        cluster, _resizes(cluster, recommendations, order), sources
-    )
+    teams = _teams(inputs.cluster, choice)
+    chosen = [each for each in recommendations if choice.only in (None, teams.get(each.workload))]
+    if choice.top is not None:
+        files, live, *_ = _assign(inputs, chosen, order)
+        # What is deferred has no room until all the rest is done.
+        possible = [e for e in (*files.edited_files(), *live.resizes) if e.stage != "deferred"]
+        top = set(by_worth(possible)[: choice.top])
+        chosen = [each for each in chosen if each.workload in top]
+    patches = _patches(inputs, chosen, order)
+    changed = sorted({teams[each.workload] for each in patches.changes}) if choice.split else []
+    parts = {
+        team: _patches(inputs, [each for each in chosen if teams.get(each.workload) == team], order)
+        for team in changed
+    }
+    is_partial = order is not None and (parts or len(chosen) < len(recommendations))
+    notes = [*patches.notes, *([_PART_OF_A_PLAN] if is_partial else [])]
+    return dataclasses.replace(patches, parts=parts, notes=notes)
 
+
+def _teams(cluster: Cluster, choice: PatchChoice) -> dict[str, str]:
+    """By workload."""
+    by = choice.split or "namespace"
+    teams = {each.key: group_of(each, by) for each in cluster.workloads}
+    if choice.only is not None and choice.only not in teams.values():
+        known = some(sorted(set(teams.values())), 8)
+        raise InputError(f"no workload has the {by} {choice.only!r}; there are {known}", "--only")
+    return teams
+
+
+def _patches(
+    inputs: Patchable, recommendations: Sequence[Recommendation], order: Mapping[str, bool] | None
+) -> Patches:
+    files, live, helm, refused = _assign(inputs, recommendations, order)
     edited = files.edited_files()
     resizes = sorted([*edited, *live.resizes], key=lambda resize: STAGES.index(resize.stage))
     commands = kubectl.commands(live.resizes)
-    component = component_update(cluster, live.resizes, edited)
+    component = component_update(inputs.cluster, live.resizes, edited)
     return Patches(
         changes=[change for each in resizes for change in _changes(each, edited.get(each))],
         diff=files.diff(),
@@ -51,11 +101,9 @@ def plan_patches(
     )
 
 
-def unpatchable(
-    cluster: Cluster, recommendations: Sequence[Recommendation], sources: Mapping[str, Source]
-) -> Iterator[Refusal]:
+def unpatchable(inputs: Patchable, recommendations: Sequence[Recommendation]) -> Iterator[Refusal]:
     """What `plan_patches` would leave alone."""
-    *_, refused = _assign(cluster, _resizes(cluster, recommendations, None), sources)
+    *_, refused = _assign(inputs, recommendations, None)
     for resize, error in refused:
         shared = {each.resource for each in resize.settings if each.container is None}
         names = [each.name for each in containers_of(resize.workload)]
@@ -67,21 +115,26 @@ def unpatchable(
 
 
 def _assign(
-    cluster: Cluster, resizes: Iterable[Resize], sources: Mapping[str, Source]
+    inputs: Patchable, recommendations: Sequence[Recommendation], order: Mapping[str, bool] | None
 ) -> tuple[FileTarget, ClusterTarget, HelmTarget, list[tuple[Resize, CannotEditError]]]:
-    # 1. Set up the targets. The tool that rendered a workload's file, if any, selects one.
-    files, live = FileTarget(cluster, sources), ClusterTarget()
-    helm = HelmTarget(files)
-    by_tool: dict[str | None, PatchTarget] = {None: files, "helm": helm}
-    by_tool |= {"terraform": files, "cdk": files}
+    # 1. Set up the targets.
+    cluster = inputs.cluster
+    files, live = FileTarget(cluster, inputs.sources), ClusterTarget()
+    operators, helm = OperatorTarget(cluster, files, inputs.operators), HelmTarget(files)
+    templates = Counter((each.namespace, each.template_holder) for each in cluster.workloads)
 
-    # 2. Give each resize to its target, or to the cluster where it has no source to edit.
+    # 2. Give each resize to its operator's resource, its own source or the cluster, in that order.
     refused: list[tuple[Resize, CannotEditError]] = []
-    for resize in resizes:
-        rendering = resize.workload.origin.rendered_from
-        rendering = None if rendering and rendering.source else rendering
+    for resize in _resizes(cluster, recommendations, order, operators):
+        workload, rendering = resize.workload, resize.workload.origin.rendered_from
+        source = helm if rendering and rendering.tool == "helm" and not rendering.source else files
         try:
-            _add(resize, by_tool[rendering.tool if rendering else None], live)
+            if workload.platform != "kubernetes":
+                source.add(resize)
+            elif templates[workload.namespace, workload.template_holder] > 1:
+                raise CannotEditError("a Rollout and another workload run this one template")
+            else:
+                _add(resize, [operators, source, live])
         except CannotEditError as error:
             refused.append((resize, error))
 
@@ -91,14 +144,17 @@ def _assign(
 
 
 def _resizes(
-    cluster: Cluster, recommendations: Sequence[Recommendation], order: Mapping[str, bool] | None
+    cluster: Cluster,
+    recommendations: Sequence[Recommendation],
+    order: Mapping[str, bool] | None,
+    operators: OperatorTarget,
 ) -> Iterator[Resize]:
     by_workload: dict[str, list[Recommendation]] = defaultdict(list)
     for recommendation in recommendations:
         by_workload[recommendation.workload].append(recommendation)
     turns = {key: turn for turn, key in enumerate(order or ())}
     for workload in sorted(cluster.workloads, key=lambda each: turns.get(each.key, -1)):
-        resizes = resizes_of(workload, by_workload.get(workload.key, ()))
+        resizes = operators.regrouped(resizes_of(workload, by_workload.get(workload.key, ())))
         if order and resizes and workload.platform == "kubernetes":
             last = max((each.stage for each in resizes), key=STAGES.index)
             stage = "deferred" if order.get(workload.key) else last
@@ -106,13 +162,11 @@ def _resizes(
         yield from resizes
 
 
-def _add(resize: Resize, source: PatchTarget, live: PatchTarget) -> None:
-    try:
-        source.add(resize)
-    except NoSourceError:
-        if resize.workload.platform != "kubernetes":
-            raise
-        live.add(resize)
+def _add(resize: Resize, targets: Sequence[PatchTarget]) -> None:
+    for target in targets[:-1]:
+        with suppress(NoSourceError):
+            return target.add(resize)
+    return targets[-1].add(resize)
 
 
 def _changes(resize: Resize, file: str | None) -> Iterator[ValueChange]:

@@ -11,8 +11,11 @@ from tonnage.model.container import Container
 from tonnage.model.quantity import Written, format_amount
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import CPU, MEMORY, to_millicores
+from tonnage.model.sidecars import SIDECAR_ANNOTATIONS
 from tonnage.model.workload import ScalingTarget, Workload, containers_of
 from tonnage.patch.result import STAGES, Stage
+
+_PARTS: tuple[Literal["request", "limit"], ...] = "request", "limit"
 
 
 class Setting(NamedTuple):
@@ -25,6 +28,8 @@ class Setting(NamedTuple):
     #: None for a setting of the whole pod or task, or of its autoscaler.
     container: Container | None = None
     target: ScalingTarget | None = None
+    #: For an injected sidecar, the annotation of the pod that sets it.
+    annotation: str | None = None
 
     @property
     def differs(self) -> bool:
@@ -48,6 +53,11 @@ class Setting(NamedTuple):
             return None
         written = self.container.written
         return (written.requests if self.part == "request" else written.limits).get(self.resource)
+
+    @property
+    def as_annotation(self) -> str:
+        """Never a bare number, which YAML would not take for text."""
+        return f"{self.new}m" if self.resource == CPU else self.spelled(self.new)
 
     def spelled(self, amount: int) -> str:
         return f"{amount}%" if self.part == "target" else format_amount(self.resource, amount)
@@ -109,7 +119,43 @@ def resizes_of(workload: Workload, recommendations: Sequence[Recommendation]) ->
         settings = [setting for group in resizes for setting in group]
         apart = [each for each in settings if reserves_first_cpu(each, workload)]
         resizes = [[each for each in settings if each not in apart], apart]
-    return [Resize(workload, group) for group in resizes if any(each.differs for each in group)]
+    found = [Resize(workload, group) for group in resizes if any(each.differs for each in group)]
+    for name in SIDECAR_ANNOTATIONS.keys() & containers.keys() if found else ():
+        if _is_injected(name, workload):
+            # Istio drops all its default sizes once one annotation is set.
+            found = [_annotated(each, name) for each in joined(found, containers[name])]
+    return found
+
+
+def joined(resizes: Sequence[Resize], container: Container) -> list[Resize]:
+    """With those that change the container as one, which also holds its sizes that stay."""
+    own = [each for each in resizes if any(s.container is container for s in each.settings)]
+    if not own:
+        return list(resizes)
+    settings = [setting for each in own for setting in each.settings]
+    for resource in (CPU, MEMORY):
+        for part, amounts in zip(_PARTS, (container.requests, container.limits), strict=True):
+            if resource in amounts and resource not in new_amounts(settings, container, part):
+                amount = amounts[resource]
+                settings.append(Setting(resource, part, amount, amount, container))
+    return [*(each for each in resizes if each not in own), Resize(own[0].workload, settings)]
+
+
+def _is_injected(name: str, workload: Workload) -> bool:
+    """Without the workload's object, only a gateway has the proxy as a container of its own."""
+    own = {each.name for each in workload.template.containers if each.role != "init"}
+    return name not in own or (not workload.declared and len(own) > 1)
+
+
+def _annotated(resize: Resize, name: str) -> Resize:
+    keys = SIDECAR_ANNOTATIONS[name]
+    settings = [
+        each._replace(annotation=keys[each.resource, each.part])
+        if each.container and each.container.name == name
+        else each
+        for each in resize.settings
+    ]
+    return Resize(resize.workload, settings)
 
 
 def reserves_first_cpu(setting: Setting, workload: Workload) -> bool:

@@ -1,7 +1,7 @@
 """What it takes to apply recommendations."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
 from tonnage.model.result import VIEW_ONLY, Result
@@ -88,6 +88,8 @@ class Patches(Result):
     #: The shell script of each stage, by file name.
     scripts: Mapping[str, str] = field(metadata=VIEW_ONLY, repr=False)
     component: "ComponentUpdate" = field(metadata=VIEW_ONLY, repr=False)
+    #: With a split, each team's share. Each applies by itself.
+    parts: Mapping[str, "Patches"] = field(default_factory=dict, metadata=VIEW_ONLY, repr=False)
     #: Whether the JSON holds `diff` itself, and not `changed_lines` under its name.
     diff_in_json: bool = field(default=False, metadata=VIEW_ONLY, repr=False)
 
@@ -95,4 +97,8 @@ class Patches(Result):
         diff = self.diff if self.diff_in_json else self.changed_lines
         # JSON cannot hold the bytes of a file that is not in UTF-8.
         text = diff.encode(errors="surrogateescape").decode(errors="replace")
-        return super()._public_fields() | {"diff": text}
+        parts = [
+            {"team": team, **replace(part, diff_in_json=self.diff_in_json)._public_fields()}
+            for team, part in self.parts.items()
+        ]
+        return super()._public_fields() | {"diff": text} | ({"parts": parts} if parts else {})

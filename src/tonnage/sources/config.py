@@ -6,6 +6,7 @@ import msgspec
 
 from tonnage.model.config import Config, StatedCeiling, StatedSizing, Waiver, sizing_field
 from tonnage.model.finding import RULES
+from tonnage.model.operators import Operator
 from tonnage.model.origin import Origin
 from tonnage.model.runtimes.inference import RUNTIMES
 from tonnage.model.sizing_policy import fix_for_sizing_annotation
@@ -22,6 +23,7 @@ class _File(msgspec.Struct, forbid_unknown_fields=True):
     ceiling: tuple[StatedCeiling, ...] = ()
     waive: tuple[Waiver, ...] = ()
     sizing: tuple[StatedSizing, ...] = ()
+    operator: tuple[Operator, ...] = ()
 
 
 def config_path(named: PathLike | None) -> PathLike | None:
@@ -40,7 +42,7 @@ def read_config(path: PathLike | None) -> Config:
         raise origin.at("version").error(cause)
     read = document.decode(_File)
     _check_names(read, origin)
-    return Config(read.ceiling, read.waive, read.sizing, file.name)
+    return Config(read.ceiling, read.waive, read.sizing, file.name, read.operator)
 
 
 def _check_names(read: _File, origin: Origin) -> None:

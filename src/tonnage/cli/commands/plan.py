@@ -18,7 +18,7 @@ from tonnage.cli.flags.common import (
     Seed,
     TableFlags,
 )
-from tonnage.cli.flags.patches import NO_PATCH_FLAGS, PatchFlags
+from tonnage.cli.flags.patches import NO_PART_FLAGS, PartFlags
 from tonnage.cli.flags.sizing import NO_SIZING_FLAGS, SizingFlags
 from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags, servers_to_choose
 from tonnage.output_files.kinds import CATALOG
@@ -50,7 +50,7 @@ def run(
     by: By = None,
     config: Path | None = None,
     sizing: SizingFlags = NO_SIZING_FLAGS,
-    patch: PatchFlags = NO_PATCH_FLAGS,
+    patch: PartFlags = NO_PART_FLAGS,
     cluster: ClusterFlags = NO_CLUSTER_FLAGS,
     table: TableFlags = NO_TABLE_FLAGS,
     seed: Seed = 0,
@@ -127,7 +127,7 @@ def run(
             pool_risk=pool_risk,
             by=by,
             groups=html is not None,
-            patches=patch.wanted or (html is not None and bool(paths)),
+            patches=patch.choice() or (html is not None and bool(paths)),
             config=config_path(config),
             seed=seed,
             table_format=table.table_format(),

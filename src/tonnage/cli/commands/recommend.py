@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
 from tonnage.cli.flags.common import NO_TABLE_FLAGS, Dask, Format, Html, Paths, TableFlags
-from tonnage.cli.flags.patches import NO_PATCH_FLAGS, PatchFlags
+from tonnage.cli.flags.patches import NO_PART_FLAGS, PartFlags
 from tonnage.cli.flags.sizing import NO_SIZING_FLAGS, SizingFlags
 from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 
@@ -14,7 +14,7 @@ def run(
     usage: UsageFlags = NO_USAGE_FLAGS,
     sizing: SizingFlags = NO_SIZING_FLAGS,
     config: Path | None = None,
-    patch: PatchFlags = NO_PATCH_FLAGS,
+    patch: PartFlags = NO_PART_FLAGS,
     cluster: ClusterFlags = NO_CLUSTER_FLAGS,
     table: TableFlags = NO_TABLE_FLAGS,
     dask: Dask = None,
@@ -43,7 +43,7 @@ def run(
             horizon=sizing.horizon,
             risk=sizing.risk,
             history=sizing.history,
-            patches=patch.wanted,
+            patches=patch.choice(),
             config=config_path(config),
             table_format=table.table_format(),
             executor=executor,

@@ -16,6 +16,7 @@ from tonnage.report.escaping import printable
 from tonnage.report.layout import Report
 
 if TYPE_CHECKING:
+    from tonnage.patch.choice import PatchChoice
     from tonnage.patch.result import Patches
 
 
@@ -78,6 +79,28 @@ class PatchFlags:
             progress.notice(f"Edited {counted(len(patches.files), 'file')}")
 
 
+@Parameter(name="*", group="Patches")
+@dataclass(frozen=True, kw_only=True)
+class PartFlags(PatchFlags):
+    """Those flags, and the ones that choose a part of the changes."""
+
+    split: Annotated[
+        str | None, Parameter(help="List each team's patches apart, by namespace or label:KEY.")
+    ] = None
+    only: Annotated[
+        str | None, Parameter(help="Patch only this namespace, or this team of --split.")
+    ] = None
+    top: Annotated[
+        int | None, Parameter(help="Patch only this many workloads, the most valuable first.")
+    ] = None
+
+    def choice(self) -> "PatchChoice | bool":
+        from tonnage.patch.choice import EVERYTHING, PatchChoice
+
+        choice = PatchChoice(split=self.split, only=self.only, top=self.top)
+        return self.wanted if choice == EVERYTHING else choice
+
+
 def _print_diff(diff: str) -> None:
     """To a pipe or a file it goes as bytes, so that its line ends and encoding stay exact."""
     if sys.stdout.isatty():
@@ -87,3 +110,4 @@ def _print_diff(diff: str) -> None:
 
 
 NO_PATCH_FLAGS = PatchFlags()
+NO_PART_FLAGS = PartFlags()

@@ -8,6 +8,7 @@ from tonnage.model.container import Container
 from tonnage.model.origin import Origin
 from tonnage.model.pod import PodSpec
 from tonnage.model.quantity import format_amount, parse_amount
+from tonnage.model.workload import Autoscaler
 from tonnage.patch.edits import CannotEditError, Edit, Lookup, NoSourceError, expect
 from tonnage.patch.resize import Resize, Setting, new_amounts, resized
 from tonnage.sources.kubernetes.snapshot import SNAPSHOT_KIND
@@ -29,13 +30,21 @@ def prepare_kubernetes(resize: Resize, _lookup: Lookup) -> Resize:
         raise CannotEditError("Spark works its requests out from its own settings; change those")
     own = {container.name for container in workload.template.containers}
     for setting in resize.settings:
-        name = setting.container and setting.container.name
+        name = setting.container and not setting.annotation and setting.container.name
         if name and (name not in own or (name in _INJECTED and not workload.declared)):
             raise CannotEditError(f"{name} is injected into the pods; set it in its injector")
-        if setting.target and workload.autoscaler and workload.autoscaler.name.startswith("keda-"):
-            raise CannotEditError("KEDA would undo the target; change it in the ScaledObject")
-    _check_bounds(_resized_spec(workload.template, resize), resize.settings[0].resource)
+        if setting.target and workload.autoscaler and _is_made_by_keda(workload.autoscaler):
+            named = workload.autoscaler.scaled_object or workload.name
+            raise CannotEditError(f"KEDA would undo the target; pass the ScaledObject {named}")
+    for resource in dict.fromkeys(each.resource for each in resize.settings):
+        _check_bounds(_resized_spec(workload.template, resize), resource)
     return resize
+
+
+def _is_made_by_keda(autoscaler: Autoscaler) -> bool:
+    """Metrics show no owner, so there KEDA's usual name has to tell."""
+    is_kedas = autoscaler.scaled_object is not None or autoscaler.name.startswith("keda-hpa-")
+    return is_kedas and not autoscaler.is_scaled_object
 
 
 def _resized_spec(spec: PodSpec, resize: Resize) -> PodSpec:
@@ -67,6 +76,8 @@ def kubernetes_edits(resize: Resize, lookup: Lookup) -> Iterator[Edit]:
     for setting in resize.settings:
         if setting.target is not None and workload.autoscaler is not None:
             yield _target_edit(setting, setting.target.origin, workload.autoscaler.origin, lookup)
+        elif setting.annotation:
+            yield from _annotation_edit(setting, setting.annotation, workload.template, lookup)
         else:
             yield from _resource_edit(setting, setting.container or workload.template, lookup)
 
@@ -87,6 +98,16 @@ def _resource_edit(setting: Setting, owner: Container | PodSpec, lookup: Lookup)
         yield Edit(origin, format_amount(resource, setting.new))
 
 
+def _annotation_edit(setting: Setting, key: str, spec: PodSpec, lookup: Lookup) -> Iterator[Edit]:
+    path = spec.origin.path
+    if path[-1:] != ("spec",) or any(each.places for each in spec.containers):
+        raise CannotEditError(f"it has no pod template to hold the annotation {key}")
+    origin = replace(spec.origin, path=(*path[:-1], "metadata", "annotations", key))
+    # One that stays may differ in the file, by a change that is not rolled out yet.
+    if lookup(origin) is None or (setting.differs and lookup(origin) != setting.as_annotation):
+        yield Edit(origin, setting.as_annotation)
+
+
 def _resources_origin(owner: Container | PodSpec) -> Origin:
     """A custom resource may have another name for the block."""
     place = next(iter(owner.places.values()), None) if isinstance(owner, Container) else None
@@ -105,6 +126,10 @@ def _target_edit(setting: Setting, origin: Origin, autoscaler: Origin, lookup: L
         if version != "autoscaling/v1":
             raise CannotEditError("its autoscaler states no metric; add one", autoscaler)
         return Edit(origin, setting.new)
+    if "triggers" in origin.path:
+        # KEDA's are text.
+        expect(lambda at: str(lookup(at)), origin, str(setting.old))
+        return Edit(origin, str(setting.new))
     if version == "autoscaling/v2beta1":
         origin = replace(origin, path=(*origin.path[:-2], "targetAverageUtilization"))
     expect(lookup, origin, setting.old)

@@ -27,7 +27,7 @@ read_object() {
     stop "$object cannot be read."
 }
 
-# NAMESPACE OBJECT PATH_OF_POD_SPEC
+# NAMESPACE OBJECT PATH_OF_POD_SPEC [ANNOTATION...]
 read_workload() {
   fields=
   add_sizes '(pod)' "$3"
@@ -36,7 +36,12 @@ read_workload() {
     add_sizes '{.name}' ''
     fields=$fields'{end}'
   done
-  read_object "$1" "$2" "$fields"
+  namespace=$1 name=$2 annotations=${3%.spec}.metadata.annotations
+  shift 3
+  for key; do
+    fields=$fields"$key={$annotations.$(printf %s "$key" | sed 's/\./\\./g')}"'{"\n"}'
+  done
+  read_object "$namespace" "$name" "$fields"
 }
 
 add_sizes() {
@@ -53,6 +58,12 @@ read_autoscaler() {
   fields="{range .spec.metrics[*].resource}$target"
   fields=$fields"{range .spec.metrics[*].containerResource}{.container} $target"
   read_object "$1" "$2" "$fields"
+}
+
+# NAMESPACE OBJECT
+read_scaled_object() {
+  target='{.metadata.containerName} {.type} target={.metadata.value}{"\n"}'
+  read_object "$1" "$2" "{range .spec.triggers[*]}$target{end}"
 }
 
 # LABEL VALUE...: whether the field has one of the values.

@@ -16,12 +16,15 @@ API_VERSIONS = {
     "ReplicationController": "v1",
     "CronJob": "batch/v1",
 }
+ANNOTATIONS = "annotations"
+TRIGGER = "trigger"
 
 
 class SizeField(NamedTuple):
     """One request or limit in a pod template."""
 
     #: `containers` or `initContainers`. It and the container are empty for the pod's own size.
+    #: For a sidecar's it is `annotations`, and the container is the annotation's key.
     group: str
     container: str
     #: `requests` or `limits`.
@@ -30,10 +33,10 @@ class SizeField(NamedTuple):
 
 
 class MetricField(NamedTuple):
-    """The utilisation target of one metric of a HorizontalPodAutoscaler."""
+    """The utilisation target of one metric of a HorizontalPodAutoscaler or a ScaledObject."""
 
     position: int
-    #: `resource` or `containerResource`.
+    #: `resource`, `containerResource` or `trigger`.
     block: str
     resource: str
 
@@ -45,7 +48,7 @@ class ClusterTarget:
         self.resizes: list[Resize] = []
 
     def add(self, resize: Resize) -> None:
-        kind = resize.workload.kind
+        kind = resize.workload.template_holder.kind
         if kind not in API_VERSIONS:
             reason = f"kubectl cannot resize a {kind}; change the file that it is made from"
             raise CannotEditError(reason)
@@ -66,11 +69,18 @@ def size_field(container: Container | None, block: str, resource: str) -> SizeFi
 
 
 def new_sizes(settings: Iterable[Setting]) -> dict[SizeField, str]:
-    return {
-        size_field(each.container, f"{each.part}s", each.resource): each.spelled(each.new)
-        for each in settings
-        if each.target is None
-    }
+    sizes = {}
+    for each in settings:
+        if each.annotation:
+            sizes[annotation_field(each.annotation)] = each.as_annotation
+        elif each.target is None:
+            field = size_field(each.container, f"{each.part}s", each.resource)
+            sizes[field] = each.spelled(each.new)
+    return sizes
+
+
+def annotation_field(key: str) -> SizeField:
+    return SizeField(ANNOTATIONS, key, "", "")
 
 
 def sizes_of(spec: PodSpec) -> dict[SizeField, str]:
@@ -90,13 +100,15 @@ def merge_patch(kind: str, sizes: Mapping[SizeField, str]) -> dict[str, Any]:
     """A strategic merge patch."""
     patch: dict[str, Any] = {}
     containers: dict[str, dict[str, Any]] = {}
-    for field, value in sizes.items():
+    annotations = {each.container: sizes[each] for each in sizes if each.group == ANNOTATIONS}
+    for field, value in (each for each in sizes.items() if each[0].group != ANNOTATIONS):
         if field.group and field.container not in containers:
             containers[field.container] = {"name": field.container}
             patch.setdefault(field.group, []).append(containers[field.container])
         owner = containers[field.container] if field.group else patch
         owner.setdefault("resources", {}).setdefault(field.block, {})[field.resource] = value
-    for key in reversed(template_path(kind)):
+    patch = ({"metadata": {ANNOTATIONS: annotations}} if annotations else {}) | {"spec": patch}
+    for key in reversed(template_path(kind)[:-1]):
         patch = {key: patch}
     return patch
 
@@ -123,15 +135,21 @@ def target_operations(targets: Mapping[MetricField, int]) -> list[dict[str, Any]
     operations: list[dict[str, Any]] = []
     for field, percent in targets.items():
         metric = f"/spec/metrics/{field.position}/{field.block}"
+        name, target = f"{metric}/name", f"{metric}/target/averageUtilization"
+        if is_trigger := field.block == TRIGGER:
+            trigger = f"/spec/triggers/{field.position}"
+            name, target = f"{trigger}/type", f"{trigger}/metadata/value"
         operations += [
-            {"op": "test", "path": f"{metric}/name", "value": field.resource},
-            {"op": "replace", "path": f"{metric}/target/averageUtilization", "value": percent},
+            {"op": "test", "path": name, "value": field.resource},
+            {"op": "replace", "path": target, "value": str(percent) if is_trigger else percent},
         ]
     return operations
 
 
 def _metric_field(autoscaler: Autoscaler, target: ScalingTarget) -> MetricField:
     steps = target.origin.path
+    if autoscaler.is_scaled_object:
+        return MetricField(int(steps[steps.index("triggers") + 1]), TRIGGER, target.resource)
     if "metrics" in steps:
         position = int(steps[steps.index("metrics") + 1])
     elif len(autoscaler.targets) == 1 and not autoscaler.has_other_metrics:

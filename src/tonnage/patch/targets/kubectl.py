@@ -13,6 +13,7 @@ from tonnage.output_files.kinds import GENERATED_HEADER
 from tonnage.patch.resize import Resize, Setting
 from tonnage.patch.result import STAGES, Command, Stage
 from tonnage.patch.targets.cluster import (
+    ANNOTATIONS,
     SizeField,
     merge_patch,
     new_sizes,
@@ -23,7 +24,6 @@ from tonnage.patch.targets.cluster import (
     template_path,
 )
 
-_HPA = "hpa.v2.autoscaling"
 #: Without a uid nothing tells one cluster's object from another's, so a person must name it.
 _NAMED_CONTEXT = '--context="${TONNAGE_CONTEXT:?name the context of the cluster that was read}"'
 _BINARY_UNITS = {"Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10}
@@ -66,17 +66,25 @@ def _uid(read: Workload | Autoscaler) -> str:
     return read.version.uid if read.version else ""
 
 
+def _object(read: Workload | Autoscaler) -> str:
+    if isinstance(read, Workload):
+        return f"{read.template_holder.kind.lower()}/{read.template_holder.name}"
+    if read.is_scaled_object:
+        return f"scaledobject.keda.sh/{read.scaled_object}"
+    return f"hpa.v2.autoscaling/{read.name}"
+
+
 def _command(workload: Workload, settings: Sequence[Setting]) -> str:
     """Halfway through, the autoscaler must see too much load and never too little."""
     lowered = [each for each in settings if each.target and each.stage == "increases"]
     raised = [each for each in settings if each.target and each.stage != "increases"]
-    patch = merge_patch(workload.kind, new_sizes(settings))
+    patch = merge_patch(workload.template_holder.kind, new_sizes(settings))
     if uid := _uid(workload):
         # The server refuses to change a uid, so the patch fits no other object.
         patch = {"metadata": {"uid": uid}, **patch}
     steps = [
         _retarget(workload, lowered),
-        _kubectl_patch(workload.namespace, workload.kind.lower(), workload, "strategic", patch),
+        _kubectl_patch(workload.namespace, workload, "strategic", patch),
         _retarget(workload, raised),
     ]
     return " && ".join(step for step in steps if step)
@@ -88,13 +96,13 @@ def _retarget(workload: Workload, targets: Sequence[Setting]) -> str:
     operations = target_operations(new_targets(workload, targets))
     if uid := _uid(workload.autoscaler):
         operations.insert(0, {"op": "test", "path": "/metadata/uid", "value": uid})
-    return _kubectl_patch(workload.namespace, _HPA, workload.autoscaler, "json", operations)
+    return _kubectl_patch(workload.namespace, workload.autoscaler, "json", operations)
 
 
 def _kubectl_patch(
-    namespace: str, kind: str, read: Workload | Autoscaler, patch_type: str, patch: object
+    namespace: str, read: Workload | Autoscaler, patch_type: str, patch: object
 ) -> str:
-    words = shlex.join([f"--namespace={namespace}", f"{kind}/{read.name}", f"--type={patch_type}"])
+    words = shlex.join([f"--namespace={namespace}", _object(read), f"--type={patch_type}"])
     context = "" if _uid(read) else f" {_NAMED_CONTEXT}"
     argument = shlex.quote(json.dumps(patch, separators=(",", ":")))
     return f"kubectl patch {words}{context} --patch {argument}"
@@ -103,9 +111,12 @@ def _kubectl_patch(
 def _checks(workload: Workload, stages: dict[Stage, list[Setting]]) -> Iterator[str]:
     """A value may be as it was read or as a stage leaves it, so stages can be skipped or rerun."""
     settings = [setting for each in stages.values() for setting in each]
-    name, path = f"{workload.kind.lower()}/{workload.name}", template_path(workload.kind)
-    yield from _identity_checks("read_workload", workload, workload, name, f".{'.'.join(path)}")
-    yield from _size_checks(workload, new_sizes(settings))
+    path, new = f".{'.'.join(template_path(workload.template_holder.kind))}", new_sizes(settings)
+    annotations = {each.container: new.pop(each) for each in list(new) if each.group == ANNOTATIONS}
+    yield from _identity_checks("read_workload", workload, workload, path, *annotations)
+    yield from _size_checks(workload, new)
+    for key, value in annotations.items():
+        yield _line("expect", key, workload.annotations.get(key, ""), value)
     if _uid(workload):
         for container in workload.template.containers:
             yield _line("expect", f"{container.name} image", container.image)
@@ -117,7 +128,10 @@ def _checks(workload: Workload, stages: dict[Stage, list[Setting]]) -> Iterator[
         yield f"generation={generation}\n"
         for stage in stages.values():
             field, value = next(iter(new_sizes(each for each in stage if each.differs).items()))
-            yield _line("count_if", _label(field), *_spellings(field.resource, value))
+            if field.group == ANNOTATIONS:
+                yield _line("count_if", field.container, value)
+            else:
+                yield _line("count_if", _label(field), *_spellings(field.resource, value))
         yield 'expect generation "$generation"\n'
 
 
@@ -126,7 +140,7 @@ def _identity_checks(
 ) -> Iterator[str]:
     if not _uid(read):
         yield "require_context\n"
-    yield _line(function, workload.namespace, *arguments)
+    yield _line(function, workload.namespace, _object(read), *arguments)
     if _uid(read):
         yield _line("expect", "uid", _uid(read))
 
@@ -160,14 +174,14 @@ def _autoscaler_checks(
     changed = {(s.target.container, s.resource): s.new for s in settings if s.target}
     if not (changed or _uid(autoscaler)):
         return
-    yield from _identity_checks(
-        "read_autoscaler", workload, autoscaler, f"{_HPA}/{autoscaler.name}"
-    )
+    function = "read_scaled_object" if autoscaler.is_scaled_object else "read_autoscaler"
+    yield from _identity_checks(function, workload, autoscaler)
     for target in autoscaler.targets:
         if target.utilisation is not None:
             percent = round(target.utilisation * 100)
             later = changed.get((target.container, target.resource), percent)
             owner = f"{target.container} " if target.container else ""
+            owner = owner or (" " if autoscaler.is_scaled_object else "")
             label = f"{owner}{target.resource} target"
             yield _line("expect", label, *map(str, dict.fromkeys([percent, later])))
 

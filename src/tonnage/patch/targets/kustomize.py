@@ -2,8 +2,8 @@
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -13,13 +13,17 @@ from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.definitions import running_autoscaler, running_workloads
 from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.sidecars import SIZE_ANNOTATIONS
 from tonnage.model.workload import Autoscaler, Workload
 from tonnage.output_files.kinds import GENERATED_HEADER
 from tonnage.patch.resize import Resize
 from tonnage.patch.targets.cluster import (
+    ANNOTATIONS,
     API_VERSIONS,
+    TRIGGER,
     MetricField,
     SizeField,
+    annotation_field,
     merge_patch,
     new_sizes,
     new_targets,
@@ -29,10 +33,11 @@ from tonnage.patch.targets.cluster import (
     template_path,
 )
 from tonnage.sources.documents.yaml_tree import parse_yaml
+from tonnage.sources.repository.components import Renaming
 
 KUSTOMIZATION = "kustomization.yaml"
 
-_HPA = "HorizontalPodAutoscaler"
+_HPA, _SCALED_OBJECT = _AUTOSCALERS = "HorizontalPodAutoscaler", "ScaledObject"
 _COMPONENT = {"apiVersion": "kustomize.config.k8s.io/v1alpha1", "kind": "Component"}
 _Dumper = yaml.CSafeDumper if yaml.__with_libyaml__ else yaml.SafeDumper
 
@@ -71,7 +76,11 @@ def component_update(
     running: ObjectValues = {}
     whole = set()
     for key, workload in running_workloads(cluster).items():
-        running[_name(workload)] = sizes_of(workload.template)
+        running[_name(workload)] = sizes_of(workload.template) | {
+            annotation_field(key): value
+            for key, value in workload.annotations.items()
+            if key in SIZE_ANNOTATIONS
+        }
         if workload.version:
             whole.add(_name(workload))
         if autoscaler := running_autoscaler(cluster, key):
@@ -84,18 +93,24 @@ def component_update(
     )
 
 
-def component_files(update: ComponentUpdate, earlier: Mapping[str, str]) -> dict[str, str]:
-    """Each file's name and text. `earlier` has those that tonnage wrote to the folder before."""
+def component_files(
+    update: ComponentUpdate, earlier: Mapping[str, str], renamings: Sequence[Renaming] = ()
+) -> dict[str, str]:
+    """Each file's name and text. `earlier` has those that tonnage wrote to the folder before.
+
+    `renamings` are those of the kustomizations that list the component.
+    """
     top, values, file_names = _read_component(earlier)
     values = {name: _carried_over(name, held, update) for name, held in values.items()}
     for name, new in update.patched.items():
         values[name] = values.get(name, {}) | new
     namesakes = Counter(name[1:] for name in update.names | set(values))
+    _check_earlier_names(values, update.names, renamings)
     files, entries = {}, []
     taken = {KUSTOMIZATION, *file_names.values()}
     for name, held in values.items():
-        target = _selector(name, is_unique=namesakes[name[1:]] == 1)
-        if name.kind != _HPA:
+        target = _selector(name, renamings, is_unique=namesakes[name[1:]] == 1)
+        if name.kind not in _AUTOSCALERS:
             file_name = file_names.get(name) or _unused_name(name, taken)
             files[file_name] = _yaml(_patch(name, held))
             entries.append({"path": file_name, "target": target})
@@ -106,7 +121,9 @@ def component_files(update: ComponentUpdate, earlier: Mapping[str, str]) -> dict
 
 def _name(workload: Workload, autoscaler: Autoscaler | None = None) -> ObjectName:
     if autoscaler is None:
-        return ObjectName(workload.namespace, workload.kind, workload.name)
+        return ObjectName(workload.namespace, *workload.template_holder)
+    if autoscaler.is_scaled_object:
+        return ObjectName(workload.namespace, _SCALED_OBJECT, autoscaler.scaled_object or "")
     return ObjectName(workload.namespace, _HPA, autoscaler.name)
 
 
@@ -125,7 +142,7 @@ def _carried_over(
 ) -> dict[Any, Any]:
     """The cluster's value: the earlier patch's if that was applied, and otherwise no change."""
     running, edited = update.running.get(name, {}), update.edited.get(name, {})
-    if name.kind == _HPA and name in update.whole:
+    if name.kind in _AUTOSCALERS and name in update.whole:
         # Its metrics may have been reordered.
         metrics = {each[1:] for each in held}
         held = {each: value for each, value in running.items() if each[1:] in metrics}
@@ -136,16 +153,47 @@ def _carried_over(
     }
 
 
-def _selector(name: ObjectName, *, is_unique: bool) -> dict[str, str]:
+def _selector(
+    name: ObjectName, renamings: Sequence[Renaming], *, is_unique: bool
+) -> dict[str, str]:
     """With a `target`, Kustomize passes over a patch whose object is not in the build.
 
-    A component is applied before its overlay's `namespace:`, when an object that states none is
-    still in `default`.
+    A component is applied before its overlay renames the object or gives it a namespace. One that
+    states none is then still in `default`.
     """
-    namespace, own_name = (re.sub(r"[^\w-]", r"\\\g<0>", each) for each in name[::2])
-    if is_unique and namespace != "default":
+    names = dict.fromkeys([name.name, *_earlier_names(name, renamings)])
+    namespace, *spelled = (re.sub(r"[^\w-]", r"\\\g<0>", e) for e in (name.namespace, *names))
+    if is_unique and any(each.namespace == name.namespace for each in renamings):
+        namespace += "|.*"
+    elif is_unique and namespace != "default":
         namespace += "|default"
-    return {"kind": name.kind, "name": own_name, "namespace": namespace}
+    return {"kind": name.kind, "name": "|".join(spelled), "namespace": namespace}
+
+
+def _earlier_names(name: ObjectName, renamings: Sequence[Renaming]) -> list[str]:
+    return [
+        name.name.removeprefix(each.prefix).removesuffix(each.suffix)
+        for each in renamings
+        if each.namespace in ("", name.namespace) and (each.prefix or each.suffix)
+        if name.name.startswith(each.prefix) and name.name.endswith(each.suffix)
+    ]
+
+
+def _check_earlier_names(
+    patched: Collection[ObjectName], known: Collection[ObjectName], renamings: Sequence[Renaming]
+) -> None:
+    """A patch for `web` also fits what is about to become `eu-web`, and the other way round."""
+    claims: dict[ObjectName, list[ObjectName]] = defaultdict(list)
+    for name in sorted({*patched, *known}) if renamings else ():
+        for text in set(_earlier_names(name, renamings)) or [name.name]:
+            claims[name._replace(name=text)].append(name)
+    for earlier, names in claims.items():
+        if len(names) > 1 and any(each in patched for each in names):
+            raise InputError(
+                f"{names[0].name} and {names[1].name} are both called {earlier.name} when this "
+                "component is applied; pass the overlay itself with --write instead",
+                KUSTOMIZATION,
+            )
 
 
 def _patch(name: ObjectName, sizes: Mapping[SizeField, str]) -> dict[str, Any]:
@@ -179,7 +227,7 @@ def _read_component(
                 reading = entry["path"]
                 name, sizes = _read_patch(_load(files, reading))
                 values[name], file_names[name] = sizes, reading
-            elif "patch" in entry and entry.get("target", {}).get("kind") == _HPA:
+            elif "patch" in entry and entry.get("target", {}).get("kind") in _AUTOSCALERS:
                 name, targets = _read_operations(entry)
                 values[name] = targets
             else:
@@ -198,8 +246,9 @@ def _load(files: Mapping[str, str], name: str) -> Any:
 def _read_patch(patch: Any) -> tuple[ObjectName, dict[SizeField, str]]:
     name = ObjectName(patch["metadata"]["namespace"], patch["kind"], patch["metadata"]["name"])
     spec = patch
-    for key in template_path(name.kind):
+    for key in template_path(name.kind)[:-1]:
         spec = spec[key]
+    annotations, spec = spec.get("metadata", {}).get(ANNOTATIONS, {}), spec["spec"]
     owners = [("", "", spec)]
     for group in ("containers", "initContainers"):
         owners += [(group, each["name"], each) for each in spec.get(group, ())]
@@ -209,19 +258,22 @@ def _read_patch(patch: Any) -> tuple[ObjectName, dict[SizeField, str]]:
         for block, amounts in owner.get("resources", {}).items()
         for resource, value in amounts.items()
     }
-    if _patch(name, sizes) != patch or any(each.resource not in (CPU, MEMORY) for each in sizes):
+    has_others = any(each.resource not in (CPU, MEMORY) for each in sizes)
+    sizes |= {annotation_field(k): v for k, v in annotations.items() if k in SIZE_ANNOTATIONS}
+    if has_others or _patch(name, sizes) != patch:
         raise ValueError(name)
     return name, sizes
 
 
 def _read_operations(entry: Any) -> tuple[ObjectName, dict[MetricField, int]]:
     target, operations = entry["target"], json.loads(entry["patch"])
-    namespace = target["namespace"].removesuffix("|default")
-    name = ObjectName(namespace.replace("\\", ""), _HPA, target["name"].replace("\\", ""))
+    namespace, own = (target[key].split("|")[0].replace("\\", "") for key in ("namespace", "name"))
+    name = ObjectName(namespace, target["kind"], own)
     targets = {}
     for test, change in zip(operations[::2], operations[1::2], strict=True):
         position, block = test["path"].split("/")[3:5]
-        targets[MetricField(int(position), block, test["value"])] = change["value"]
+        block = TRIGGER if name.kind == _SCALED_OBJECT else block
+        targets[MetricField(int(position), block, test["value"])] = int(change["value"])
     if target_operations(targets) != operations:
         raise ValueError(name)
     return name, targets

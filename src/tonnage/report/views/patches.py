@@ -1,6 +1,6 @@
 """The part of a report that says how to apply its recommendations."""
 
-from tonnage.model.wording import counted
+from tonnage.model.wording import counted, some
 from tonnage.patch.result import STAGES, LeftAlone, Patches
 from tonnage.report.formatting import NO_VALUE
 from tonnage.report.layout import Block, Code, Column, Notes, Paragraph, Report, Table
@@ -42,6 +42,7 @@ def patch_blocks(patches: Patches | None, *, detail: bool = False) -> list[Block
     blocks: list[Block] = [
         *([] if detail else [Paragraph(_summary(patches))]),
         Table("Changes, in a safe order", _COLUMNS, rows, 10, caption, detail),
+        *([_parts(patches)] if patches.parts else []),
         Notes("Left alone", [_left_alone(each) for each in patches.left_alone], "warning", 8),
         Notes("About the patches", patches.notes, "muted"),
     ]
@@ -54,6 +55,21 @@ def patch_blocks(patches: Patches | None, *, detail: bool = False) -> list[Block
             title = f"Commands for stage {_STAGE_NAMES[stage]}"
             blocks.append(Code(title, "\n".join(lines), "sh", detail=True))
     return blocks
+
+
+def _parts(patches: Patches) -> Table:
+    columns = [Column("Team"), Column("Workloads"), Column("Values"), Column("Files")]
+    rows = [
+        [
+            team,
+            f"{len({each.workload for each in part.changes}):,}",
+            f"{len(part.changes):,}",
+            some(sorted(part.files), 2) or "kubectl",
+        ]
+        for team, part in patches.parts.items()
+    ]
+    caption = "For one team's pull request, add --only TEAM and --write."
+    return Table("Parts, one for each pull request", columns, rows, 20, caption)
 
 
 def outside_the_diff(patches: Patches, report: Report) -> list[str]:

@@ -93,7 +93,7 @@ def read_autoscaler(document: Document) -> tuple[str, Autoscaler]:
         percent = spec.cpu_percent or _DEFAULT_CPU_PERCENT
         origin = spec_origin.at("targetCPUUtilizationPercentage")
         targets.append(ScalingTarget(CPU, percent / 100, origin=origin))
-    scaled = spec.scale_target_ref
+    scaled, owners = spec.scale_target_ref, hpa.metadata.owner_references
     kind = qualified_kind(scaled.kind, scaled.api_version)
     return workload_key(namespace_of(hpa.metadata), kind, scaled.name), Autoscaler(
         name_of(hpa.metadata, document.origin),
@@ -105,6 +105,7 @@ def read_autoscaler(document: Document) -> tuple[str, Autoscaler]:
         version_of(hpa.metadata),
         scale_up=_rules(spec.behavior.scale_up, DEFAULT_SCALE_UP, spec_origin),
         scale_down=_rules(spec.behavior.scale_down, DEFAULT_SCALE_DOWN, spec_origin),
+        scaled_object=next((each.name for each in owners if each.kind == "ScaledObject"), None),
     )
 
 
@@ -164,7 +165,7 @@ class _ScaledObjectSpec(ApiStruct, frozen=True):
     advanced: _Advanced = _Advanced()
 
 
-class _ScaledObject(wire.Object, frozen=True):
+class _ScaledObject(wire.VersionedObject, frozen=True):
     spec: _ScaledObjectSpec
 
 
@@ -187,8 +188,11 @@ def read_scaled_object(document: Document) -> tuple[str, Autoscaler]:
         targets,
         len(targets) < len(spec.triggers),
         origin,
+        version_of(scaled.metadata),
         scale_up=_rules(behavior.scale_up, DEFAULT_SCALE_UP, origin),
         scale_down=_rules(behavior.scale_down, DEFAULT_SCALE_DOWN, origin),
+        scaled_object=name_of(scaled.metadata, origin),
+        is_scaled_object=True,
     )
 
 

@@ -25,6 +25,7 @@ from tonnage.sources.kubernetes.fields import (
     text,
     version_of,
 )
+from tonnage.sources.kubernetes.operators import as_its_operator_names_it
 from tonnage.sources.kubernetes.pods import claim_names, pod_spec
 
 #: Kinds that are large or many, and make no pods.
@@ -93,7 +94,7 @@ def read_custom_resource(document: Document, kind: str, skipped: list[Skipped]) 
     if kind == VOLCANO_JOB:
         job = document.decode(_VolcanoJob)
         found = [_with_scheduler(each, job.spec.scheduler_name) for each in found]
-    return [
+    workloads = [
         Workload(
             kind,
             name if len(found) == 1 else f"{name}-{_distinct(roles, position)}",
@@ -110,6 +111,7 @@ def read_custom_resource(document: Document, kind: str, skipped: list[Skipped]) 
         )
         for position, each in enumerate(found)
     ]
+    return [as_its_operator_names_it(each, document) for each in workloads]
 
 
 def pod_outline(document: Document, reduce: Callable[[Document], Any]) -> dict[str, Any]:

@@ -7,6 +7,7 @@ from tonnage.model.kinds import qualified_kind
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner
 from tonnage.model.quantity import QuantityError, Written, parse_amount
+from tonnage.model.sidecars import SIZE_ANNOTATIONS
 from tonnage.model.workload import ObjectVersion
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
@@ -14,6 +15,7 @@ from tonnage.sources.kubernetes import wire
 #: The annotations that tonnage acts on. Others can be large, and can hold secrets.
 _KEPT_ANNOTATIONS = (
     "tonnage/",
+    *SIZE_ANNOTATIONS,
     "meta.helm.sh/release-name",
     "meta.helm.sh/release-namespace",
     "kueue.x-k8s.io/queue-name",

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tonnage.errors import InputError
 from tonnage.model.admission import admit
 from tonnage.model.cluster import Cluster
+from tonnage.model.kinds import is_custom
 from tonnage.model.node import Node
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, Pod
@@ -32,8 +33,14 @@ from tonnage.sources.kubernetes.kueue import (
 )
 from tonnage.sources.kubernetes.node_autoscalers import add_settings, settings_shape
 from tonnage.sources.kubernetes.nodes import read_node
+from tonnage.sources.kubernetes.operators import (
+    as_it_runs,
+    custom_resource_of,
+    is_running_elsewhere,
+)
 from tonnage.sources.kubernetes.pods import PodDecoder, read_pod_metrics
 from tonnage.sources.kubernetes.policies import POLICY_KINDS
+from tonnage.sources.kubernetes.rollouts import WorkloadRef, follow_workload_refs, read_workload_ref
 from tonnage.sources.kubernetes.scheduler_config import read_profiles
 from tonnage.sources.kubernetes.snapshot import SNAPSHOT_KIND, check_snapshot
 from tonnage.sources.kubernetes.storage import with_attach_limits
@@ -68,6 +75,7 @@ class KubernetesReader:
         self._devices = DeviceReader(cluster)
         self._custom: list[list[Workload]] = []
         self._superseded: list[Workload] = []
+        self._workload_refs: list[WorkloadRef] = []
         #: Where each environment has a folder, a superseded workload keeps its own autoscaler.
         self._autoscalers_by_folder: dict[tuple[str, PurePath], Autoscaler] = {}
         #: Where each namespace is first used.
@@ -86,6 +94,7 @@ class KubernetesReader:
         self._devices.finish(self._nodes, self._pods)
         cluster.nodes += with_attach_limits(self._nodes.values(), self._pods.values(), cluster)
         self._add_custom_resources()
+        follow_workload_refs(self._workload_refs, self._controllers, self._superseded, cluster)
         add_workloads(
             cluster, self._controllers, self._pods.values(), self._autoscalers, self._gangs
         )
@@ -110,6 +119,8 @@ class KubernetesReader:
 
     def _read_object(self, document: Document, kind: str) -> None:
         origin = document.origin
+        if is_custom(kind) and (resource := custom_resource_of(document)):
+            self._cluster.custom_resources.append(resource)
         if kind == "Pod":
             pod = self._pod_decoder.pod(document)
             earlier = self._pods.get(pod.key)
@@ -131,9 +142,9 @@ class KubernetesReader:
         elif kind in DEVICE_KINDS:
             self._devices.read(document, kind)
         elif kind in _AUTOSCALER_KINDS:
-            key, autoscaler = _AUTOSCALER_KINDS[kind](document)
-            self._autoscalers[key] = self._autoscalers_by_folder[key, _folder(origin)] = autoscaler
-            self._cluster.autoscalers.setdefault(key, []).append(autoscaler)
+            self._add_autoscaler(*_AUTOSCALER_KINDS[kind](document))
+        elif reference := read_workload_ref(document, kind):
+            self._workload_refs.append(reference)
         elif settings_shape(document, kind):
             add_settings(document, kind, self._cluster)
         elif kueue_shape(document, kind):
@@ -166,6 +177,15 @@ class KubernetesReader:
             document.check_keys()
             self._unread_kinds[origin.file][kind] += 1
 
+    def _add_autoscaler(self, key: str, autoscaler: Autoscaler) -> None:
+        """A ScaledObject stands for the HPA that KEDA makes of it, whichever is read first."""
+        definitions = self._cluster.autoscalers.setdefault(key, [])
+        is_made = autoscaler.scaled_object and not autoscaler.is_scaled_object
+        is_known = is_made and any(each.is_scaled_object for each in definitions)
+        definitions.insert(0 if is_known else len(definitions), autoscaler)
+        self._autoscalers[key] = definitions[-1]
+        self._autoscalers_by_folder[key, _folder(autoscaler.origin)] = autoscaler
+
     def _infer_version(self) -> None:
         cluster = self._cluster
         stated = filter(None, (node.kubelet_version for node in self._nodes.values()))
@@ -195,7 +215,8 @@ class KubernetesReader:
         """Where the input also has what an operator has made, that is what counts."""
         if not self._custom:
             return
-        pod_owners = {(pod.namespace, pod.owner) for pod in self._pods.values()}
+        running = {(pod.namespace, pod.owner): pod for pod in self._pods.values()}
+        pod_owners = set(running)
         delegating: set[tuple[str, Owner | None]] = set()
         for workload, owner, _ in self._controllers.values():
             is_step = workload.kind in INTERMEDIATE_KINDS
@@ -205,6 +226,7 @@ class KubernetesReader:
         for workloads in self._custom:
             namespace, owner = identity = workloads[0].namespace, workloads[0].pod_owner
             has_made = identity in delegating or (len(workloads) > 1 and identity in pod_owners)
+            has_made |= any(is_running_elsewhere(each, running) for each in workloads)
             # What is made for a queued gang is suspended too, so the gang's own object counts.
             top = owner and (self._gangs.parent_of(namespace, owner) or owner)
             if top and self._gangs.is_queued(workload_key(namespace, *top)):
@@ -213,7 +235,8 @@ class KubernetesReader:
                 self._superseded += workloads
                 continue
             for each in workloads:
-                self._keep(self._controllers, each.key, DeclaredWorkload(each), each.origin)
+                workload = as_it_runs(each, running.get(identity))
+                self._keep(self._controllers, each.key, DeclaredWorkload(workload), each.origin)
 
     def _read_list(self, document: Document, item_kind: str) -> None:
         for item in document.items() or ():

@@ -83,6 +83,7 @@ def read_controller(document: Document, kind: str, gangs: GangReader) -> Declare
         origin=document.origin,
         own_labels=metadata.labels,
         version=version_of(metadata),
+        controller=controller_of(metadata),
     )
     if kind == "Job" and (KUEUE_QUEUE in metadata.labels or KUEUE_QUEUE in metadata.annotations):
         [workload] = gangs.read(document, kind, [replace(workload, replicas=_job_pods(spec))])

@@ -22,9 +22,11 @@ from tonnage.sources.repository.kustomization import (
 from tonnage.sources.repository.kustomize import build_kustomization
 from tonnage.sources.repository.objects import Manifest, Place, Release, UnavailableError
 from tonnage.sources.repository.options import Repository
-from tonnage.sources.repository.survey import deployer_kind, objects_in
+from tonnage.sources.repository.survey import deployer_kind, is_generated, objects_in
 from tonnage.sources.repository.values import layer_values, merged
 from tonnage.sources.repository.workspace import Checkout, Workspace, real
+
+_PATCHES = "the patches that --patch-dir wrote here, which define nothing"
 
 
 def find_inputs(paths: Iterable[PathLike], skipped: list[Skipped]) -> list[InputFile | Environment]:
@@ -39,7 +41,11 @@ def find_inputs(paths: Iterable[PathLike], skipped: list[Skipped]) -> list[Input
     for group in _with_values_files(given):
         inputs.add(group, passed_over)
     found = inputs.resolved()
-    skipped += [each for each in passed_over if not inputs.is_covered(real(each.file))]
+    for each in passed_over:
+        if not inputs.is_covered(path := real(each.file)):
+            is_patch = is_generated(path)
+            reported = Skipped(str(Path(each.file).parent), _PATCHES) if is_patch else each
+            skipped += [] if is_patch and reported in skipped else [reported]
     skipped += inputs.unused()
     return found
 
@@ -98,8 +104,12 @@ class _Inputs:
             self._checkout.names[path] = str(Path(named))
             self._add_kustomization(path.parent).named = True
             return
-        files = list(find_documents([named], passed_over))
-        for file in files:
+        files = []
+        for file in find_documents([named], passed_over):
+            if not file.named and is_generated(real(file.name)):
+                passed_over.append(Skipped(file.name, _PATCHES))
+                continue
+            files.append(file)
             if file.path is not None:
                 self._checkout.names.setdefault(real(file.path), file.name)
         if os.path.isdir(path) and (own := self._kustomization(path)):  # noqa: PTH112
@@ -134,7 +144,7 @@ class _Inputs:
 
     def _is_kustomization(self, file: Path) -> bool:
         """Flux's object of that kind is often saved under the same name."""
-        return not any(map(deployer_kind, objects_in(file, self._checkout)))
+        return not (is_generated(file) or any(map(deployer_kind, objects_in(file, self._checkout))))
 
     def _is_component(self, file: Path) -> bool:
         return self._written(file).kind == "Component"

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tonnage.errors import InputError
-from tonnage.output_files.kinds import GENERATED_HEADER
 from tonnage.sources.documents.embedded import leaves
 from tonnage.sources.repository.charts import (
     CHART_FILE,
@@ -27,7 +26,12 @@ from tonnage.sources.repository.kustomization import (
     references,
 )
 from tonnage.sources.repository.objects import Manifest
-from tonnage.sources.repository.survey import deployer_kind, flux_and_argo_objects, repository_files
+from tonnage.sources.repository.survey import (
+    deployer_kind,
+    flux_and_argo_objects,
+    is_generated,
+    repository_files,
+)
 from tonnage.sources.repository.workspace import Checkout, Workspace, git_root, real
 
 #: What is in such a folder is meant for many, even if only one uses it so far.
@@ -65,9 +69,9 @@ def ownership(environment: Environment, others: Iterable[Environment]) -> Owners
     shared = (shared | _used_by_others(top, users, files)) - {top}
     shared |= _shared_config_maps(environment, root)
     shared |= _chart_defaults(environment)
-    own = (each for each in files - shared if not _is_base(each, top))
-    generated = GENERATED_HEADER.strip().encode()
-    return Ownership(frozenset(e for e in own if not checkout.read(e).startswith(generated)))
+    return Ownership(
+        frozenset(e for e in files - shared if not (_is_base(e, top) or is_generated(e)))
+    )
 
 
 def _is_base(file: Path, top: Path) -> bool:

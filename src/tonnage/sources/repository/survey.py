@@ -5,6 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tonnage.errors import InputError
+from tonnage.output_files.kinds import PATCH_FOLDER
 from tonnage.sources.repository.objects import Manifest
 from tonnage.sources.repository.workspace import (
     MANIFEST_SUFFIXES,
@@ -38,6 +39,13 @@ def source_bytes(file: Path) -> bytes:
         if file.is_file() and file.stat().st_size <= _MAX_SOURCE_BYTES:
             return file.read_bytes().replace(b"\0", b"")
     return b""
+
+
+def is_generated(file: Path) -> bool:
+    """Whether it is one of the files of a `--patch-dir`."""
+    with suppress(OSError):
+        return file.is_file() and PATCH_FOLDER.kind.is_kind_of(file)
+    return False
 
 
 def objects_in(file: Path, checkout: Checkout) -> list[Manifest]:
