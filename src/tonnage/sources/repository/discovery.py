@@ -91,6 +91,7 @@ class _Inputs:
         #: The files in a kustomization's folder, each with that kustomization.
         self._owned: dict[Path, Path] = {}
         self._used: set[Path] = set()
+        self._is_chart = functools.cache(is_chart)
         self._chart_folders: set[Path] = set()
 
     def add(self, group: list[PathLike], passed_over: list[Skipped]) -> None:
@@ -125,7 +126,7 @@ class _Inputs:
             return
         path = real(file.path)
         folders = [] if file.named else [each for each in path.parents if each.is_relative_to(top)]
-        if chart := next(filter(is_chart, reversed(folders)), None):
+        if chart := next(filter(self._is_chart, reversed(folders)), None):
             self._add_chart(chart, [], None)
         elif own := next(filter(None, map(self._kustomization, folders)), None):
             self._owned[path] = own

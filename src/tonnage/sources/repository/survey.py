@@ -23,6 +23,9 @@ HELM_RELEASE = "helm.toolkit.fluxcd.io", "HelmRelease"
 #: Anything larger is a dump.
 _MAX_SOURCE_BYTES = 8 * 2**20
 _GROUPS = re.compile(rb"toolkit\.fluxcd\.io/v|argoproj\.io/v")
+_KINDS = re.compile(
+    rb"""kind["']?\s*:\s*["']?(Application|Kustomization|Helm[A-Z]|(Git|OCI)Repository)"""
+)
 
 
 def deployer_kind(manifest: Manifest) -> tuple[str, str] | None:
@@ -51,7 +54,7 @@ def is_generated(file: Path) -> bool:
 def objects_in(file: Path, checkout: Checkout) -> list[Manifest]:
     """The documents of a file that mentions Flux or Argo CD. Its reader reports a broken one."""
     with suppress(InputError):
-        if _GROUPS.search(source_bytes(file)):
+        if _GROUPS.search(content := source_bytes(file)) and _KINDS.search(content):
             return parse_manifests(checkout.read(file), checkout.name(file))
     return []
 
