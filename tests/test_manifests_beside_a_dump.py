@@ -35,7 +35,8 @@ def dump(folder, *more):
 @pytest.mark.parametrize(
     ("manifest", "left_out"),
     [
-        (KAFKA, "seems to run as shop/StrimziPodSet/events-kafka"),
+        (KAFKA, None),
+        (KAFKA | {"apiVersion": "example.com/v1"}, "run as shop/StrimziPodSet/events-kafka"),
         (within("", workload("prod-web", kind="StatefulSet")), "run as shop/StatefulSet/prod-web"),
         (within("shop", workload("web", kind="StatefulSet")), "run as shop/StatefulSet/prod-web"),
         (within("staging", workload("prod-web", 3)), "no room: staging/Deployment/prod-web"),

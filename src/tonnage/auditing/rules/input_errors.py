@@ -8,7 +8,7 @@ from tonnage.errors import InputError
 from tonnage.model.finding import Finding
 from tonnage.sources.documents.splitting import TemplateError
 
-_RENDER = "Render it first: helm template CHART | tonnage audit -"
+_RENDER = "Name its chart's folder, or render it first: helm template CHART | tonnage audit -"
 _BAD_UNIT = re.compile(r"([\w./-]+): unknown unit '[^']*' in '([0-9.]+) *([a-zA-Z]+)'")
 _UNKNOWN_FIELD = re.compile(r"resources: object contains unknown field '([^']*)'")
 
@@ -38,5 +38,5 @@ def _suggestion(cause: str) -> str | None:
         close = difflib.get_close_matches(field[1][:100], ("requests", "limits"), n=1)
         return f"Did you mean {close[0]}?" if close else "Put it under requests or limits."
     if "missing the field" in cause:
-        return "Add it. If this is a patch, audit the result: kustomize build DIR | tonnage audit -"
+        return "Add it. If this is a patch, name the folder of the kustomization that lists it."
     return None

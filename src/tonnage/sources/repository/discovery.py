@@ -91,7 +91,6 @@ class _Inputs:
         #: The files in a kustomization's folder, each with that kustomization.
         self._owned: dict[Path, Path] = {}
         self._used: set[Path] = set()
-        self._is_chart = functools.cache(is_chart)
         self._chart_folders: set[Path] = set()
 
     def add(self, group: list[PathLike], passed_over: list[Skipped]) -> None:
@@ -105,36 +104,45 @@ class _Inputs:
             self._checkout.names[path] = str(Path(named))
             self._add_kustomization(path.parent).named = True
             return
-        files = []
-        for file in find_documents([named], passed_over):
-            if not file.named and is_generated(real(file.name)):
-                passed_over.append(Skipped(file.name, _PATCHES))
-                continue
-            files.append(file)
-            if file.path is not None:
-                self._checkout.names.setdefault(real(file.path), file.name)
-        if os.path.isdir(path) and (own := self._kustomization(path)):  # noqa: PTH112
+        own = self._kustomization(path) if os.path.isdir(path) else None  # noqa: PTH112
+        if own:
             self._add_kustomization(path).named = True
-            self._owned |= {real(each.name): own for each in files}
-            return
-        for file in files:
-            self._add_file(file, path)
+        for file in find_documents([named], passed_over):
+            if file.path is None:
+                self._found[()] = file
+            elif not file.named and is_generated(file.path):
+                passed_over.append(Skipped(file.name, _PATCHES))
+            else:
+                self._checkout.names.setdefault(found := real(file.path), file.name)
+                if own:
+                    self._owned[found] = own
+                else:
+                    self._add_file(file, found, path)
 
-    def _add_file(self, file: InputFile, top: Path) -> None:
-        if file.path is None:
-            self._found[()] = file
-            return
-        path = real(file.path)
-        folders = [] if file.named else [each for each in path.parents if each.is_relative_to(top)]
-        if chart := next(filter(self._is_chart, reversed(folders)), None):
+    def _add_file(self, file: InputFile, path: Path, top: Path) -> None:
+        chart, own = (None, None) if file.named else self._enclosing(path.parent, top)
+        if chart:
             self._add_chart(chart, [], None)
-        elif own := next(filter(None, map(self._kustomization, folders)), None):
+        elif own:
             self._owned[path] = own
             if not self._is_component(own):
                 self._add_kustomization(own.parent)
         elif file.named or (path,) not in self._found:
             self._found[path,] = file
             self._plain_files.append(path)
+
+    def _enclosing(self, folder: Path, top: Path) -> tuple[Path | None, Path | None]:
+        """The outermost chart and the innermost kustomization, no higher than `top`."""
+
+        def find() -> tuple[Path | None, Path | None]:
+            if not folder.is_relative_to(top):
+                return None, None
+            chart, own = (None, None) if folder == top else self._enclosing(folder.parent, top)
+            return chart or (folder if is_chart(folder) else None), self._kustomization(
+                folder
+            ) or own
+
+        return self._checkout.once(("enclosing", folder, top), find)
 
     def _kustomization(self, folder: Path) -> Path | None:
         def find() -> Path | None:
@@ -181,7 +189,7 @@ class _Inputs:
         bases = self._bases()
         for key, each in self._found.items():
             if isinstance(each, InputFile):
-                inputs += [*self._deployed_by(each), each]
+                inputs += [*(self._deployed_by(each, key[0]) if key else ()), each]
             elif each.named or key[0] not in bases:
                 inputs.append(each)
         kept = self._outermost([each for each in inputs if isinstance(each, Environment)])
@@ -224,10 +232,7 @@ class _Inputs:
             if not reference.is_inline and "\0" not in reference.target
         }
 
-    def _deployed_by(self, file: InputFile) -> Iterator[Environment]:
-        if file.path is None or not file.path.is_file():
-            return
-        path = real(file.path)
+    def _deployed_by(self, file: InputFile, path: Path) -> Iterator[Environment]:
         if any(map(deployer_kind, objects_in(path, self._checkout))):
             yield Environment(
                 path,

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from tonnage.errors import InputError
-from tonnage.output_files.kinds import PATCH_FOLDER
+from tonnage.output_files.kinds import GENERATED_HEADER
 from tonnage.sources.repository.objects import Manifest
 from tonnage.sources.repository.workspace import (
     MANIFEST_SUFFIXES,
@@ -46,8 +46,11 @@ def source_bytes(file: Path) -> bytes:
 
 def is_generated(file: Path) -> bool:
     """Whether it is one of the files of a `--patch-dir`."""
+    start = GENERATED_HEADER.strip().encode()
     with suppress(OSError):
-        return file.is_file() and PATCH_FOLDER.kind.is_kind_of(file)
+        if file.is_file():
+            with file.open("rb") as stream:
+                return stream.readline(len(start) + 2).rstrip() == start
     return False
 
 
