@@ -431,6 +431,33 @@ def test_a_base_or_a_chart_with_environments_is_not_edited_even_if_it_is_named()
         assert other in patches.left_alone[0].reason
 
 
+def test_namesakes_in_two_environments_are_not_edited_by_chance():
+    twins = [application("path: prod", name) for name in ("eu", "us")]
+    twins[1] = twins[1].replace("path: prod", "path: staging")
+    write(OVERLAYS | {"staging/kustomization.yaml": "namespace: shop\nresources: [../base]\n"})
+    usage = write_usage(SHOP)
+    both = tonnage.recommend(["prod", "staging"], usage=usage, patches=True).patches
+    write({"apps.yaml": "---\n".join(twins)})
+    one_file = tonnage.recommend("apps.yaml", usage=usage, patches=True).patches
+    assert both.changes == one_file.changes == []
+    assert "also defined in prod/kustomization.yaml" in both.left_alone[0].reason
+    assert "deployed more than once" in one_file.left_alone[0].reason
+
+
+def test_what_an_application_set_shares_stays_as_it_is():
+    generated = application("path: '{{ .path }}'").replace("Application", "ApplicationSet")
+    generated += "  generators: [{git: {directories: [{path: 'envs/*'}]}}]\n"
+    write(
+        {
+            "set.yaml": generated,
+            "envs/eu/web.yaml": deployment("web", SIZES),
+            "envs/eu/kustomization.yaml": "resources: [web.yaml]\n",
+            "prod/kustomization.yaml": "namespace: shop\nresources: [../envs/eu]\n",
+        }
+    )
+    assert patched("prod")[1] == {"prod/kustomization.yaml"}
+
+
 def test_findings_cite_the_line_that_sets_the_value():
     tiny = "resources:\n  requests:\n    memory: 512m\n"
     inline = "".join(f"    {line}\n" for line in PATCH.replace("cpu: 2", "memory: 5m").split("\n"))

@@ -11,6 +11,9 @@ from tests.support.programs import program
 
 
 def put_programs_on_path(monkeypatch):
+    # Each run is short, so it is quicker without Go's collector and threads.
+    monkeypatch.setenv("GOGC", "off")
+    monkeypatch.setenv("GOMAXPROCS", "1")
     folders = [str(Path(program(name)).parent) for name in ("helm", "kustomize")]
     monkeypatch.setenv("PATH", os.pathsep.join([*folders, os.environ["PATH"]]))
 

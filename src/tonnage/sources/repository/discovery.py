@@ -47,6 +47,10 @@ def find_inputs(paths: Iterable[PathLike], skipped: list[Skipped]) -> list[Input
             reported = Skipped(str(Path(each.file).parent), _PATCHES) if is_patch else each
             skipped += [] if is_patch and reported in skipped else [reported]
     skipped += inputs.unused()
+    is_released = any(isinstance(each, Repository) and each.release for each in given)
+    renders = any(isinstance(each, Environment) for each in found)
+    if is_released and renders and not any(map(_chart_at, given)):
+        skipped.append(Skipped("--release", "it is for a chart that is itself named as an input"))
     return found
 
 

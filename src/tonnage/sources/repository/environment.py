@@ -158,10 +158,11 @@ def _is_same(one: Manifest, other: Manifest) -> bool:
 
 
 def _distinct(manifests: Iterable[Manifest]) -> Iterator[Manifest]:
-    """An object that is reached by two ways is deployed once."""
+    """What an environment deploys again, by deploying itself, is there once."""
     seen: dict[object, list[Manifest]] = {}
     for manifest in manifests:
         namesakes = seen.setdefault(manifest.identity, [])
-        if not any(_is_same(manifest, each) for each in namesakes):
+        above = (e for e in namesakes if manifest.deployers[: len(e.deployers)] == e.deployers)
+        if not any(_is_same(manifest, each) for each in above):
             namesakes.append(manifest)
             yield manifest

@@ -243,7 +243,11 @@ class _Build:
             for route in (self._routes[path] if path else ())
         ]
         if not candidates:
-            return dataclasses.replace(built, overlays=_overlays(built, self._top)[0])
+            top, overlays = self._top[0]
+            name = built.name.removeprefix(top.get("namePrefix") or "")
+            name = name.removesuffix(top.get("nameSuffix") or "")
+            named = tuple(each._replace(name=name) for each in overlays)
+            return dataclasses.replace(built, overlays=named)
         source, overlays, *_ = max(
             candidates, key=lambda each: (each[2] == built.name, each[3] == built.namespace)
         )

@@ -39,6 +39,8 @@ _BASE_FOLDERS = frozenset({"base", "bases", "common", "shared"})
 #: A kustomization with only these gathers its resources, and deploys them as they are.
 _GATHERING_KEYS = frozenset({"apiVersion", "kind", "metadata", "resources", "bases"})
 _VALUES_KEYS = {"values", "valuesObject", "valuesFrom", "valueFiles", "valuesFiles", "parameters"}
+#: SOPS signs the whole file, so an edit to a plain value would keep it from being decrypted.
+_SOPS = re.compile(rb'^sops:|"sops"\s*:\s*\{', re.MULTILINE)
 _PLACEHOLDER = re.compile(r"(\{\{.*?\}\}|\$\{.*?\}|\*)+")
 
 
@@ -69,9 +71,8 @@ def ownership(environment: Environment, others: Iterable[Environment]) -> Owners
     shared = (shared | _used_by_others(top, users, files)) - {top}
     shared |= _shared_config_maps(environment, root)
     shared |= _chart_defaults(environment)
-    return Ownership(
-        frozenset(e for e in files - shared if not (_is_base(e, top) or is_generated(e)))
-    )
+    own = (each for each in files - shared if not (_is_base(each, top) or is_generated(each)))
+    return Ownership(frozenset(each for each in own if not _SOPS.search(checkout.read(each))))
 
 
 def _is_base(file: Path, top: Path) -> bool:
@@ -175,6 +176,7 @@ def _used_by_deployer(deployer: Manifest, root: Path) -> Iterator[tuple[Path, bo
     """Of any shape that has such keys, so that patches and ApplicationSets count too."""
     texts = [(path, str(value)) for path, value in leaves(deployer.mapping("spec"))]
     has_values = any(not _VALUES_KEYS.isdisjoint(path) for path, _ in texts)
+    resizes = any("patches" in path and "resources" in text for path, text in texts)
     folders = []
     for path, text in texts:
         if path[-1] in ("path", "chart") and {*_VALUES_KEYS, "generators"}.isdisjoint(path):
@@ -182,7 +184,7 @@ def _used_by_deployer(deployer: Manifest, root: Path) -> Iterator[tuple[Path, bo
             is_many = deployer.kind == "ApplicationSet" and not _PLACEHOLDER.search(text)
             for folder in _matches(root, text, deployer):
                 folders.append(folder)
-                alters = is_many or (has_values and is_chart(folder))
+                alters = is_many or resizes or (has_values and is_chart(folder))
                 yield from ((each, alters) for each in _files_at(folder))
     for path, text in texts:
         if len(path) > 1 and path[-2] in ("valueFiles", "valuesFiles", "components"):
