@@ -231,6 +231,7 @@ def test_a_plugin_is_not_run():
     [
         ({"x.yaml": helm_release("releaseName: --help")}, "'--help' is not the name of a release"),
         ({"x.yaml": helm_release(chart="../elsewhere")}, "outside the repository"),
+        ({"x.yaml": helm_release().replace("HelmR", "Helmr")}, "write HelmRelease"),
         ({"x.yaml": helm_release(chart="./gone")}, "./gone is not in this repository"),
         ({"x.yaml": helm_release("values: [1]")}, r"x.yaml:11: .* must be a mapping"),
         ({"x.yaml": helm_release("valuesFrom: [{kind: ConfigMap, name: c}]")}, "the ConfigMap c"),
@@ -243,7 +244,7 @@ def test_a_plugin_is_not_run():
             "lacks db; add --fetch, or run: helm dependency build x",
         ),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_what_cannot_be_rendered_is_explained(files, message):
     write(WEB_CHART | files)

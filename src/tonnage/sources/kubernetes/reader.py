@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from tonnage.errors import InputError
 from tonnage.model.admission import admit
 from tonnage.model.cluster import Cluster
-from tonnage.model.kinds import is_custom
+from tonnage.model.kinds import api_group, is_custom
 from tonnage.model.node import Node
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, Pod
@@ -51,6 +51,7 @@ from tonnage.sources.kubernetes.workloads import (
     add_workloads,
     read_controller,
 )
+from tonnage.sources.repository.survey import APPLICATION, FLUX_KUSTOMIZATION, HELM_RELEASE
 from tonnage.sources.workload_notes import defined_again
 
 T = TypeVar("T")
@@ -266,6 +267,12 @@ class KubernetesReader:
 
 def _misspelt_kind(document: Document, kind: str) -> str | None:
     """The built-in kind that was meant. An operator's group, which has a dot, may use any name."""
+    for group, known in (APPLICATION, FLUX_KUSTOMIZATION, HELM_RELEASE):
+        if kind != known and (api_group(document.api_version), folded(kind)) == (
+            group,
+            known.lower(),
+        ):
+            return known
     spelling = _KINDS_BY_FOLDED.get(folded(kind))
     return spelling if spelling and "." not in document.api_version else None
 
