@@ -29,9 +29,8 @@ def machine(name, pool="main", **labels):
     return autoscaled.node(name, "four", {GROUP: pool, **labels}, TYPES)
 
 
-def app(name, namespace, *nodes, team=None, kind="Deployment", **size):
-    owner = "ReplicaSet" if kind == "Deployment" else kind
-    items = [workload(name, len(nodes), kind, **size), *running(name, *nodes, kind=owner, **size)]
+def app(name, namespace, *nodes, team=None, kind="StatefulSet", **size):
+    items = [workload(name, len(nodes), kind, **size), *running(name, *nodes, kind=kind, **size)]
     for each in items:
         each["metadata"]["namespace"] = namespace
     items[0]["metadata"]["labels"] = {"team": team} if team else {}
@@ -176,6 +175,18 @@ def test_a_plan_charges_room_for_usage_once_and_room_for_a_peak_to_no_one(tmp_pa
     assert_adds_up(plan)
 
 
+def test_new_nodes_count_in_the_pool_that_they_join(tmp_path):
+    items = [machine("a"), *app("web", "shop", "a", cpu="1"), *app("dns", "kube-system", "a")]
+    cluster, catalog = autoscaled.write_inputs(tmp_path, items, TYPES)
+
+    plan = tonnage.plan(cluster, catalog=catalog, survive="none", by="pool")
+
+    assert [each.node_type for each in plan.nodes] == ["two"]
+    assert costs(plan, "after_hourly_cost") == pytest.approx(
+        {"main": 0.1, "(shared)": 0, "(idle)": 0.2}
+    )
+
+
 def test_a_plan_of_a_table_without_requests_has_no_cost_before(tmp_path):
     usage = write_usage(tmp_path, 9, web=(1, 2))
 
@@ -267,7 +278,9 @@ def test_a_replay_agrees_with_a_slow_reference(tmp_path, load):
                 overfull.add(whole > node.allocatable[resource])
                 price = node.hourly_price * worth[resource] / sum(worth.values())
                 for pod, amount in zip(own, held, strict=True):
-                    expected[pod.workload, node.made_from.pool] += price * amount / whole / 60
+                    expected[pod.workload, node.labels[autoscaled.POOL]] += (
+                        price * amount / whole / 60
+                    )
 
     meter = CostMeter(history, pools, load, "pool")
     result = replay_cluster(cluster, None, history, pools, load, 0, [meter, reference])
@@ -281,7 +294,7 @@ def test_a_replay_agrees_with_a_slow_reference(tmp_path, load):
 def test_an_autoscaled_plan_starts_from_the_groups_of_its_replay(tmp_path):
     items, _, _ = moving_cluster(tmp_path)
     cluster, catalog = autoscaled.write_inputs(tmp_path, items, TYPES)
-    usage = autoscaled.write_usage(tmp_path, {"db": [2] * 2400}, cores=0.2)
+    usage = autoscaled.write_usage(tmp_path, {"db": [2] * 900}, cores=0.2)
     inputs = {"usage": usage, "catalog": catalog, "by": "label:app"}
 
     plan = tonnage.plan(cluster, **inputs)
@@ -314,7 +327,7 @@ def test_groups_are_worked_out_only_when_asked_for(tmp_path):
     for_a_page = tonnage.plan(cluster, groups=True)
 
     assert tonnage.plan(cluster).groups == []
-    assert (for_a_page.by, for_a_page.groups[0].group) == (None, "shop")
+    assert (for_a_page.by, for_a_page.groups[0].group) == (None, "data")
 
 
 @pytest.mark.parametrize("by", ["team", "label:", ""])

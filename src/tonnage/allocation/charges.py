@@ -18,7 +18,7 @@ from tonnage.allocation.rule import (
 from tonnage.engine.kernel import Floats
 from tonnage.model.gpus import device_memory
 from tonnage.model.node import Node
-from tonnage.model.node_labels import pool_of
+from tonnage.model.node_labels import pool_name
 from tonnage.model.pod import Pod
 from tonnage.model.prices import UnitRates
 from tonnage.model.resources import CPU, MEMORY
@@ -79,7 +79,7 @@ def charges_on_nodes(
     costs.allocatable[:, virtual] = 0
     held[:, virtual[node_of]] += 1e-9
     by_pod, idle = charge(held, node_of, costs)
-    pools = [pool_of(node) or "" for node in nodes]
+    pools = [node.serverless or pool_name(node.labels) or "" for node in nodes]
     return _by_workload(pods, [pools[node] for node in node_of.tolist()], by_pod, idle.sum())
 
 

@@ -14,7 +14,7 @@ from tonnage.autoscaling.state import ReplayState
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.engine.ledger import CPU_ROW, MEMORY_ROW, NO_NODE
 from tonnage.model.gpus import device_memory
-from tonnage.model.node_labels import pool_of
+from tonnage.model.node_labels import pool_name
 from tonnage.model.resources import CPU
 from tonnage.scheduling.interning import Numbering
 
@@ -90,7 +90,7 @@ class CostMeter:
         allocatable, cards = node_sizes(new_nodes)
         self._allocatable = np.hstack([self._allocatable, allocatable])
         self._cards = np.append(self._cards, cards)
-        pools = np.array([self._number(pool_of(node)) for node in new_nodes], np.int64)
+        pools = np.array([self._number(pool_name(node.labels)) for node in new_nodes], np.int64)
         self._labelled_pool = np.append(self._labelled_pool, pools)
         self._kinds.extend(pods[len(self._sums) :])
         rows, columns = self._sums.shape

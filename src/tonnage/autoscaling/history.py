@@ -15,7 +15,7 @@ from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import Doubt
 from tonnage.model.units import STEP_MS, STEP_SECONDS, STEPS_PER_DAY
 from tonnage.model.wording import counted, some
-from tonnage.model.workload import MAX_REPLICAS, Workload, by_name
+from tonnage.model.workload import MAX_REPLICAS, Workload, by_name, containers_of
 from tonnage.sources.usage.history import MAX_DAYS
 from tonnage.usage.histograms import with_room
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, REPLICAS, Batch, SeriesKey, UsageSource
@@ -170,7 +170,12 @@ class _Tally:
             amounts[resource] = used = np.zeros((self._steps, len(self.containers)), np.float32)
             for row in self.containers.values():
                 used[:, row] = np.nan_to_num(self._mean(resource, column, row, interval)) * unit
-        return PodUsage(self.containers, amounts)
+        columns = {}
+        for (key, container), row in self.containers.items():
+            # A table need not name the container of a pod that has only one.
+            running = [c.name for c in containers_of(self._workloads[key]) if c.role != "init"]
+            columns[key, container or (running[0] if len(running) == 1 else "")] = row
+        return PodUsage(columns, amounts)
 
     def _row(self, key: SeriesKey) -> int:
         found = [w for w in self._names.get(key.workload, ()) if key.namespace in ("", w.namespace)]

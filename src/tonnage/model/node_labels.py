@@ -3,7 +3,6 @@
 import re
 
 from tonnage.model.catalog import InstanceType
-from tonnage.model.node import Node
 from tonnage.model.resources import MIB, gpu_count
 from tonnage.model.selectors import ARCH, GPU_MODEL, INSTANCE_TYPE, Labels
 
@@ -53,10 +52,6 @@ _GKE_ACCELERATORS = {
 
 def pool_name(labels: Labels) -> str | None:
     return next((labels[key] for key in POOL_LABELS if labels.get(key)), None)
-
-
-def pool_of(node: Node) -> str | None:
-    return node.made_from.pool if node.made_from else pool_name(node.labels)
 
 
 def capacity_type(labels: Labels) -> str:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tonnage.engine.kernel import Floats
 from tonnage.model.cluster import Cluster
 from tonnage.model.gpus import cards_held, physical_gpus
-from tonnage.model.node_labels import pool_of
+from tonnage.model.node_labels import pool_name
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.prices import UnitRates
 from tonnage.model.recommendation import Recommendation
@@ -63,7 +63,7 @@ def describe(layout: Layout, estimated_types: Collection[str]) -> tuple[Side, li
             node.hourly_price or 0,
             len(on_node[node.name]),
             _allocated(amounts, node.allocatable, (gpus[node.name], cards[node.name])),
-            pool_of(node),
+            node.made_from.pool if node.made_from else pool_name(node.labels),
         )
         for node, amounts in zip(layout.nodes, held, strict=True)
     ]
