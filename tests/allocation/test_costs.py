@@ -176,10 +176,10 @@ def test_a_plan_charges_room_for_usage_once_and_room_for_a_peak_to_no_one(tmp_pa
 
 
 def test_new_nodes_count_in_the_pool_that_they_join(tmp_path):
-    items = [machine("a"), *app("web", "shop", "a", cpu="1"), *app("dns", "kube-system", "a")]
+    items = [machine("a"), *app("web", "shop", "a", cpu="1")]
     cluster, catalog = autoscaled.write_inputs(tmp_path, items, TYPES)
 
-    plan = tonnage.plan(cluster, catalog=catalog, survive="none", by="pool")
+    plan = tonnage.plan(cluster, catalog=catalog, survive="none", allow="partial-dump", by="pool")
 
     assert [each.node_type for each in plan.nodes] == ["two"]
     assert costs(plan, "after_hourly_cost") == pytest.approx(

@@ -41,13 +41,13 @@ def test_the_top_are_the_largest_changes_that_can_be_made(patches):
 
 
 def test_the_parts_add_up_and_one_can_be_written_alone(patches):
-    whole = patches("--split", "label:team", "--diff").json()["patches"]
+    whole = patches("--by", "label:team", "--diff").json()["patches"]
     parts = {each["team"]: each for each in whole["parts"]}
     assert {team: files(each) for team, each in parts.items()} == {
         "blue": ["b.json"],
         "red": ["a.json", "c.json"],
     }
     assert sum(len(each["diff"]) for each in parts.values()) == len(whole["diff"])
-    patches("--split", "label:team", "--only", "red", "--top", 1, "--write")
+    patches("--by", "label:team", "--team", "red", "--top", 1, "--write")
     assert files(patches("--diff").json()["patches"]) == ["b.json", "c.json"]
-    assert "there are blue, red" in patches("--split", "label:team", "--only", "green").err
+    assert "has no workload" in patches("--by", "label:team", "--team", "green").err

@@ -1,7 +1,7 @@
 """Whose each charge is, and the charges as the rows of a result."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tonnage.allocation.charges import Charges
@@ -52,10 +52,18 @@ class WorkloadCostChange:
     after_hourly_cost: float
 
 
-def check_by(by: str) -> str:
+def check_by(by: str | None, team: str | None = None) -> str | None:
+    """A team is a namespace unless `by` says otherwise."""
+    if by is None:
+        return None if team is None else NAMESPACE
     if by not in (NAMESPACE, POOL) and not (by.startswith("label:") and by != "label:"):
         raise InputError(f"cannot group by {by!r}; use namespace, pool or label:KEY", "--by")
     return by
+
+
+def teams_of(costs: Sequence[WorkloadCost] | Sequence[WorkloadCostChange]) -> dict[str, str]:
+    """By workload. Of several pools it is the dearest."""
+    return {each.workload: each.group for each in reversed(costs)}
 
 
 class Grouping:

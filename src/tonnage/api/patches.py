@@ -4,7 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from tonnage.allocation.team import Team
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import NO_CONFIG, Config
@@ -22,25 +24,45 @@ from tonnage.sources.manifests import collector_paused
 from tonnage.sources.repository.components import renamings_after
 
 
+class Owners(NamedTuple):
+    """What `--by` and `--team` make of the patches."""
+
+    #: By workload. Each team gets a part.
+    teams: Mapping[str, str] = {}
+    #: The one whose recommendations these are.
+    only: Team | None = None
+
+
+NO_OWNERS = Owners()
+
+
 def make_patches(
     cluster: Cluster,
     recommendations: Sequence[Recommendation],
     order: Mapping[str, bool] | None = None,
     config: Config = NO_CONFIG,
     choice: bool | PatchChoice = True,
+    owners: Owners = NO_OWNERS,
 ) -> Patches:
     """What it takes to apply the recommendations. Nothing is written."""
     sources, top = _sources(cluster)
     with collector_paused():
         chosen = choice if isinstance(choice, PatchChoice) else EVERYTHING
         patches = plan_patches(
-            Patchable(cluster, sources, config.operators), recommendations, order, chosen
+            Patchable(cluster, sources, config.operators),
+            recommendations,
+            order,
+            chosen,
+            {} if owners.only else owners.teams,
         )
     notes = list(patches.notes)
     if patches.diff and top != Path.cwd():
         notes.append(f"apply the diff in {top}")
     if recommendations and not cluster.workloads:
         notes.append("there is nothing to patch: pass the manifests as well as the usage")
+    if team := owners.only:
+        # The edits are the team's own, and must stay as they are to apply.
+        return replace(patches, notes=team.cut(notes), left_alone=team.cut(patches.left_alone))
     return replace(patches, notes=notes)
 
 

@@ -6,11 +6,11 @@ from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Literal, get_args
 
-from tonnage.allocation.groups import NAMESPACE, check_by
+from tonnage.allocation.groups import NAMESPACE, check_by, teams_of
 from tonnage.api.catalogs import Catalog, open_catalog, unit_rates
 from tonnage.api.checks import check_load, one_of
 from tonnage.api.inputs import Inputs, names, open_cluster
-from tonnage.api.patches import make_patches, refusals
+from tonnage.api.patches import Owners, make_patches, refusals
 from tonnage.api.sizing import sizing_options
 from tonnage.api.usage import Usage, open_usage
 from tonnage.auditing.auditor import audit_cluster
@@ -30,7 +30,7 @@ from tonnage.planning.autoscaled import is_replayed, plan_autoscaled
 from tonnage.planning.ecs.planner import is_ecs, plan_ecs
 from tonnage.planning.one_host import is_compose, on_one_host
 from tonnage.planning.options import Allowance, PlanOptions, Replicas
-from tonnage.planning.owners import with_groups
+from tonnage.planning.owners import for_team, with_groups
 from tonnage.planning.planner import plan_nodes
 from tonnage.planning.result import PlanResult
 from tonnage.planning.usage_history import History, days_wanted, read_history
@@ -67,6 +67,7 @@ def plan(
     pool_memory: bool = False,
     pool_risk: str | float = "0.5%",
     by: str | None = None,
+    team: str | None = None,
     groups: bool = False,
     patches: bool | PatchChoice = False,
     config: PathLike | None = None,
@@ -81,12 +82,13 @@ def plan(
     types. `survive` is `node` by default for a real cluster or a catalogue, and `surge` keeps room
     for rolling updates, by default for a real cluster or where a loss is to be survived.
     `allow` lifts safeguards: `empty-dir-loss` and `partial-dump`.
-    `by` splits the cost by `namespace`, `pool` or `label:KEY`. `groups` asks for that split, by
-    namespace, without making it what the result is about.
+    `by` splits the cost by `namespace`, `pool` or `label:KEY`, and `team` keeps only one of those
+    groups. `groups` asks for the split by namespace, without making the result about it.
     """
     if seed < 0:
         raise InputError(f"{seed} is negative", "--seed")
     check_load(load)
+    by = check_by(by, team)
     sizing = dataclasses.replace(sizing_options(strategy, horizon, risk, history), load=load)
     options = PlanOptions(
         architectures=names(arch),
@@ -96,7 +98,9 @@ def plan(
         pool_memory=pool_memory,
         pool_risk=_pool_risk(pool_risk),
         seed=seed,
-        by=check_by(by) if by is not None else NAMESPACE if groups else None,
+        by=by or (NAMESPACE if groups else None),
+        team=team,
+        split=by is not None,
         allowed=[one_of(each, get_args(Allowance), "--allow") for each in names(allow)],
     )
     if pool_memory and usage is None:
@@ -160,18 +164,20 @@ def plan_cluster(
             planner = plan_autoscaled if is_replayed(cluster, options) else plan_nodes
             unpatchable = functools.partial(refusals, cluster, config=config)
             result = planner(cluster, history, options, ceilings, unpatchable)
+        workloads = history.matching.workloads if history else cluster.workloads
         if options.by:
-            workloads = history.matching.workloads if history else cluster.workloads
             result = with_groups(result, options.by, cluster, workloads)
     order = {each.workload: each.deferred for each in result.steps if each.workload}
+    result, team = dataclasses.replace(result, findings=audit.findings), None
+    if options.team is not None:
+        team, result = for_team(result, options.team, workloads)
     made = None
     if patches:
-        made = make_patches(
-            cluster, result.recommendations, order if cluster.nodes else None, config, patches
-        )
+        owners = Owners(teams_of(result.workload_costs) if options.split else {}, team)
+        in_order = order if cluster.nodes else None
+        made = make_patches(cluster, result.recommendations, in_order, config, patches, owners)
     return dataclasses.replace(
         result,
-        findings=audit.findings,
         patches=made,
         nouns=NOUNS["ecs"] if is_ecs(cluster) else options.platform.words.units,
     )

@@ -1,9 +1,11 @@
 """`tonnage profile`."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 
 from tonnage.allocation.groups import check_by
+from tonnage.allocation.team import Team
 from tonnage.api import catalogs
 from tonnage.api.catalogs import Catalog
 from tonnage.api.checks import refuse_if
@@ -22,7 +24,7 @@ from tonnage.planning.options import PlanOptions
 from tonnage.planning.serverless import Serverless
 from tonnage.profiling.cluster_occupancy import cluster_occupancy, holding_pods
 from tonnage.profiling.job_occupancy import generated_occupancy, job_occupancy
-from tonnage.profiling.owners import with_groups
+from tonnage.profiling.owners import for_team, with_groups
 from tonnage.profiling.profile import Profile, ProfileInput, profile_of, unit_rates
 from tonnage.simulation.borg_like import (
     borg_like_on,
@@ -49,6 +51,7 @@ def profile(
     tiers: Mapping[str, str] | None = None,
     rates: str | None = None,
     by: str | None = None,
+    team: str | None = None,
     catalog: Catalog | None = None,
     discount: str | float | None = None,
     borg_like: bool = False,
@@ -67,6 +70,7 @@ def profile(
             `{"spot": "free", "2..8": "batch"}`.
         rates: What slack costs per hour, as in `cpu=0.032,memory=0.004`.
         by: Split the cost of a cluster's nodes by `namespace`, `pool` or `label:KEY`.
+        team: Profile only this one of those groups.
         catalog: The prices of those nodes.
         discount: What commitments take off their on-demand prices, such as `28%`.
         borg_like: Profile a generated day of Borg-like work, with no input.
@@ -83,43 +87,50 @@ def profile(
     refuse_if(
         tier_mix and not borg_like, "applies to generated work; add --borg-like", "--tier-mix"
     )
-    by = by if by is None else check_by(by)
+    by = check_by(by, team)
     for flag, value in (("--catalog", catalog), ("--discount", discount)):
         refuse_if(value is not None and not by, "prices the cost by owner; add --by", flag)
     if not (borg_like or sources or usage is not None):
         raise InputError("name a cluster, a usage table or a job log, or try --borg-like")
 
-    # 2. Read or generate who held what, and when.
-    if borg_like:
-        refuse_if(seed < 0, "must be 0 or more", "--seed")
-        machines = stated_nodes or make_nodes(parse_node_types(_GENERATED_NODES))
-        work = generate_borg_like(borg_like_on(machines, tier_mix), seed)
-        given = ProfileInput(generated_occupancy(work, machines), machines)
-    elif is_borg_trace(paths):
-        extra = usage or stated_nodes or rates or live
-        refuse_if(extra, "the trace has its own usage and machines, and no prices", str(paths[0]))
-        given = ProfileInput(read_borg_trace(paths, mapping))
-    else:
-        with sorted_inputs(paths) as files:
+    # The usage may be in a copy of a pipe, which lasts only as long as this block.
+    with ExitStack() as stack:
+        # 2. Read or generate who held what, and when.
+        if borg_like:
+            refuse_if(seed < 0, "must be 0 or more", "--seed")
+            machines = stated_nodes or make_nodes(parse_node_types(_GENERATED_NODES))
+            work = generate_borg_like(borg_like_on(machines, tier_mix), seed)
+            given = ProfileInput(generated_occupancy(work, machines), machines)
+        elif is_borg_trace(paths):
+            extra = usage or stated_nodes or rates or live
+            refuse_if(
+                extra, "the trace has its own usage and machines, and no prices", str(paths[0])
+            )
+            given = ProfileInput(read_borg_trace(paths, mapping))
+        else:
+            files = stack.enter_context(sorted_inputs(paths))
             given = _read(files, live, usage, stated_nodes, mapping, table_format)
-        renamed = replace(given.occupancy, skipped=files.renamed(given.occupancy.skipped))
-        given = given._replace(occupancy=renamed)
+            renamed = replace(given.occupancy, skipped=files.renamed(given.occupancy.skipped))
+            given = given._replace(occupancy=renamed)
 
-    # 3. Price the slack, and measure the shares and the skew.
-    refuse_if(by and not given.cluster, "splits the cost of a cluster, and not of jobs", "--by")
-    result = profile_of(
-        given, None if given.occupancy.normalised else unit_rates(rates, given.nodes)
-    )
-    if not (by and given.cluster):
-        return result
+        # 3. Price the slack, and measure the shares and the skew.
+        refuse_if(by and not given.cluster, "splits the cost of a cluster, and not of jobs", "--by")
+        normalised = given.occupancy.normalised
+        result = profile_of(given, None if normalised else unit_rates(rates, given.nodes))
+        if not (by and given.cluster):
+            return result
 
-    # 4. Price the nodes as a plan does, and split their cost.
-    node_rates, skipped = catalogs.unit_rates(rates, discount), list(result.skipped)
-    types = catalogs.open_catalog(catalog, node_rates, skipped, table_format)
-    machines = [node for node in given.nodes if not node.serverless]
-    layout = Layout(priced(machines, PlanOptions(catalog=types, rates=node_rates))[0], [])
-    layout = layout if stated_nodes else Serverless(given.cluster, node_rates).added_to(layout)
-    return with_groups(replace(result, skipped=skipped), given, layout.nodes, node_rates, by)
+        # 4. Price the nodes as a plan does, and split their cost.
+        node_rates, skipped = catalogs.unit_rates(rates, discount), list(result.skipped)
+        types = catalogs.open_catalog(catalog, node_rates, skipped, table_format)
+        machines = [node for node in given.nodes if not node.serverless]
+        layout = Layout(priced(machines, PlanOptions(catalog=types, rates=node_rates))[0], [])
+        layout = layout if stated_nodes else Serverless(given.cluster, node_rates).added_to(layout)
+        result = replace(result, skipped=skipped)
+        result, workloads = with_groups(result, given, layout.nodes, node_rates, by)
+        if team is None:
+            return result
+        return for_team(result, given, Team(team, result.workload_costs, workloads), mapping)
 
 
 def _read(

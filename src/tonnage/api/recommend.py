@@ -1,9 +1,14 @@
 """`tonnage.recommend`."""
 
 from concurrent.futures import Executor
+from dataclasses import replace
 
+from tonnage.allocation.charges import Charges
+from tonnage.allocation.groups import POOL, Grouping, check_by, teams_of
+from tonnage.allocation.team import Team
+from tonnage.api.checks import refuse_if
 from tonnage.api.inputs import Inputs, open_cluster
-from tonnage.api.patches import make_patches
+from tonnage.api.patches import NO_OWNERS, Owners, make_patches
 from tonnage.api.sizing import sizing_options
 from tonnage.api.usage import Usage, open_usage
 from tonnage.model.config import Config
@@ -30,6 +35,8 @@ def recommend(
     horizon: str = "7d",
     risk: str | float | None = None,
     history: str = "14d",
+    by: str | None = None,
+    team: str | None = None,
     patches: bool | PatchChoice = False,
     config: PathLike | None = None,
     table_format: TableFormat | None = None,
@@ -41,10 +48,13 @@ def recommend(
     `strategy` is a name, or a function from a `UsageHistory` to arrays of cores and of bytes.
     `risk`, such as `"2%"`, sizes every container for that chance of an overrun. With `patches`, the
     result also holds the edits that would apply the advice; nothing is written. `config` is a
-    `tonnage.toml` that states thread ceilings, exclusions and bounds.
+    `tonnage.toml` that states thread ceilings, exclusions and bounds. `by`, which is
+    `namespace` or `label:KEY`, gives the patches a part for each team, and `team` keeps only one.
     """
     # 1. Read the workloads and open the usage.
     options = sizing_options(strategy, horizon, risk, history)
+    by = check_by(by, team)
+    refuse_if(by == POOL, "only plan, replay and profile know of pools", "--by")
     statements = read_config(config)
     cluster = open_cluster(inputs)
     use_matching_definitions(cluster)
@@ -57,16 +67,24 @@ def recommend(
     unmatched = Config(sizings=statements.sizings, file=statements.file).unmatched(
         matching.workloads
     )
+    owners = NO_OWNERS
+    if by:
+        _, rows = Grouping(by, matching.workloads, cluster.namespace_labels).costs(Charges())
+        owners = Owners(
+            teams_of(rows), None if team is None else Team(team, rows, matching.workloads)
+        )
+    if owners.only:
+        matching.workloads = [w for w in matching.workloads if w.key in owners.only.workloads]
     # 3. Size the containers and their GPUs.
     advice = full_advice(summary, matching, cluster, options)
     gpus = list(gpu_advice(summary, matching, cluster, options.days(0)))
     # 4. Work out the edits that would apply the advice.
     edits = (
-        make_patches(cluster, advice.recommendations, None, statements, patches)
+        make_patches(cluster, advice.recommendations, None, statements, patches, owners)
         if patches
         else None
     )
-    return RecommendResult(
+    result: RecommendResult[Patches] = RecommendResult(
         strategy=options.strategy_name,
         rule=rule_of(options),
         horizon_days=options.horizon_days,
@@ -77,8 +95,9 @@ def recommend(
         recommendations=advice.recommendations,
         replicas=advice.replicas,
         gpus=gpus,
-        patches=edits,
+        patches=None,
         skipped=[*cluster.skipped, *source.skipped, *matching.skipped, *unmatched],
         history=advice.history,
         nouns=nouns_of(matching.workloads),
     )
+    return replace(owners.only.cut(result) if owners.only else result, patches=edits)

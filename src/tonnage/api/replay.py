@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 from tonnage.allocation.groups import Grouping, check_by
+from tonnage.allocation.team import Team
 from tonnage.api.catalogs import Catalog, open_catalog, unit_rates
 from tonnage.api.checks import check_load
 from tonnage.api.inputs import Inputs, open_cluster
@@ -33,18 +34,20 @@ def replay(
     load: float = 1,
     history: str | None = None,
     by: str | None = None,
+    team: str | None = None,
     seed: int = 0,
     table_format: TableFormat | None = None,
 ) -> ReplayResult:
     """What the cluster costs in every five minutes of its history, under its own autoscalers.
 
     `load` multiplies the traffic. `history` keeps the last part of a table, such as `7d`; a server
-    is asked for 14 days by default. `by` splits the cost by `namespace`, `pool` or `label:KEY`.
+    is asked for 14 days by default. `by` splits the cost by `namespace`, `pool` or `label:KEY`,
+    and `team` keeps only one of those groups.
     """
     if seed < 0:
         raise InputError(f"{seed} is negative", "--seed")
     check_load(load)
-    by = by if by is None else check_by(by)
+    by = check_by(by, team)
     if usage is None:
         raise InputError("a replay needs a history of replica counts; add --usage or --prometheus")
     days = None if history is None else parse_duration_seconds(history, "--history") / DAY_SECONDS
@@ -67,10 +70,12 @@ def replay(
             grouping = Grouping(by, cluster.workloads, cluster.namespace_labels)
             groups, costs = grouping.costs(meters[0].charges())
             result = dataclasses.replace(result, by=by, groups=groups, workload_costs=costs)
-        if load == 1:
-            return result
-        baseline = replay_cluster(cluster, None, past, pools, 1, seed)
-    return dataclasses.replace(result, baseline_hourly_cost=baseline.hourly_cost)
+        if load != 1:
+            baseline = replay_cluster(cluster, None, past, pools, 1, seed)
+            result = dataclasses.replace(result, baseline_hourly_cost=baseline.hourly_cost)
+    if team is None:
+        return result
+    return Team(team, result.workload_costs, cluster.workloads).cut(result)
 
 
 def _check_inputs(cluster: Cluster) -> None:

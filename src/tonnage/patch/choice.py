@@ -13,10 +13,6 @@ from tonnage.patch.resize import Resize
 class PatchChoice:
     """For `patches=`, in place of `True`."""
 
-    #: `namespace` or `label:KEY`. The patches then have a part for each team.
-    split: str | None = None
-    #: Only this team's workloads. A team is a namespace unless `split` says otherwise.
-    only: str | None = None
     #: Only so many workloads: those whose requests change by the most money.
     top: int | None = None
 

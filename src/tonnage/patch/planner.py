@@ -6,12 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.operators import Operator
 from tonnage.model.recommendation import Recommendation, Refusal
-from tonnage.model.wording import some
-from tonnage.model.workload import containers_of, group_of
+from tonnage.model.workload import containers_of
 from tonnage.patch.choice import EVERYTHING, PatchChoice, by_worth
 from tonnage.patch.edits import CannotEditError, NoSourceError
 from tonnage.patch.resize import Resize, resizes_of
@@ -45,13 +43,14 @@ def plan_patches(
     recommendations: Sequence[Recommendation],
     order: Mapping[str, bool] | None = None,
     choice: PatchChoice = EVERYTHING,
+    teams: Mapping[str, str] | None = None,
 ) -> Patches:
     """`order` has a plan's workloads in turn, each with whether it is deferred.
 
-    Each then changes in one rollout, as the plan tried it.
+    Each then changes in one rollout, as the plan tried it. With the `teams` of the workloads, the
+    patches have a part for each.
     """
-    teams = _teams(inputs.cluster, choice)
-    chosen = [each for each in recommendations if choice.only in (None, teams.get(each.workload))]
+    chosen, teams = list(recommendations), teams or {}
     if choice.top is not None:
         files, live, *_ = _assign(inputs, chosen, order)
         # What is deferred has no room until all the rest is done.
@@ -59,24 +58,15 @@ def plan_patches(
         top = set(by_worth(possible)[: choice.top])
         chosen = [each for each in chosen if each.workload in top]
     patches = _patches(inputs, chosen, order)
-    changed = sorted({teams[each.workload] for each in patches.changes}) if choice.split else []
+    changed = sorted({teams[each.workload] for each in patches.changes}) if teams else []
     parts = {
         team: _patches(inputs, [each for each in chosen if teams.get(each.workload) == team], order)
         for team in changed
     }
-    is_partial = order is not None and (parts or len(chosen) < len(recommendations))
+    given = {each.workload for each in chosen}
+    is_partial = order is not None and (parts or not given.issuperset(order))
     notes = [*patches.notes, *([_PART_OF_A_PLAN] if is_partial else [])]
     return dataclasses.replace(patches, parts=parts, notes=notes)
-
-
-def _teams(cluster: Cluster, choice: PatchChoice) -> dict[str, str]:
-    """By workload."""
-    by = choice.split or "namespace"
-    teams = {each.key: group_of(each, by) for each in cluster.workloads}
-    if choice.only is not None and choice.only not in teams.values():
-        known = some(sorted(set(teams.values())), 8)
-        raise InputError(f"no workload has the {by} {choice.only!r}; there are {known}", "--only")
-    return teams
 
 
 def _patches(

@@ -41,5 +41,8 @@ class PlanOptions:
     platform: Platform = KUBERNETES
     #: Whether everything must fit on one node, as under Compose.
     one_host: bool = False
-    #: What to allocate the cost by, if at all.
+    #: What to allocate the cost by, if at all, and the one group to report on.
     by: str | None = None
+    team: str | None = None
+    #: Whether the patches are listed by group too.
+    split: bool = False

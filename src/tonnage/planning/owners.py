@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tonnage.allocation.charges import Charges, Holder, charges_on_nodes
 from tonnage.allocation.groups import Grouping
 from tonnage.allocation.holding import MeanUsage
+from tonnage.allocation.team import Team
 from tonnage.model.cluster import Cluster
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.recommendation import Recommendation
@@ -107,3 +108,23 @@ def with_groups(
         old + (before or Charges()) if result.before else None, new + (after or Charges())
     )
     return dataclasses.replace(result, groups=groups, workload_costs=costs, charges=(None, None))
+
+
+def for_team(
+    result: PlanResult[Any], name: str, workloads: Sequence[Workload]
+) -> tuple[Team, PlanResult[Any]]:
+    """The team, and its part of the result. The causes of the saving are the whole cluster's."""
+    pods = ((each.pod, each.workload) for each in result.assignments)
+    team = Team(name, result.workload_costs, workloads, pods)
+    own = team.cut(dataclasses.replace(result, savings=None))
+    if tested := own.replay:
+        before, after = (
+            dataclasses.replace(each, containers=min(each.containers, len(own.daily_usage)))
+            if each
+            else None
+            for each in (tested.before, tested.after)
+        )
+        own = dataclasses.replace(
+            own, replay=dataclasses.replace(tested, before=before, after=after or tested.after)
+        )
+    return team, own

@@ -1,7 +1,7 @@
 """The occupancy of a cluster's workloads, from its pods and their usage."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -50,7 +50,10 @@ def cluster_occupancy(
     nodes: Sequence[Node],
     usage: UsageSource | None,
     mapping: TierMapping,
+    only: Container[str] | None = None,
 ) -> Occupancy:
+    """With `only`, that of the workloads with those keys."""
+    chosen = [each for each in cluster.workloads if only is None or each.key in only]
     replicas, priority = by_workload(pods), default_priority(cluster)
     tiers = {
         each.key: mapping.of_pod(
@@ -60,10 +63,10 @@ def cluster_occupancy(
     }
     cards = Cards(cluster.nodes, min(device_sizes(nodes), default=0))
     if usage is None:
-        in_order = np.array([tiers[each.key] for each in cluster.workloads], np.uint8)
-        metered = UsageHours(cluster.workloads, in_order, np.array([0.0, HOUR_SECONDS]))
+        in_order = np.array([tiers[each.key] for each in chosen], np.uint8)
+        metered = UsageHours(chosen, in_order, np.array([0.0, HOUR_SECONDS]))
     else:
-        metered = meter_usage(usage, cluster, replicas, tiers, mapping, cards)
+        metered = meter_usage(usage, cluster, replicas, tiers, mapping, cards, only)
     workloads, capacity = metered.workloads, total_capacity(nodes)
     requests = [_requests(replicas[each.key], cards) for each in workloads]
     holdings = {}
@@ -86,7 +89,7 @@ def cluster_occupancy(
         edges_seconds=metered.edges_seconds,
         dated=usage is not None,
         snapshot=usage is None,
-        notes=[*metered.notes, *_notes(cluster, mapping), *steady_note],
+        notes=[*metered.notes, *_notes(replace(cluster, workloads=chosen), mapping), *steady_note],
         skipped=[*cluster.skipped, *metered.skipped],
     )
 

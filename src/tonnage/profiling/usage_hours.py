@@ -1,7 +1,7 @@
 """Adds up a usage source by workload and over time. It reads the source twice, in batches."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Container, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -118,9 +118,11 @@ def meter_usage(
     pod_tiers: Mapping[str, Tier],
     mapping: TierMapping,
     cards: Cards,
+    only: Container[str] | None = None,
 ) -> UsageHours:
     """`pods` and `pod_tiers` are by workload key. A `tier` column overrides the latter."""
     matching, sampling, with_gpus = _survey(source, cluster)
+    matching.workloads = [w for w in matching.workloads if only is None or w.key in only]
     attribution = _Attribution(matching, source.series)
     tiers, unmatched, untiered = [], 0, 0
     for index, workload in enumerate(matching.workloads):

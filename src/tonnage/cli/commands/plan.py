@@ -17,6 +17,7 @@ from tonnage.cli.flags.common import (
     Paths,
     Seed,
     TableFlags,
+    Team,
 )
 from tonnage.cli.flags.patches import NO_PART_FLAGS, PartFlags
 from tonnage.cli.flags.sizing import NO_SIZING_FLAGS, SizingFlags
@@ -48,6 +49,7 @@ def run(
     pool_memory: bool = False,
     pool_risk: str = "0.5%",
     by: By = None,
+    team: Team = None,
     config: Path | None = None,
     sizing: SizingFlags = NO_SIZING_FLAGS,
     patch: PartFlags = NO_PART_FLAGS,
@@ -126,6 +128,7 @@ def run(
             pool_memory=pool_memory,
             pool_risk=pool_risk,
             by=by,
+            team=team,
             groups=html is not None,
             patches=patch.choice() or (html is not None and bool(paths)),
             config=config_path(config),

@@ -10,6 +10,7 @@ from tonnage.cli.flags.common import (
     Paths,
     Seed,
     TableFlags,
+    Team,
     key_values,
 )
 from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
@@ -22,6 +23,7 @@ def run(
     tier: list[str] | None = None,
     rates: str | None = None,
     by: By = None,
+    team: Team = None,
     catalog: str | None = None,
     discount: str | None = None,
     borg_like: bool = False,
@@ -63,6 +65,7 @@ def run(
         tiers=key_values(tier, "--tier"),
         rates=rates,
         by=by,
+        team=team,
         catalog=catalog,
         discount=discount,
         borg_like=borg_like,

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.flags.common import NO_TABLE_FLAGS, Dask, Format, Html, Paths, TableFlags
+from tonnage.cli.flags.common import NO_TABLE_FLAGS, Dask, Format, Html, Paths, TableFlags, Team
 from tonnage.cli.flags.patches import NO_PART_FLAGS, PartFlags
 from tonnage.cli.flags.sizing import NO_SIZING_FLAGS, SizingFlags
 from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
@@ -13,6 +13,8 @@ def run(
     *paths: Paths,
     usage: UsageFlags = NO_USAGE_FLAGS,
     sizing: SizingFlags = NO_SIZING_FLAGS,
+    by: str | None = None,
+    team: Team = None,
     config: Path | None = None,
     patch: PartFlags = NO_PART_FLAGS,
     cluster: ClusterFlags = NO_CLUSTER_FLAGS,
@@ -25,6 +27,8 @@ def run(
 
     Parameters
     ----------
+    by
+        List each team's patches apart, by namespace or label:KEY.
     config
         Exclusions, bounds and thread ceilings. By default tonnage.toml in the working folder.
     """
@@ -43,7 +47,9 @@ def run(
             horizon=sizing.horizon,
             risk=sizing.risk,
             history=sizing.history,
-            patches=patch.choice(),
+            by=by,
+            team=team,
+            patches=patch.choice() or by is not None,
             config=config_path(config),
             table_format=table.table_format(),
             executor=executor,

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated
 
 from tonnage.cli.flags.cluster import NO_CLUSTER_FLAGS, ClusterFlags
-from tonnage.cli.flags.common import NO_TABLE_FLAGS, By, Format, Html, Paths, Seed, TableFlags
+from tonnage.cli.flags.common import NO_TABLE_FLAGS, By, Format, Html, Paths, Seed, TableFlags, Team
 from tonnage.cli.flags.usage import NO_USAGE_FLAGS, UsageFlags
 from tonnage.cli.output import show
 from tonnage.output_files.kinds import CATALOG
@@ -21,6 +21,7 @@ def run(
     load: float = 1,
     history: str | None = None,
     by: By = None,
+    team: Team = None,
     cluster: ClusterFlags = NO_CLUSTER_FLAGS,
     table: TableFlags = NO_TABLE_FLAGS,
     seed: Seed = 0,
@@ -60,6 +61,7 @@ def run(
         load=load,
         history=history,
         by=by,
+        team=team,
         seed=seed,
         table_format=table.table_format(),
     )

@@ -49,6 +49,13 @@ Dask = Annotated[
 By = Annotated[
     str | None, Parameter(name="--by", help="Split the cost by namespace, pool or label:KEY.")
 ]
+Team = Annotated[
+    str | None,
+    Parameter(
+        name="--team",
+        help="Keep only this group of --by, or this namespace, and nothing of the others.",
+    ),
+]
 Seed = Annotated[int, Parameter(name="--seed", help="The same seed gives the same output.")]
 
 

@@ -82,14 +82,8 @@ class PatchFlags:
 @Parameter(name="*", group="Patches")
 @dataclass(frozen=True, kw_only=True)
 class PartFlags(PatchFlags):
-    """Those flags, and the ones that choose a part of the changes."""
+    """Those flags, and the one that chooses a part of the changes."""
 
-    split: Annotated[
-        str | None, Parameter(help="List each team's patches apart, by namespace or label:KEY.")
-    ] = None
-    only: Annotated[
-        str | None, Parameter(help="Patch only this namespace, or this team of --split.")
-    ] = None
     top: Annotated[
         int | None, Parameter(help="Patch only this many workloads, the most valuable first.")
     ] = None
@@ -97,7 +91,7 @@ class PartFlags(PatchFlags):
     def choice(self) -> "PatchChoice | bool":
         from tonnage.patch.choice import EVERYTHING, PatchChoice
 
-        choice = PatchChoice(split=self.split, only=self.only, top=self.top)
+        choice = PatchChoice(top=self.top)
         return self.wanted if choice == EVERYTHING else choice
 
 

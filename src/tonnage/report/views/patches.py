@@ -68,7 +68,7 @@ def _parts(patches: Patches) -> Table:
         ]
         for team, part in patches.parts.items()
     ]
-    caption = "For one team's pull request, add --only TEAM and --write."
+    caption = "For one team's pull request, add --team TEAM and --write."
     return Table("Parts, one for each pull request", columns, rows, 20, caption)
 
 
