@@ -57,7 +57,7 @@ def write_inputs(folder, karpenter):
     rows = [
         f"{START + 3600 * hour},{name},0.2,{2**30},{count}"
         for name, count in counts.items()
-        for hour in range(4 * 24)
+        for hour in range(101)
     ]
     usage = folder / "usage.csv"
     usage.write_text("\n".join(["timestamp,workload,cpu_cores,memory_bytes,replicas", *rows]))

@@ -63,7 +63,7 @@ def check_by(by: str | None, team: str | None = None) -> str | None:
 
 def teams_of(costs: Sequence[WorkloadCost] | Sequence[WorkloadCostChange]) -> dict[str, str]:
     """By workload. Of several pools it is the dearest."""
-    return {each.workload: each.group for each in reversed(costs)}
+    return {each.workload: each.group for each in costs[::-1]}
 
 
 class Grouping:
