@@ -3,14 +3,22 @@
 import dataclasses
 from typing import Any
 
-from tonnage.allocation.groups import IDLE, NAMESPACE, SHARED, GroupCost, GroupCostChange
+from tonnage.allocation.groups import (
+    IDLE,
+    NAMESPACE,
+    SHARED,
+    GroupCost,
+    GroupCostChange,
+    WorkloadCost,
+    WorkloadCostChange,
+)
 from tonnage.autoscaling.result import ReplayResult
 from tonnage.model.prices import HOURS_PER_MONTH
 from tonnage.model.workload import UNLABELLED
 from tonnage.planning.result import PlanResult
 from tonnage.profiling.profile import Profile
 from tonnage.report.formatting import money, share
-from tonnage.report.layout import Cell, Column, Report, Row, Table, numeric_columns
+from tonnage.report.layout import Cell, Column, Figure, Report, Row, Table, numeric_columns
 
 Grouped = PlanResult[Any] | ReplayResult | Profile
 
@@ -23,15 +31,40 @@ def with_groups(report: Report, result: Grouped) -> Report:
     if result.by is None:
         return report
     blocks = [groups_table(result), *report.blocks]
-    return dataclasses.replace(report, blocks=blocks, csv=finance_sheet(result))
+    return for_team(dataclasses.replace(report, blocks=blocks, csv=finance_sheet(result)), result)
+
+
+def for_team(report: Report, result: Grouped) -> Report:
+    """With `--team`, the answer is what that team costs. The result has been cut down already."""
+    if result.team is None:
+        return report
+    *old, new = _times(_hourly(result.groups[0]), HOURS_PER_MONTH)
+    cost, whole = money(new).text, money(_times(_whole(result), HOURS_PER_MONTH)[-1]).text
+    headline = f"{result.team} costs {cost} a month, of the cluster's {whole}."
+    if isinstance(result, PlanResult):
+        headline = f"{result.team} would cost {cost} a month, of the cluster's planned {whole}."
+        headline += "".join(
+            f" It costs {money(each).text} today." for each in old if each is not None
+        )
+    if isinstance(result, Profile):
+        headline += f" {report.headline}"
+    elif about := dict.fromkeys(each.about for each in result.doubts):
+        headline += f" In doubt: {', '.join(about)}."
+    banner = f"Only the workloads of {result.team}."
+    if not isinstance(result, Profile):
+        banner += " Totals, charts of cost and doubts are the whole cluster's."
+    figures = [Figure("Cost a month", cost, f"of the cluster's {whole}")]
+    return dataclasses.replace(report, headline=headline, figures=figures, banner=banner)
 
 
 def groups_table(result: Grouped) -> Table:
     noun = (result.by or NAMESPACE).removeprefix("label:")
     rows = [(each.group, _hourly(each)) for each in result.groups]
+    if result.team is not None:
+        noun, rows = "workload", [(each.workload, _hourly(each)) for each in result.workload_costs]
     owned = [each for each in rows if each[0] not in (SHARED, IDLE)]
     if len(rest := owned[_BRIEF_GROUPS:]) > 1:
-        others = f"({len(rest):,} more; -o csv has all)", _sum([costs for _, costs in rest])
+        others = f"({len(rest):,} more)", _sum([costs for _, costs in rest])
         rows = [*owned[:_BRIEF_GROUPS], others, *rows[len(owned) :]]
     total = _sum([costs for _, costs in rows])
     titles = ("Now", "Planned", "Saving") if isinstance(result, PlanResult) else ("Cost", "Share")
@@ -41,6 +74,7 @@ def groups_table(result: Grouped) -> Table:
     caption = f"{SHARED} is DaemonSets and system namespaces, and {IDLE} what no pod holds."
     if noun != result.by and result.by and any(name == UNLABELLED for name, _ in rows):
         caption += f" {UNLABELLED} lacks the label."
+    caption *= result.team is None
     columns = [Column(noun[:1].upper() + noun[1:] if noun.isalpha() else noun)]
     return Table(
         f"Cost a month by {noun}", [*columns, *numeric_columns(*titles)], cells, caption=caption
@@ -65,8 +99,12 @@ def finance_sheet(result: Grouped) -> Table:
 Costs = list[float | None]
 
 
-def _hourly(row: GroupCost | GroupCostChange) -> Costs:
-    if isinstance(row, GroupCost):
+def _whole(result: Grouped) -> Costs:
+    return [result.after.hourly_cost if isinstance(result, PlanResult) else result.hourly_cost]
+
+
+def _hourly(row: GroupCost | GroupCostChange | WorkloadCost | WorkloadCostChange) -> Costs:
+    if isinstance(row, GroupCost | WorkloadCost):
         return [row.hourly_cost]
     return [row.before_hourly_cost, row.after_hourly_cost]
 
