@@ -19,8 +19,10 @@ if TYPE_CHECKING:
     from tonnage.api.profile import profile
     from tonnage.api.recommend import recommend
     from tonnage.api.replay import replay
+    from tonnage.api.review import review
     from tonnage.api.simulate import simulate
     from tonnage.api.snapshot import snapshot
+    from tonnage.api.verify import verify
     from tonnage.packing.policies import PackChoice
     from tonnage.patch.choice import PatchChoice
     from tonnage.rightsize.history import UsageHistory
@@ -59,8 +61,10 @@ __all__ = [
     "profile",
     "recommend",
     "replay",
+    "review",
     "simulate",
     "snapshot",
+    "verify",
 ]
 
 # Imported on first use, so that `tonnage --help` and `audit` do not wait for Numba or Polars.
@@ -86,6 +90,8 @@ _HOMES = {
     "TableFormat": "sources.tables.options",
     "probe": "api.probe",
     "replay": "api.replay",
+    "review": "api.review",
+    "verify": "api.verify",
     "simulate": "api.simulate",
     "snapshot": "api.snapshot",
     "profile": "api.profile",

@@ -113,7 +113,8 @@ class Api:
     def watch(self, path: str) -> Iterator[Json]:
         """An event for each object that exists and then for each change, until `interrupt`."""
         headers = {"Authorization": f"Bearer {self._token}"}
-        self._connection.request("GET", f"{path}?watch=true", None, headers)
+        # From any version: a cache that has seen no event yet times out waiting for the latest.
+        self._connection.request("GET", f"{path}?watch=true&resourceVersion=0", None, headers)
         response = self._connection.getresponse()
         if response.status >= 400:
             raise ApiError(response.status, response.read().decode())

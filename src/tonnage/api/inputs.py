@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Protocol, runtime_checkable
 
 from tonnage.model.cluster import Cluster
+from tonnage.sources.documents.document import Document
 from tonnage.sources.files import PathLike
 from tonnage.sources.manifests import ClusterReader
 
@@ -37,6 +38,20 @@ def read_inputs(inputs: Inputs, reader: ClusterReader) -> None:
             source.read_into(reader)
     # Files come last, so that an edited manifest replaces the live object of the same name.
     reader.read_paths(source for source in sources if not isinstance(source, LiveSource))
+
+
+class Recording:
+    """Inputs that are read once, and can then be read again beside others."""
+
+    def __init__(self, inputs: Inputs, *, tolerant: bool = False) -> None:
+        reader = ClusterReader(tolerant=tolerant)
+        self.documents = reader.documents = list[Document]()
+        read_inputs(inputs, reader)
+        self.cluster, self.unavailable = reader.finish(), reader.unavailable
+
+    def read_into(self, reader: ClusterReader) -> None:
+        for document in self.documents:
+            reader.read_document(document)
 
 
 def text_list(value: str | Iterable[str]) -> list[str]:

@@ -180,6 +180,7 @@ def plan_cluster(
         result,
         patches=made,
         nouns=NOUNS["ecs"] if is_ecs(cluster) else options.platform.words.units,
+        usage_until_ms=history.summary.end_ms if history else None,
     )
 
 

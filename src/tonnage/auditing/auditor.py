@@ -139,7 +139,7 @@ def _audit_workload(subject: Subject, audit: Audit) -> None:
 
 def _record(violation: Violation, workload: Workload, audit: Audit) -> None:
     if (waiver := annotations.waiver_reason(violation, workload)) is None:
-        audit.findings.append(_finding(violation, workload.key))
+        audit.findings.append(finding_of(violation, workload.key))
     else:
         place = violation.origin.cited.file, workload.key, violation.container
         audit.waived.append(Waived(violation.rule, *place, waiver))
@@ -155,14 +155,14 @@ def _audit_quotas(index: ClusterIndex, subjects: Sequence[Subject], audit: Audit
             audit.skipped.append(Skipped(quota.origin.file, reason))
         else:
             overruns = namespaces.quota_overruns(quota, by_namespace[quota.namespace])
-            audit.findings += [_finding(violation, None) for violation in overruns]
+            audit.findings += [finding_of(violation, None) for violation in overruns]
             for subject, violation in namespaces.blocked_rollouts(
                 quota, by_namespace[quota.namespace]
             ):
                 _record(violation, subject.workload, audit)
 
 
-def _finding(violation: Violation, workload: str | None) -> Finding:
+def finding_of(violation: Violation, workload: str | None) -> Finding:
     rule, severity, origin, container, message, fix, wasted_cpus = violation
     cited = origin.cited
     place = cited.file, cited.line, workload, container

@@ -21,6 +21,8 @@ from tonnage.usage.histograms import with_room
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, REPLICAS, Batch, SeriesKey, UsageSource
 
 NO_COUNTS = "this history has no replica counts; add a 'pod' or a 'replicas' column"
+#: Without a history, the input's pods are held for this long.
+STILL_STEPS = STEPS_PER_DAY // 24
 
 #: A workload with no sample for longer than this had no pod. A shorter gap is a missed scrape.
 _LONGEST_GAP_STEPS = 3

@@ -28,6 +28,8 @@ COMMANDS = {
     "plan": "What should I change, how many nodes does that free, and at what risk?",
     "demo": "Show me: a plan for a generated sample cluster, offline.",
     "replay": "What does this cluster cost hour by hour? What if traffic doubles?",
+    "review": "What would this pull request do to the cluster and the bill?",
+    "verify": "Was the plan applied, what did it save, and did anything suffer?",
     "audit": "Which requests are invalid, unusable or misleading?",
     "probe": "How many CPUs can this process really use?",
     "recommend": "What should each container request, and how many replicas?",

@@ -14,6 +14,7 @@ RULES = {
     "threads-not-tied": "Sizes its threads by the host's CPUs, and not by its CPU limit",
     "heap-above-limit": "Its heap may grow past its memory limit",
     "oom-killed": "Was killed for lack of memory",
+    "below-usage": "A change sets a request or limit below what the container uses",
     "autoscale-unreachable": "The CPU target is above the highest utilisation it can reach",
     "autoscale-without-request": "An autoscaler measures against a request that is not set",
     "missing-requests": "Has no CPU or no memory request",

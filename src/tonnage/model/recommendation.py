@@ -33,6 +33,8 @@ class Recommendation:
     #: The HPA's or ECS's new target, where 1 is 100%. Apply it together with the request.
     cpu_target_utilisation: float | None = None
     memory_target_utilisation: float | None = None
+    current_cpu_target_utilisation: float | None = None
+    current_memory_target_utilisation: float | None = None
     #: The most replicas when the autoscaler is replayed over the history, with the advice and
     #: with today's settings.
     peak_replicas: int | None = None
@@ -41,6 +43,8 @@ class Recommendation:
     #: The new size of an ECS task or of a pod with pod-level resources, where it states one.
     pod_cpu_cores: float | None = None
     pod_memory_bytes: int | None = None
+    current_pod_cpu_cores: float | None = None
+    current_pod_memory_bytes: int | None = None
 
     #: Where a request has to equal its limit, what it could be if the two were set apart.
     burstable_cpu_request_cores: float | None = None

@@ -1,7 +1,6 @@
 """Manifests beside a dump are the sources of the pods that run, and add none."""
 
 from collections import defaultdict
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -24,7 +23,7 @@ def keep_to_what_runs(cluster: Cluster) -> None:
     if not (dumps := dump_files(cluster)):
         return
     running = running_workloads(cluster)
-    with_pods = _by_name_part(each for each in cluster.workloads if _has_run(each))
+    names = RunningNames(cluster)
     kept: list[Workload] = []
     absent: dict[str, list[str]] = defaultdict(list)
     for each in cluster.workloads:
@@ -32,14 +31,14 @@ def keep_to_what_runs(cluster: Cluster) -> None:
             kept.append(each)
         elif is_dumped(each, dumps):
             # An operator's pods often belong to a StatefulSet or the like that it has made.
-            delegates = is_custom(each.kind) and not each.pods and _made_from(each, with_pods)
+            delegates = is_custom(each.kind) and not each.pods and names.made_from(each)
             if delegates:
                 cluster.skipped.append(_counted_elsewhere(each, delegates))
             else:
                 kept.append(each)
         elif each.key in running or _has_run(each):
             kept.append(_at_running_scale(each, running.get(each.key)))
-        elif made := _made_from(each, with_pods):
+        elif made := names.made_from(each):
             cluster.skipped.append(_counted_elsewhere(each, made))
         else:
             absent[each.origin.file].append(each.key)
@@ -69,26 +68,27 @@ def _at_running_scale(manifest: Workload, running: Workload | None) -> Workload:
     return replace(manifest, replicas=replicas, surge=update.surge(replicas) if update else 0)
 
 
-def _by_name_part(workloads: Iterable[Workload]) -> dict[str, list[Workload]]:
-    index = defaultdict(list)
-    for workload in workloads:
-        for part in set(workload.name.split("-")):
-            index[part].append(workload)
-    return index
+class RunningNames:
+    """The workloads that have pods, by the parts of their names."""
 
+    def __init__(self, cluster: Cluster) -> None:
+        self._by_part: dict[str, list[Workload]] = defaultdict(list)
+        for workload in filter(_has_run, cluster.workloads):
+            for part in set(workload.name.split("-")):
+                self._by_part[part].append(workload)
 
-def _made_from(source: Workload, with_pods: dict[str, list[Workload]]) -> list[str]:
-    """What runs under the source's name, with any prefix or suffix from an overlay or operator."""
-    name = source.pod_owner.name if source.pod_owner else source.name
-    # A file that states no namespace reads as `default`, and may be applied to any.
-    anywhere = source.namespace == "default" and source.version is None
-    return [
-        each.key
-        for each in with_pods.get(name.split("-")[0], ())
-        if f"-{name}-" in f"-{each.name}-"
-        and (anywhere or each.namespace == source.namespace)
-        and (each.kind == source.kind or is_custom(source.kind))
-    ]
+    def made_from(self, source: Workload) -> list[str]:
+        """What runs under the source's name, with a prefix or suffix of an overlay or operator."""
+        name = source.pod_owner.name if source.pod_owner else source.name
+        # A file that states no namespace reads as `default`, and may be applied to any.
+        anywhere = source.namespace == "default" and source.version is None
+        return [
+            each.key
+            for each in self._by_part.get(name.split("-")[0], ())
+            if f"-{name}-" in f"-{each.name}-"
+            and (anywhere or each.namespace == source.namespace)
+            and (each.kind == source.kind or is_custom(source.kind))
+        ]
 
 
 def _counted_elsewhere(source: Workload, made: list[str]) -> Skipped:

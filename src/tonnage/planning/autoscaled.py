@@ -10,7 +10,7 @@ import numpy as np
 from tonnage.allocation.charges import Charges
 from tonnage.allocation.holding import MeanUsage
 from tonnage.autoscaling.cost_meter import CostMeter
-from tonnage.autoscaling.history import NO_COUNTS, ReplicaHistory
+from tonnage.autoscaling.history import NO_COUNTS, STILL_STEPS, ReplicaHistory
 from tonnage.autoscaling.prices import PriceList
 from tonnage.autoscaling.replay import replay_cluster
 from tonnage.autoscaling.replicas import Advice
@@ -22,7 +22,6 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.node_autoscalers import NodeGroup
 from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.model.result import Doubt
-from tonnage.model.units import STEPS_PER_DAY
 from tonnage.model.wording import counted, some
 from tonnage.planning import assumptions, result_rows
 from tonnage.planning.doubts import about_the_dump
@@ -43,8 +42,6 @@ from tonnage.planning.usage_history import History
 from tonnage.scheduling.caveats import cluster_profile, unmodelled
 from tonnage.scheduling.node_classes import NodeClasses, NodeIndex
 
-#: Without a history, the input's pods are held for this long.
-_STILL_STEPS = STEPS_PER_DAY // 24
 #: How often to plan again without the resizes that find no room.
 _MAX_REVISIONS = 3
 #: A replay that misses the real node count by more than this share is in doubt.
@@ -222,7 +219,7 @@ def _replica_history(history: History | None) -> ReplicaHistory:
     if history and history.replicas and history.replicas.replicas:
         return history.replicas
     start = history.replicas.start_seconds if history and history.replicas else 0
-    return ReplicaHistory(start, _STILL_STEPS, {})
+    return ReplicaHistory(start, STILL_STEPS, {})
 
 
 def _workable_run(
@@ -235,7 +232,7 @@ def _workable_run(
 ) -> tuple[_Run, Sequencing]:
     """Adds to `refusals` each resize whose rollout or new size finds no room."""
     waited = {each.workload: each.hours for each in before.result.pending_workloads}
-    confined = _confined_workloads(replayer, before.result)
+    confined = confined_workloads(replayer.cluster, replayer.pools, before.result)
     for revisions_left in reversed(range(_MAX_REVISIONS + 1)):
         advice = without_refused(advised, refusals)
         if not any(map(changes_something, advice)):
@@ -260,12 +257,12 @@ def _workable_run(
     return dataclasses.replace(before, advice=unchanged), Sequencing()
 
 
-def _confined_workloads(replayer: _Replayer, before: ReplayResult) -> set[str]:
+def confined_workloads(cluster: Cluster, pools: Pools, replay: ReplayResult) -> set[str]:
     """Those for whose rollout no autoscaler would add a node."""
-    full = {each.name for each in before.limits if each.kind in ("pool-limit", "group-maximum")}
+    full = {each.name for each in replay.limits if each.kind in ("pool-limit", "group-maximum")}
     growing = [
         each.pool
-        for each in replayer.pools.managed
+        for each in pools.managed
         if each.pool.name not in full
         and not (isinstance(each.rules, NodeGroup) and len(each.members) >= each.rules.max_size)
     ]
@@ -276,7 +273,7 @@ def _confined_workloads(replayer: _Replayer, before: ReplayResult) -> set[str]:
         for zone in pool.zones_of(node_type)
     ]
     classes, confined = NodeClasses(NodeIndex(offered)), set()
-    for workload in replayer.cluster.workloads:
+    for workload in cluster.workloads:
         node_class = classes.of(workload.template)
         if workload.per_node or not (node_class.selected & node_class.tolerated).any():
             confined.add(workload.key)

@@ -61,10 +61,10 @@ def demand_of(cluster: Cluster, options: PlanOptions, peaks: Mapping[str, int]) 
     position = {workload.key: index for index, workload in enumerate(cluster.workloads)}
     # Replicas side by side share their cached scores.
     found.pods.sort(key=lambda pod: position[pod.workload])
-    return Demand(_with_assumed_volumes(cluster), found, options.platform)
+    return Demand(with_assumed_volumes(cluster), found, options.platform)
 
 
-def _with_assumed_volumes(cluster: Cluster) -> Cluster:
+def with_assumed_volumes(cluster: Cluster) -> Cluster:
     """A running pod's volume that is not in the input is taken to be tied to the pod's zone."""
     zones = {node.name: node.zone for node in cluster.nodes}
     seen_in: dict[tuple[str, str], set[str | None]] = {}

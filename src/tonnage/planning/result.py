@@ -171,6 +171,8 @@ class PlanResult(Result, Generic[P]):
     #: Under `autoscaler-replay`, autoscalers choose them, and `before` and `after` are means.
     method: Literal["consolidation", "node-mix", "fargate", "autoscaler-replay"]
     survive: str
+    #: The time of the newest sample, after which `verify` looks for harm.
+    usage_until_ms: int | None = None
     #: What the cluster's own scheduler reaches, with no help in packing.
     by_scheduler: Totals
     #: With today's nodes only, where the plan goes further.

@@ -62,8 +62,8 @@ class Serverless:
         nodes, pods, kept = [*layout.nodes], [*layout.pods], [*layout.kept]
         for node in self._nodes:
             own = self._pods[node.name]
-            sizes = [self._billed_size(node, pod.spec.requests()) for pod in own]
-            price = sum(self._price(node, size) for size in sizes)
+            sizes = [_billed_size(node, pod.spec.requests()) for pod in own]
+            price = sum(_price(node, size, self._rates) for size in sizes)
             billed = {**node.allocatable, **total(sizes)}
             nodes.append(
                 replace(
@@ -76,22 +76,29 @@ class Serverless:
             )
         return dataclasses.replace(layout, nodes=nodes, pods=pods, kept=kept)
 
-    def _billed_size(self, node: Node, requests: Amounts) -> Amounts:
-        asked = {name: requests.get(name, 0) for name in (CPU, MEMORY)}
-        if node.serverless != "fargate":
-            return asked
-        gigabytes = (asked[MEMORY] + _FARGATE_OVERHEAD_BYTES) / GIB
-        for vcpus, least, most, step in _FARGATE_SIZES:
-            if asked[CPU] <= vcpus * 1000 and gigabytes <= most:
-                rounded = max(least, math.ceil(gigabytes / step) * step)
-                return {CPU: int(vcpus * 1000), MEMORY: int(rounded * GIB)}
-        return asked
 
-    def _price(self, node: Node, size: Amounts) -> float:
-        if node.serverless != "fargate":
-            return self._rates.hourly_cost(size)
-        per_vcpu, per_gigabyte = self._rates.fargate("x86")
-        return per_vcpu * size[CPU] / 1000 + per_gigabyte * size[MEMORY] / GIB
+def pod_price(node: Node, requests: Amounts, rates: UnitRates) -> float:
+    """Per hour, for one pod on that virtual node."""
+    return _price(node, _billed_size(node, requests), rates)
+
+
+def _billed_size(node: Node, requests: Amounts) -> Amounts:
+    asked = {name: requests.get(name, 0) for name in (CPU, MEMORY)}
+    if node.serverless != "fargate":
+        return asked
+    gigabytes = (asked[MEMORY] + _FARGATE_OVERHEAD_BYTES) / GIB
+    for vcpus, least, most, step in _FARGATE_SIZES:
+        if asked[CPU] <= vcpus * 1000 and gigabytes <= most:
+            rounded = max(least, math.ceil(gigabytes / step) * step)
+            return {CPU: int(vcpus * 1000), MEMORY: int(rounded * GIB)}
+    return asked
+
+
+def _price(node: Node, size: Amounts, rates: UnitRates) -> float:
+    if node.serverless != "fargate":
+        return rates.hourly_cost(size)
+    per_vcpu, per_gigabyte = rates.fargate("x86")
+    return per_vcpu * size[CPU] / 1000 + per_gigabyte * size[MEMORY] / GIB
 
 
 def _without(cluster: Cluster, virtual: set[str]) -> Cluster:

@@ -27,6 +27,7 @@ from tonnage.planning.consolidation import drain_and_remove
 from tonnage.planning.node_layout import Layout
 from tonnage.planning.pod_demand import Demand
 from tonnage.planning.resizing import Resizer, changes_something, old_and_new
+from tonnage.planning.rollout import Rollouts
 from tonnage.planning.safeguards import foreign_nodes
 from tonnage.scheduling.pods import missing_daemons
 from tonnage.scheduling.snapshot import ClusterSnapshot
@@ -232,7 +233,8 @@ class _Trial:
         self._waiting = [index for index, pod in enumerate(pods[:count]) if pod.node is None]
         self._going = [self._snapshot.node_index.position[each.node] for each in layout.removals]
         self._workloads: Mapping[str, Workload] = {each.key: each for each in cluster.workloads}
-        self._resized, self._blocking, self._surge = resized, blocking, surge
+        self._resized, self._blocking = resized, blocking
+        self._rollouts = Rollouts(self._snapshot, surge=surge)
 
     def run(self, late: Sequence[str], *, cordon_first: bool) -> Sequencing:
         snapshot, found = self._snapshot, Sequencing()
@@ -280,11 +282,12 @@ class _Trial:
         With `evicting`, the first that one eviction would get going is given that eviction.
         """
         snapshot, stuck, rolled = self._snapshot, [], set(found.order)
+        frees_room = self._rollouts.frees_room
         for key in workloads:
             workload, pairs = self._workloads[key], self._pairs.get(key, [])
             running = [old for old, _ in pairs if snapshot.node_of[old] != NO_NODE]
             # A pod that was waiting may by now be another, of a name that is not known.
-            useful = (old for old in running if snapshot.pods[old].node and self._frees_room(old))
+            useful = (old for old in running if snapshot.pods[old].node and frees_room(old))
             evicts = evicting and len(running) > 1 and key not in self._blocking
             victim = next(useful, None) if evicts else None
             with snapshot.fork() as fork:
@@ -292,7 +295,8 @@ class _Trial:
                     reason = self._update_daemons(workload)
                 else:
                     waiting = self._waiting_beside(key, rolled)
-                    reason = self._update(workload, waiting, victim)
+                    old, new = [pod for pod, _ in pairs], [pod for _, pod in pairs]
+                    reason = self._rollouts.update(workload, old, new, waiting, victim)
                 reason = reason and f"its rollout would stall: {reason}"
                 if not reason and (lost := self._availability.lost_partner(running)):
                     reason = f"in its rollout, {lost}"
@@ -307,49 +311,6 @@ class _Trial:
                 found.evictions[key], evicting = snapshot.pods[victim].key, False
         return stuck
 
-    def _update(self, workload: Workload, waiting: Sequence[int], victim: int | None) -> str | None:
-        snapshot, pairs = self._snapshot, self._pairs.get(workload.key, [])
-        homes = snapshot.node_of
-        old = [first for first, _ in pairs if homes[first] != NO_NODE]
-        # The controller may well begin with the pods whose room is of no use.
-        old.sort(key=lambda pod: (pod != victim, self._frees_room(pod)))
-        evicts = victim is not None
-        new = [second for _, second in pairs]
-        surge, unavailable = self._pace(workload, len(new))
-        # A replica that has no node uses up one of those that may be unavailable.
-        missing, stopped, started = len(new) - len(old), 0, 0
-        if unavailable <= missing and self._compete(waiting, old):
-            # Who gets the room of a stopped pod is a race, so the rollout must need none of it.
-            if (placed := snapshot.schedule(new)) < len(new):
-                return f"pending pods want its room: {snapshot.commonest_reason(new[placed])}"
-            started = placed
-        while started < len(new):
-            stop = min(max(started + unavailable - missing, stopped, evicts), len(old))
-            self._stop(old[stopped:stop], waiting)
-            made = max(stop + missing + surge - (evicts and not started), started + 1)
-            if not (placed := snapshot.schedule(new[started:made])):
-                return snapshot.commonest_reason(new[started])
-            stopped, started = stop, started + placed
-        self._stop(old[stopped:], waiting)
-        return None
-
-    def _compete(self, waiting: Sequence[int], pods: Sequence[int]) -> bool:
-        snapshot = self._snapshot
-        nodes = sorted(set(snapshot.node_of[list(pods)].tolist()))
-        kinds = {snapshot.equivalence_class(pod): pod for pod in waiting}.values()
-        return bool(nodes) and any(snapshot.could_hold(pod, nodes) for pod in kinds)
-
-    def _frees_room(self, pod: int) -> bool:
-        node = self._snapshot.node_of[pod]
-        return self._snapshot.is_up(node) and not self._snapshot.nodes[node].closed
-
-    def _stop(self, pods: Sequence[int], waiting: Sequence[int]) -> None:
-        """Pods that were already waiting get the room first."""
-        snapshot = self._snapshot
-        snapshot.move(pods, NO_NODE)
-        if pods and (waiting := [p for p in waiting if snapshot.node_of[p] == NO_NODE]):
-            snapshot.schedule_each(waiting)
-
     def _waiting_beside(self, workload: str, rolled: Collection[str]) -> list[int]:
         """The pending pods of other workloads, at their new size if they have been rolled out."""
         snapshot, waiting = self._snapshot, []
@@ -357,15 +318,6 @@ class _Trial:
             if (owner := snapshot.pods[pod].workload) != workload:
                 waiting.append(self._successors[pod] if owner in rolled else pod)
         return [pod for pod in waiting if snapshot.node_of[pod] == NO_NODE]
-
-    def _pace(self, workload: Workload, replicas: int) -> tuple[int, int]:
-        """How many pods an update may add, and how many it may take away, at one time."""
-        if update := workload.rolling_update:
-            unavailable = update.unavailable(replicas)
-            return update.surge(replicas), unavailable if self._surge else max(unavailable, 1)
-        if workload.surge and self._surge:
-            return workload.surge, 0
-        return 0, replicas if workload.kind in ("Deployment", "Job", "CronJob") else 1
 
     def _update_daemons(self, workload: Workload) -> str | None:
         snapshot, going = self._snapshot, set(self._going)

@@ -242,7 +242,8 @@ def _recommendation(
     risks: dict[str, float],
     options: SizingOptions,
 ) -> Recommendation:
-    current = draft.container
+    current, spec = draft.container, pod.workload.template
+    size = {**spec.pod_limits, **spec.pod_requests}
     replay = scaling if scaling is not None and scaling.autoscaler is not None else None
     is_excluded = len(draft.policy.skipped) == len(RESOURCES)
     warnings = [] if is_excluded else draft.warnings + _promise_warnings(draft, risks, options)
@@ -263,10 +264,14 @@ def _recommendation(
         cpu_overrun_risk=risks.get(CPU),
         cpu_target_utilisation=pod.targets.get(CPU),
         memory_target_utilisation=pod.targets.get(MEMORY),
+        current_cpu_target_utilisation=_current_target(pod, CPU),
+        current_memory_target_utilisation=_current_target(pod, MEMORY),
         peak_replicas=None if replay is None else replay.peak_replicas,
         current_peak_replicas=None if replay is None else replay.current_peak_replicas,
         pod_cpu_cores=_cores(pod.size.get(CPU)),
         pod_memory_bytes=pod.size.get(MEMORY),
+        current_pod_cpu_cores=_cores(size.get(CPU)),
+        current_pod_memory_bytes=size.get(MEMORY),
         burstable_cpu_request_cores=_cores(_burstable(draft, CPU)),
         burstable_memory_request_bytes=_burstable(draft, MEMORY),
         least_memory_request_bytes=_least_memory_request(draft),
@@ -275,6 +280,11 @@ def _recommendation(
         address=current.origin.address,
         warnings=tuple(dict.fromkeys(warnings)),
     )
+
+
+def _current_target(pod: PodDraft, resource: str) -> float | None:
+    targets = pod.workload.autoscaler.targets if pod.workload.autoscaler else ()
+    return next((e.utilisation for e in targets if e.resource == resource and e.utilisation), None)
 
 
 def _cores(millicores: int | None) -> float | None:

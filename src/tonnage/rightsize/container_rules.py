@@ -10,6 +10,7 @@ from tonnage.model.runtimes.memory import MemorySettings, memory_settings
 from tonnage.model.workload import Workload
 from tonnage.rightsize.doubts import runs_to_completion
 from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, rounded_up, spelled
+from tonnage.rightsize.evidence import Evidence
 from tonnage.rightsize.sizes import MIN_MEMORY_BYTES, MIN_MILLICORES
 
 #: What KRR adds to the limit of a container that was OOM-killed.
@@ -136,10 +137,13 @@ def _within_ceiling(draft: ContainerDraft, need: float, ceiling: Ceiling) -> flo
     return min(need, usable * 1000)
 
 
-def _is_throttled(draft: ContainerDraft, limit: int | None) -> bool:
-    evidence = draft.evidence
+def was_throttled(evidence: Evidence, limit: int | None) -> bool:
     at_limit = limit is not None and _AT_LIMIT <= evidence.p95_cores * 1000 / limit <= 1 / _AT_LIMIT
-    if not (at_limit or evidence.throttled_share > _THROTTLED_SHARE):
+    return at_limit or evidence.throttled_share > _THROTTLED_SHARE
+
+
+def _is_throttled(draft: ContainerDraft, limit: int | None) -> bool:
+    if not was_throttled(draft.evidence, limit):
         return False
     draft.cut_off.add(CPU)
     draft.is_throttled = True

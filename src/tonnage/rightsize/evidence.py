@@ -12,6 +12,7 @@ from tonnage.rightsize import estimators
 from tonnage.rightsize.history import Mask, ResourceHistory, UsageHistory, as_groups, reduce_groups
 from tonnage.usage.coverage import HOURS_PER_DAY
 from tonnage.usage.histograms import DailyHistograms, DailyTotals
+from tonnage.usage.matching import Matching
 from tonnage.usage.samples import CPU_CORES_MAX, OOM_KILLS
 from tonnage.usage.summary import EARLIER_DAYS, UsageSummary
 
@@ -88,6 +89,16 @@ def gather_evidence(
         cpu.busiest(_pods_per_sample(summary, groups.rows, days)),
     ]
     return [Evidence(*row) for row in np.column_stack(columns).tolist()]
+
+
+def evidence_by_container(
+    summary: UsageSummary, matching: Matching
+) -> dict[tuple[str, str], Evidence]:
+    """Over all the summary's days, by workload key and container name, for those with samples."""
+    groups, days = as_groups(list(matching.series.values())), slice(0, summary.days)
+    found = gather_evidence(summary, UsageHistory(summary, groups, days, 0), groups, days)
+    pairs = zip(matching.series, found, strict=True)
+    return {key: each for key, each in pairs if each.cpu_samples or each.memory_samples}
 
 
 def replicas_swing(summary: UsageSummary, series: list[int], days: slice) -> bool:

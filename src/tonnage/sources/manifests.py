@@ -73,7 +73,10 @@ class ClusterReader:
         self._skip_unknown = skip_unknown
         #: The Flux and Argo CD objects that were rendered, by file and document.
         self._deployers: set[tuple[str, int]] = set()
-        self._unavailable: list[InputError] = []
+        #: Why charts and bases were not rendered.
+        self.unavailable: list[InputError] = []
+        #: Set this to a list to keep the documents that are read.
+        self.documents: list[Document] | None = None
         self._named_files: set[str] = set()
         self._formats: list[FormatReader] = [
             KubernetesReader(self.cluster, self._fail),
@@ -98,7 +101,7 @@ class ClusterReader:
             elif environment.named and rendered.has_failed and not self._skip_unknown:
                 raise error
             else:
-                self._unavailable.append(error)
+                self.unavailable.append(error)
                 place = "" if error.line is None else f"line {error.line}: "
                 self.cluster.skipped.append(Skipped(error.file or "", place + error.cause))
         self.cluster.skipped += rendered.workspace.notes
@@ -120,9 +123,12 @@ class ClusterReader:
             return True
         try:
             with collector_paused():
-                return any(reader.read(document) for reader in self._formats)
+                is_known = any(reader.read(document) for reader in self._formats)
         except RecursionError:
             raise document.origin.error("the document is nested too deeply") from None
+        if is_known and self.documents is not None:
+            self.documents.append(document)
+        return is_known
 
     def finish(self) -> Cluster:
         with collector_paused():
@@ -132,8 +138,8 @@ class ClusterReader:
         # Only an audit has a use for the sizes in the values of a release that is not rendered.
         useless = () if self._tolerant else (HELM_RELEASE[1], APPLICATION[1])
         has_any = self.cluster.nodes or any(w.kind not in useless for w in self.cluster.workloads)
-        if self._unavailable and not (has_any or self.cluster.errors or self._skip_unknown):
-            raise self._unavailable[0]
+        if self.unavailable and not (has_any or self.cluster.errors or self._skip_unknown):
+            raise self.unavailable[0]
         return self.cluster
 
     def _read_file(self, file: InputFile) -> None:

@@ -100,6 +100,13 @@ def plan_fargate(
     )
 
 
+def task_price(workload: Workload, rates: UnitRates) -> float | None:
+    """Per hour, for one task. None for one that Fargate would not run."""
+    if _refusal(workload):
+        return None
+    return _bill(workload, _as_billed(workload).template, 1, rates).hourly_cost
+
+
 def _advice(
     cluster: Cluster, history: History | None
 ) -> tuple[list[Recommendation], dict[str, tuple[float, float]]]:

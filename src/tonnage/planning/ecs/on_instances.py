@@ -4,7 +4,7 @@ import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tonnage.engine import reasons
 from tonnage.model.cluster import Cluster
@@ -59,12 +59,17 @@ class _TranslatedHistory(History):
         return self.written.advice(cluster, newest_day)
 
 
-def plan_instances(
-    cluster: Cluster,
-    history: History | None,
-    options: PlanOptions,
-    ceilings: Mapping[tuple[str, str], float],
-) -> PlanResult[Any]:
+class Translation(NamedTuple):
+    """An ECS cluster and the options for it, in the terms of the scheduler."""
+
+    cluster: Cluster
+    options: PlanOptions
+    registry: Registry
+    #: By workload, what keeps it from being placed with certainty.
+    unresolved: Mapping[str, list[str]]
+
+
+def translate(cluster: Cluster, options: PlanOptions) -> Translation:
     registry = Registry(cluster.nodes, cluster.workloads, options)
     nodes = registry.nodes()
     platform = Platform(functools.partial(StrategyScorer, seed=options.seed), _WORDS)
@@ -72,16 +77,26 @@ def plan_instances(
     translator = Translator(nodes, cluster.workloads, options)
     workloads = [translator.workload(each) for each in cluster.workloads]
     pods = [pod for each in workloads for pod in each.pods]
+    translated = dataclasses.replace(cluster, nodes=nodes, workloads=workloads, pods=pods)
+    return Translation(translated, options, registry, translator.unresolved)
+
+
+def plan_instances(
+    cluster: Cluster,
+    history: History | None,
+    options: PlanOptions,
+    ceilings: Mapping[tuple[str, str], float],
+) -> PlanResult[Any]:
+    translated, options, registry, unresolved = translate(cluster, options)
     if history is not None:
-        matching = dataclasses.replace(history.matching, workloads=workloads)
+        matching = dataclasses.replace(history.matching, workloads=translated.workloads)
         fields = vars(dataclasses.replace(history, matching=matching))
         history = _TranslatedHistory(**fields, written=history)
-    translated = dataclasses.replace(cluster, nodes=nodes, workloads=workloads, pods=pods)
     result = plan_nodes(translated, history, options, ceilings)
     return dataclasses.replace(
-        _with_causes(result, translator.unresolved),
+        _with_causes(result, unresolved),
         unmodelled=[
-            *_unresolved(cluster, translator.unresolved),
+            *_unresolved(cluster, unresolved),
             *_unmodelled(translated, options, result),
         ],
         assumptions=[*result.assumptions, *_assumptions(cluster, registry, options, result)],

@@ -50,8 +50,8 @@ def plan_ecs(
 ) -> PlanResult[Any]:
     workloads, skipped = _with_counts(cluster.workloads)
     has_machines = bool(cluster.nodes or options.node_types or options.catalog)
-    on_fargate = [each for each in workloads if _runs_on_fargate(each, has_machines)]
-    on_instances = [each for each in workloads if not _runs_on_fargate(each, has_machines)]
+    on_fargate = [each for each in workloads if runs_on_fargate(each, has_machines)]
+    on_instances = [each for each in workloads if not runs_on_fargate(each, has_machines)]
     parts = []
     if cluster.nodes or any(each.replicas for each in on_instances) or not on_fargate:
         _check_instances(cluster, on_instances, has_machines)
@@ -86,7 +86,7 @@ def _with_counts(workloads: Sequence[Workload]) -> tuple[list[Workload], list[Sk
     return [replace(w, replicas=0) if w.key in idle else w for w in workloads], skipped
 
 
-def _runs_on_fargate(workload: Workload, has_machines: bool) -> bool:
+def runs_on_fargate(workload: Workload, has_machines: bool) -> bool:
     task = task_of(workload)
     if any(pod.node for pod in workload.live_pods):
         return False

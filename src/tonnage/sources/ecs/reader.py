@@ -311,6 +311,11 @@ class EcsReader:
             owner=Owner("DaemonSet", owner.name) if workloads[key].per_node else owner,
             node=None if instance is None else instance.name,
             phase="Succeeded" if task["lastStatus"].text() == "STOPPED" else "Running",
+            oom_killed=tuple(
+                each["name"].text() or ""
+                for each in task["containers"].items()
+                if (each["reason"].text() or "").startswith("OutOfMemoryError")
+            ),
             origin=task.origin,
         )
 

@@ -21,7 +21,7 @@ class Period(NamedTuple):
         """It ends on a multiple of the step."""
         if not 1 <= days <= MAX_DAYS:
             raise InputError(f"a server can be asked for 1 to {MAX_DAYS} days", "--history")
-        end = int(time.time() if until is None else _moment(until).timestamp())
+        end = int(time.time() if until is None else parse_moment(until, "--until").timestamp())
         end -= end % step_seconds
         return cls(end - days * DAY_SECONDS, end)
 
@@ -42,11 +42,12 @@ def time_text(seconds: float) -> str:
     return f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%d %H:%M} UTC"
 
 
-def _moment(until: datetime | str) -> datetime:
+def parse_moment(written: datetime | str, flag: str) -> datetime:
+    """In UTC, unless it has a zone."""
     try:
-        moment = datetime.fromisoformat(until) if isinstance(until, str) else until
+        moment = datetime.fromisoformat(written) if isinstance(written, str) else written
     except ValueError:
         moment = None
     if moment is None or not 1980 <= moment.year <= 3000:
-        raise InputError(f"{until!r} is not a time; write it as 2025-03-01T12:00Z", "--until")
+        raise InputError(f"{written!r} is not a time; write it as 2025-03-01T12:00Z", flag)
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,1 @@
+"""`review`: what a change to the manifests does to the cluster and its bill."""
