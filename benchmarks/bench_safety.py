@@ -97,7 +97,7 @@ def main() -> int:
             for line in fault_lines(faults):
                 print(f"seed {seed}, {mode}: FAULT {line}", flush=True)
             totals[mode].update(
-                faulty=bool(faults), saving=saving(plan), exposures=len(plan["exposures"])
+                faulty=int(bool(faults)), saving=saving(plan), exposures=len(plan["exposures"])
             )
             if old is None:
                 continue

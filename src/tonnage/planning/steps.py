@@ -1,36 +1,29 @@
-"""Everything to do, in an order in which each step has room.
+"""Everything to do, in an order in which each step has room. Rehearsals find that order."""
 
-The order is found by carrying the steps out on a snapshot of today's cluster: rolling updates with
-their surge, and then the drains.
-"""
-
-import itertools
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+import contextlib
+import functools
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import msgspec
-import numpy as np
-from msgspec.structs import replace
 
-from tonnage.engine.ledger import NO_NODE
 from tonnage.model.constraints import Taint
 from tonnage.model.node import Node
 from tonnage.model.nouns import NOUNS
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import UNLIMITED
 from tonnage.model.wording import counted, some
-from tonnage.model.workload import Workload, nouns_of
-from tonnage.planning.availability import Availability
-from tonnage.planning.consolidation import drain_and_remove
+from tonnage.model.workload import nouns_of
 from tonnage.planning.node_layout import Layout
 from tonnage.planning.pod_demand import Demand
+from tonnage.planning.rehearsal import Rehearsal
 from tonnage.planning.resizing import Resizer, changes_something, old_and_new
-from tonnage.planning.rollout import Rollouts
 from tonnage.planning.safeguards import foreign_nodes
-from tonnage.scheduling.pods import missing_daemons
-from tonnage.scheduling.snapshot import ClusterSnapshot
+from tonnage.scheduling.snapshot import Fork
+
+#: How many other outcomes of the races an order must survive, where the cluster is small enough.
+_RACES, _MAX_PODS_FOR_RACES = 4, 5000
 
 
 class Step(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -108,14 +101,94 @@ def sequence(
     }
     if stuck:
         return Sequencing(resized, len(resized), stuck_workloads=stuck)
-    trial = _Trial(today, layout, Resizer(advice), resized, blocking, surge)
+    rehearsal = functools.partial(Rehearsal, today, layout, Resizer(advice), resized, surge)
     late = [each for each in resized if each in blocking] if layout.removals else []
-    found = trial.run(late, cordon_first=False)
+    rehearsals = [rehearsal()]
+    found = _order(rehearsals, resized, late, blocking)
+    is_tight = rehearsals[0].has_pending_pods or found.deferred - set(late)
+    if is_tight and len(today.pods) <= _MAX_PODS_FOR_RACES:
+        # Where room is short, an order must not rest on who wins the races.
+        rehearsals += map(rehearsal, range(_RACES))
+        found = _order(rehearsals, resized, late, blocking)
     if found.stuck_nodes and not found.stuck_workloads:
         # Rollouts spread pods over every node, which can leave gaps too small to drain into.
-        other = trial.run([], cordon_first=True)
+        other = _order(rehearsals, resized, [], blocking, cordon_first=True)
         return other if other.works else found
     return found
+
+
+def _order(
+    rehearsals: Sequence[Rehearsal],
+    resized: Sequence[str],
+    late: Sequence[str],
+    blocking: Collection[str],
+    *,
+    cordon_first: bool = False,
+) -> Sequencing:
+    """An order that works in all the rehearsals. The `late` workloads wait for the cordon."""
+    found = Sequencing()
+
+    def cordon(is_due: object) -> None:
+        for each in rehearsals if is_due else ():
+            each.cordon()
+
+    with _forks(rehearsals):
+        for each in rehearsals:
+            each.remove_dead_nodes()
+        cordon(cordon_first)
+        stuck = _roll_out(rehearsals, [key for key in resized if key not in late], found)
+        first_deferred = len(found.order)
+        cordon(late)
+        stuck += late
+        while stuck:
+            again = _roll_out(rehearsals, stuck, found)
+            if len(again) == len(stuck):
+                again = _roll_out(rehearsals, stuck, found, set(stuck).difference(blocking))
+            if len(again) == len(stuck):
+                break
+            stuck = again
+        found.deferred = set(found.order[first_deferred:])
+        found.stuck_workloads = {each: found.stuck_workloads[each] for each in stuck}
+        found.cordon_at = 0 if cordon_first else first_deferred if late else len(found.order)
+        cordon(True)
+        for each in rehearsals:
+            found.stuck_nodes = each.drain() | found.stuck_nodes
+        found.still_waiting = max((e.still_waiting(set(found.order)) for e in rehearsals), key=len)
+    return found
+
+
+def _roll_out(
+    rehearsals: Sequence[Rehearsal],
+    workloads: Sequence[str],
+    found: Sequencing,
+    evictable: Collection[str] = (),
+) -> list[str]:
+    """Each in turn. Returns those that would stall, which stay as they were.
+
+    The first of the `evictable` that one eviction would get going is given that eviction.
+    """
+    stuck, rolled = [], set(found.order)
+    for key in workloads:
+        victim = rehearsals[0].victim(key) if key in evictable else None
+        with _forks(rehearsals) as forks:
+            reasons = (each.roll_out(key, rolled, victim) for each in rehearsals)
+            if reason := next(filter(None, reasons), None):
+                found.stuck_workloads[key] = reason
+                stuck.append(key)
+                continue
+            for fork in forks:
+                fork.commit()
+        found.order.append(key)
+        rolled.add(key)
+        if victim is not None:
+            found.evictions[key], evictable = rehearsals[0].key_of(victim), ()
+    return stuck
+
+
+@contextlib.contextmanager
+def _forks(rehearsals: Sequence[Rehearsal]) -> Iterator[list[Fork]]:
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(each.fork()) for each in rehearsals]
 
 
 def steps_of(today: Demand, layout: Layout, sequencing: Sequencing) -> list[Step]:
@@ -200,140 +273,3 @@ def _keeping_platforms(steps: Sequence[Step], today: Demand, layout: Layout) -> 
         cordoned = wanted
         if step is not None:
             yield step
-
-
-class _Trial:
-    """Today's cluster with the new nodes, and a resized copy of every pod that changes."""
-
-    def __init__(
-        self,
-        today: Demand,
-        layout: Layout,
-        resizer: Resizer,
-        resized: Sequence[str],
-        blocking: Collection[str],
-        surge: bool,
-    ) -> None:
-        cluster, added = today.cluster, [node for node in layout.nodes if node.made_from]
-        existing = {pod.key for pod in cluster.pods}
-        pods = [pod for pod in today.pods if pod.key in existing or pod.per_node]
-        pods += missing_daemons(today.pod_set.daemon_sets, added)
-        pods = [replace(p, node=p.node or p.pinned_to) if p.per_node else p for p in pods]
-        #: By workload, each of its pods with the one that replaces it.
-        self._pairs: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        changing, count = set(resized), len(pods)
-        for index, pod in enumerate(pods[:count]):
-            if pod.workload in changing:
-                self._pairs[pod.workload].append((index, len(pods)))
-                pods.append(replace(pod, spec=resizer.spec(pod.workload, pod.spec), node=None))
-        self._successors = dict(itertools.chain.from_iterable(self._pairs.values()))
-        nodes = [*cluster.nodes, *added]
-        self._snapshot = ClusterSnapshot(cluster, nodes, pods, platform=today.platform)
-        self._availability = Availability(self._snapshot, set(), set())
-        self._waiting = [index for index, pod in enumerate(pods[:count]) if pod.node is None]
-        self._going = [self._snapshot.node_index.position[each.node] for each in layout.removals]
-        self._workloads: Mapping[str, Workload] = {each.key: each for each in cluster.workloads}
-        self._resized, self._blocking = resized, blocking
-        self._rollouts = Rollouts(self._snapshot, surge=surge)
-
-    def run(self, late: Sequence[str], *, cordon_first: bool) -> Sequencing:
-        snapshot, found = self._snapshot, Sequencing()
-        dead = [node for node in self._going if snapshot.nodes[node].ailment]
-        going = [node for node in self._going if node not in dead]
-        with snapshot.fork():
-            snapshot.drain(dead)
-            snapshot.schedule_with_retries(self._waiting)
-            if cordon_first:
-                snapshot.mark_down(going)
-            stuck = self._roll_out([each for each in self._resized if each not in late], found)
-            first_deferred = len(found.order)
-            if late:
-                snapshot.mark_down(going)
-            stuck += late
-            while stuck:
-                again = self._roll_out(stuck, found)
-                if len(again) == len(stuck):
-                    again = self._roll_out(stuck, found, evicting=True)
-                if len(again) == len(stuck):
-                    break
-                stuck = again
-            found.deferred = set(found.order[first_deferred:])
-            found.stuck_workloads = {each: found.stuck_workloads[each] for each in stuck}
-            found.cordon_at = 0 if cordon_first else first_deferred if late else len(found.order)
-            snapshot.mark_down(going)
-            for node in going:
-                if left := drain_and_remove(snapshot, node):
-                    pod, why = snapshot.pods[left[0]].key, snapshot.commonest_reason(left[0])
-                    noun = snapshot.words.units.node
-                    reason = f"after the rollouts, {pod} fits on no other {noun}: {why}"
-                    found.stuck_nodes[snapshot.nodes[node].name] = reason
-                    # It will stay, so its room serves the drains that follow.
-                    snapshot.restore_nodes([node])
-                    snapshot.move(left, node)
-            waiting = snapshot.schedule_with_retries(self._waiting_beside("", set(found.order)))
-            found.still_waiting = [snapshot.pods[pod].key for pod in waiting]
-        return found
-
-    def _roll_out(
-        self, workloads: Sequence[str], found: Sequencing, *, evicting: bool = False
-    ) -> list[str]:
-        """Each in turn. Returns those that would stall, which stay as they were.
-
-        With `evicting`, the first that one eviction would get going is given that eviction.
-        """
-        snapshot, stuck, rolled = self._snapshot, [], set(found.order)
-        frees_room = self._rollouts.frees_room
-        for key in workloads:
-            workload, pairs = self._workloads[key], self._pairs.get(key, [])
-            running = [old for old, _ in pairs if snapshot.node_of[old] != NO_NODE]
-            # A pod that was waiting may by now be another, of a name that is not known.
-            useful = (old for old in running if snapshot.pods[old].node and frees_room(old))
-            evicts = evicting and len(running) > 1 and key not in self._blocking
-            victim = next(useful, None) if evicts else None
-            with snapshot.fork() as fork:
-                if workload.per_node:
-                    reason = self._update_daemons(workload)
-                else:
-                    waiting = self._waiting_beside(key, rolled)
-                    old, new = [pod for pod, _ in pairs], [pod for _, pod in pairs]
-                    reason = self._rollouts.update(workload, old, new, waiting, victim)
-                reason = reason and f"its rollout would stall: {reason}"
-                if not reason and (lost := self._availability.lost_partner(running)):
-                    reason = f"in its rollout, {lost}"
-                if reason:
-                    found.stuck_workloads[key] = reason
-                    stuck.append(key)
-                    continue
-                fork.commit()
-            found.order.append(key)
-            rolled.add(key)
-            if victim is not None:
-                found.evictions[key], evicting = snapshot.pods[victim].key, False
-        return stuck
-
-    def _waiting_beside(self, workload: str, rolled: Collection[str]) -> list[int]:
-        """The pending pods of other workloads, at their new size if they have been rolled out."""
-        snapshot, waiting = self._snapshot, []
-        for pod in self._waiting:
-            if (owner := snapshot.pods[pod].workload) != workload:
-                waiting.append(self._successors[pod] if owner in rolled else pod)
-        return [pod for pod in waiting if snapshot.node_of[pod] == NO_NODE]
-
-    def _update_daemons(self, workload: Workload) -> str | None:
-        snapshot, going = self._snapshot, set(self._going)
-        pairs = [
-            each for each in self._pairs.get(workload.key, []) if snapshot.node_of[each[0]] >= 0
-        ]
-        old, new = [first for first, _ in pairs], [second for _, second in pairs]
-        nodes = snapshot.node_of[old]
-        grows = snapshot.request_of(new) > snapshot.request_of(old)
-        snapshot.move(old, NO_NODE)
-        snapshot.move(new, nodes)
-        short = ((snapshot.state.free[:, nodes].T < 0) & grows).any(axis=1)
-        full = (
-            node
-            for node in itertools.compress(nodes.tolist(), np.asarray(short))
-            if node not in going
-        )
-        node = next(full, None)
-        return None if node is None else f"{snapshot.nodes[node].name} has no room for it"
