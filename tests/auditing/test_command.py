@@ -74,7 +74,7 @@ def test_bad_usage_is_no_clean_audit(cli, tmp_path, monkeypatch, arguments):
 def test_standard_input_needs_no_heavy_library():
     script = (
         "import sys; from tonnage.cli.app import run; run(['audit', '-']); "
-        "print({'numpy', 'numba', 'polars', 'plotly', 'boto3'} & set(sys.modules))"
+        "print({'numpy', 'numba', 'polars', 'boto3'} & set(sys.modules))"
     )
     command = [sys.executable, "-c", script]
     out = subprocess.check_output(command, input=SHOP.read_text(), text=True)

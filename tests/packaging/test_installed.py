@@ -20,7 +20,7 @@ from tests.support.programs import program
 ROOT = Path(__file__).parents[2]
 SHOP = ROOT / "examples" / "audit" / "shop.yaml"
 EXTRAS = ["boto3", "botocore", "dask", "distributed", "kubernetes"]
-HEAVY = ["highspy", "httpx", "jinja2", "numba", "numpy", "plotly", "polars"]
+HEAVY = ["highspy", "httpx", "jinja2", "numba", "numpy", "polars"]
 
 
 def pip(*arguments):

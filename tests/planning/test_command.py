@@ -93,7 +93,7 @@ def test_the_demo_is_labelled_and_leads_with_the_answer(cli, tmp_path, open_page
     assert lines[0].startswith("Sample:")
     assert lines[2].startswith("From $")
     assert max(map(len, lines)) <= 100
-    assert open_page(tmp_path / "demo.html").get_by_text("Cost over the days").last.is_visible()
+    assert open_page(tmp_path / "demo.html").get_by_text("Cost over the days").is_visible()
 
 
 def test_the_demo_is_the_plan_of_its_exported_files(tmp_path, cli):
@@ -135,6 +135,7 @@ def test_the_page_sorts_and_filters_and_keeps_names_as_text(tmp_path, cli, open_
     page = open_page(tmp_path / "plan.html")
 
     assert page.get_by_text("From 21 nodes").is_visible()
+    page.get_by_role("link", name="Workloads", exact=True).click()
     containers = section(page, "Every container")
     containers.get_by_role("button", name="CPU request", exact=True).click()
     assert column(containers, 0)[0] in (hostile, "w19")
@@ -142,7 +143,7 @@ def test_the_page_sorts_and_filters_and_keeps_names_as_text(tmp_path, cli, open_
     page.wait_for_function("rows => document.body.innerText.includes(rows)", arg=hostile)
     containers.locator("tbody tr").nth(1).wait_for(state="detached")
     assert column(containers, 0) == [hostile]
-    assert page.locator("main img, main b").count() == 0
+    assert page.locator("img, b").count() == 0
 
 
 def test_the_table_of_containers_does_not_round_advice_down(tmp_path):

@@ -1,5 +1,6 @@
 import csv
 import io
+import shlex
 from dataclasses import dataclass
 
 import pytest
@@ -8,12 +9,21 @@ from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from tests.support.reports import plan_like_report, report_of, report_saying
-from tonnage.cli.output import show
+from tonnage.cli.output import invoked_as, show
 from tonnage.errors import InputError
 from tonnage.model.result import Result
 from tonnage.report import formatting
 from tonnage.report.csv import render_csv
-from tonnage.report.layout import Code, Column, Notes, Paragraph, Report, Table
+from tonnage.report.layout import (
+    Code,
+    Column,
+    NextCommand,
+    Notes,
+    Paragraph,
+    Report,
+    Table,
+    grouped,
+)
 from tonnage.report.markdown import render_markdown
 from tonnage.report.terminal import render_terminal
 
@@ -42,7 +52,54 @@ def test_the_terminal_leads_with_the_answer_and_says_what_it_holds_back():
     lines = render_terminal(report_of(TABLE, Notes("Empty", []))).splitlines()
     assert lines[:3] == ["The answer.", "", "Requests"]
     assert [lines[3].split(), lines[5].split()] == [["Name", "CPU"], ["web", "123m"]]
-    assert lines[6:] == ["... and 1 more; -o json or --html has them all"]
+    assert lines[6:] == ["... and 1 more; --verbose has them all"]
+
+
+def test_the_short_form_counts_what_only_verbose_shows():
+    assumed = Notes("Assumptions", ["flat earth", "free lunch"], shown="verbose")
+    report = report_of(TABLE, assumed, Paragraph("drawn", shown="page"))
+    for render in (render_terminal, render_markdown):
+        short, whole = render(report), render(report, verbose=True)
+        assert "--verbose adds: assumptions (2)." in short
+        assert [word in short for word in ("db", "lunch", "drawn")] == [False, False, False]
+        assert [word in whole for word in ("db", "lunch", "drawn")] == [True, True, False]
+
+
+def test_lists_are_cut_to_fit_the_screen_but_never_one_that_must_stay_whole():
+    def numbered(title, brief):
+        return Notes(title, [f"{title} {number}." for number in range(30)], brief_items=brief)
+
+    text = render_terminal(report_of(numbered("a", 30), numbered("b", 30), numbered("c", None)))
+    assert len(text.splitlines()) <= 60
+    assert text.count("- c ") == 30
+    assert text.count(f"and {30 - text.count('- a ')} more") == 2
+
+
+def test_what_repeats_is_said_once():
+    notes = Notes("Left", grouped((f"w{number}", "has a sidecar") for number in range(8)))
+    assert render_terminal(report_of(notes)).endswith("Left\n- w0, w1 and 6 more: has a sidecar\n")
+
+
+@pytest.mark.parametrize(
+    ("typed", "offered"),
+    [
+        ("plan a.json", "tonnage plan a.json --html p.html"),
+        ("plan 'a --b' --html=x", "tonnage plan 'a --b' --html=x --write"),
+        (
+            f"plan {'--usage some/file ' * 9}",
+            f"tonnage plan {'--usage some/file ' * 9} --html p.html",
+        ),
+        ("plan --prometheus-token hunter2", "--html p.html"),
+        ("plan --catalog https://me:hunter2@example.com", "--html p.html"),
+    ],
+)
+def test_the_next_command_is_the_first_not_taken_and_repeats_no_secret(capsys, typed, offered):
+    steps = [NextCommand("look", "--html p.html"), NextCommand("apply", "--write")]
+    with invoked_as(shlex.split(typed), verbose=False):
+        show(Answer(3), lambda _: Report("", "Yes.", [], next_commands=steps), "table")
+    command = capsys.readouterr().out.partition(":\n")[2]
+    assert shlex.split(command.replace("\\\n", "")) == shlex.split(offered)
+    assert max(map(len, command.splitlines())) <= 100
 
 
 @pytest.mark.parametrize("report", [plan_like_report(5, 30), report_saying("n" * 99)])

@@ -4,20 +4,28 @@ import random
 
 from tonnage.report import formatting
 from tonnage.report.layout import (
+    About,
+    Bar,
+    Card,
     Cell,
     Chart,
     Code,
     Column,
     Figure,
     Gallery,
+    Level,
+    NextCommand,
     Notes,
     Paragraph,
     Report,
     Table,
+    Team,
     Tile,
     TileMap,
     Trace,
     Track,
+    Waterfall,
+    workload_cell,
 )
 
 
@@ -27,18 +35,28 @@ def report_of(*blocks):
 
 def report_saying(text):
     """A report in which every string is `text`."""
-    table = Table(text, [Column(text), Column(text)], [[text, Cell(text)]] * 20, caption=text)
+    columns = [Column(text), Column(text), Column(text, commands=True)]
+    row = [workload_cell(text), Cell(text, team=text), text]
+    table = Table(text, columns, [row] * 20, caption=text)
+    bars = [Bar(text, Cell(text, 1), text)]
     traces = [Trace(text, [text], [1.0]), Trace(text, [text], [2.0])]
     blocks = [
         Paragraph(text),
         table,
-        Notes(text, [text] * 40),
-        Code(text, "\n".join([text] * 500)),
+        Notes(text, [text] * 39 + [About(text, [text])]),
+        Waterfall(text, text, bars, {text: bars}),
+        Code(text, [About(text, [text])] * 500),
         Chart(text, "bar", traces, text, text, caption=text),
         TileMap(text, [text], [(text, [Tile(text, text, [0.5], text)])], text),
-        Gallery(text, [(text, [Track(text, text, [2.0], [1.0], [(text, 3.0)])])], text),
+        Gallery(
+            text, [Card(text, [Track(text, text, [2.0], [1.0], [Level(text, 3.0)])], text)], text
+        ),
     ]
-    return Report(text, text, blocks, table, [Figure(text, text, text)], text)
+    figures = [Figure(text, text, text)]
+    teams = [Team(text, [text], text, figures), Team("other", [])]
+    return Report(
+        text, text, blocks, table, figures, text, [text], teams, [NextCommand(text, "-x")]
+    )
 
 
 def plan_like_report(nodes, workloads, tables=4):
@@ -48,7 +66,7 @@ def plan_like_report(nodes, workloads, tables=4):
     panels = [("Before", _tiles(rng, nodes, nodes)), ("After", _tiles(rng, nodes, nodes // 2))]
     causes = ["Unusable CPU", "Right-sizing", "Packing"]
     items = [
-        (name, [_track(rng, "CPU", "cores", 2), _track(rng, "Memory", "bytes", 4e9)])
+        Card(name, [_track(rng, "CPU", "cores", 2), _track(rng, "Memory", "MiB", 4e3)], name)
         for name in names
     ]
     blocks = [
@@ -78,7 +96,9 @@ def _tiles(rng, count, kept):
 def _track(rng, label, unit, scale):
     peak = [scale * rng.uniform(0.3, 0.6) for _ in range(14)]
     mean = [value * rng.uniform(0.3, 0.7) for value in peak]
-    return Track(label, unit, peak, mean, [("now", scale), ("advised", 1.1 * max(peak))])
+    return Track(
+        label, unit, peak, mean, [Level("old", scale), Level("new", 1.1 * max(peak), True)]
+    )
 
 
 def _table(rng, title, names):
@@ -86,7 +106,7 @@ def _table(rng, title, names):
     columns = [Column("Workload"), *(Column(each, numeric=True) for each in figures), Column("Why")]
     rows = [
         [
-            name,
+            workload_cell(name),
             *(formatting.cores(4 * rng.random()) for _ in range(3)),
             *(formatting.memory(8e9 * rng.random()) for _ in range(3)),
             f"The highest day of 14, plus a margin of {rng.random():.1%} for a week's growth.",

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal, NoReturn, TextIO
 
 from tonnage import progress
 from tonnage.cli import interrupts
-from tonnage.cli.output import StderrDisplay
+from tonnage.cli.output import StderrDisplay, invoked_as
 from tonnage.errors import TonnageError
 from tonnage.report.escaping import printable
 
@@ -50,7 +50,8 @@ def build_app(loaded: Collection[str] = tuple(COMMANDS)) -> "App":
     app = App(
         name="tonnage",
         help="What each container should request, how many machines that takes, and at what risk.",
-        help_epilogue="Start with: tonnage demo. Add --debug to any command to see tracebacks.",
+        help_epilogue="Start with: tonnage demo. Every command takes --verbose, to print all that "
+        "does not fit one screen, and --debug, to see tracebacks.",
         help_format="plaintext",
         default_parameter=Parameter(negative=()),
         version=_version,
@@ -82,11 +83,9 @@ def _print_completion(shell: Literal["bash", "zsh", "fish"], /) -> None:
 def run(arguments: Sequence[str]) -> int:
     """Run a command line and return its exit code."""
     tokens = list(arguments)
-    debug = "--debug" in tokens[: tokens.index("--") if "--" in tokens else None]
-    if debug:
-        tokens.remove("--debug")
+    debug, verbose = _take(tokens, "--debug"), _take(tokens, "--verbose")
     try:
-        with progress.shown_on(StderrDisplay()):
+        with progress.shown_on(StderrDisplay()), invoked_as(tokens, verbose=verbose):
             status = _dispatch(tokens)
         sys.stdout.flush()
     except BrokenPipeError:
@@ -107,6 +106,14 @@ def run(arguments: Sequence[str]) -> int:
             print(f"tonnage: {printable(_describe(error))}", file=sys.stderr)
         return BAD_INPUT
     return status if isinstance(status, int) else 0
+
+
+def _take(tokens: list[str], flag: str) -> bool:
+    """Removes a flag that every command takes, and says whether it was there."""
+    end = tokens.index("--") if "--" in tokens else len(tokens)
+    found = flag in tokens[:end]
+    tokens[:end] = [each for each in tokens[:end] if each != flag]
+    return found
 
 
 def _dispatch(tokens: list[str]) -> object:

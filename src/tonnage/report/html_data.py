@@ -1,109 +1,170 @@
-"""The data that a page's scripts draw from, so that only what is on screen becomes elements."""
+"""A report as the data that a page's script draws, so that only what is in view is elements."""
 
 import base64
 import gzip
-import html
-import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from markupsafe import Markup
 
 from tonnage.report.escaping import printable
-from tonnage.report.layout import Cell, Chart, Code, Gallery, Notes, Table, TileMap, Track
+from tonnage.report.layout import (
+    About,
+    Bar,
+    Block,
+    Cell,
+    Chart,
+    Code,
+    Figure,
+    Gallery,
+    Notes,
+    Paragraph,
+    Report,
+    Table,
+    Tile,
+    TileMap,
+    Track,
+    Waterfall,
+    has_content,
+)
 
-PAGE_ROWS = 15
-FIRST_NOTES = 30
-FIRST_LINES = 400
-
-_COMPRESS_ABOVE_BYTES = 50_000
+_COMPRESS_ABOVE_BYTES = 1_000_000
 _DRAWN_DIGITS = 4
+_EXACT_DIGITS = 13
 _SORTED_DIGITS = 8
-_DIFF_TONES = (("+++", "muted"), ("---", "muted"), ("@@", "muted"), ("+", "good"), ("-", "bad"))
+
+_Json = dict[str, object]
 
 
-def table(block: Table) -> Markup:
-    rows = [[_cell(cell) for cell in row] for row in block.rows]
-    return _embedded({"pageRows": PAGE_ROWS, "rows": rows})
+def embedded(report: Report) -> Markup:
+    encoded = msgspec.json.encode(_report(report))
+    if len(encoded) > _COMPRESS_ABOVE_BYTES:
+        packed = base64.b64encode(gzip.compress(encoded, compresslevel=5, mtime=0)).decode()
+        return Markup(f'<script id="report" type="application/gzip">{packed}</script>')
+    # Only "<" can end a script element, and JSON holds it only inside strings.
+    text = encoded.decode().replace("<", "\\u003c")
+    return Markup(f'<script id="report" type="application/json">{text}</script>')
 
 
-def later_notes(block: Notes) -> Markup:
-    return _embedded([printable(item) for item in block.items[FIRST_NOTES:]])
+def _report(report: Report) -> _Json:
+    teams = [
+        _texts(team, "name", "headline")
+        | {"workloads": _all(team.workloads), "figures": _figures(team.figures)}
+        for team in report.teams
+    ]
+    return _texts(report, "title", "headline", "banner") | {
+        "figures": _figures(report.figures),
+        "tabs": _all(report.tabs),
+        "teams": teams,
+        "blocks": [
+            {"kind": type(block).__name__, "shown": _shown(block), "tab": printable(block.tab)}
+            | _texts(block, "title", "title_for_one", "caption", "tone")
+            | _content(block)
+            for block in report.blocks
+            if has_content(block)
+        ],
+    }
 
 
-def code_lines(block: Code) -> list[tuple[str, str]]:
-    """Each line with its tone."""
-    lines = printable(block.text.replace("\r\n", "\n")).rstrip("\n").split("\n")
-    tones = _DIFF_TONES if block.language == "diff" else ()
+def _shown(block: Block) -> str:
+    return "page" if isinstance(block, Table | Code) and block.detail else block.shown
+
+
+def _content(block: Block) -> _Json:
+    match block:
+        case Paragraph():
+            return _texts(block, "text")
+        case Table():
+            columns = [vars(each) | _texts(each, "title", "key") for each in block.columns]
+            rows = [[_cell(cell) for cell in row] for row in block.rows]
+            return {"columns": columns, "items": rows, "brief": block.brief_rows}
+        case Notes():
+            return {"items": [*map(_about, block.items)], "brief": block.brief_items}
+        case Code():
+            parts = [block.text] if isinstance(block.text, str) else block.text
+            return _texts(block, "language") | {"items": [*map(_about, parts)]}
+        case Waterfall():
+            by_team = [(printable(team), _bars(bars)) for team, bars in block.by_team.items()]
+            return _texts(block, "unit") | {"bars": _bars(block.bars), "byTeam": by_team}
+        case Chart():
+            return _chart(block)
+        case TileMap():
+            panels = [(printable(name), [*map(_tile, tiles)]) for name, tiles in block.panels]
+            return {"meters": _all(block.meters), "panels": panels}
+        case Gallery():
+            cards = [
+                _texts(card, "name", "workload") | {"tracks": [*map(_track, card.tracks)]}
+                for card in block.items
+            ]
+            return {"items": cards}
+
+
+def _figures(figures: Sequence[Figure]) -> list[_Json]:
+    return [_texts(each, "label", "value", "note", "tone", "tab") for each in figures]
+
+
+def _cell(cell: Cell | str) -> object:
+    """A string, or [text, value, tone], and after those its workload and team if it has one."""
+    if isinstance(cell, str):
+        return printable(cell)
+    fields = printable(cell.text), _rounded(cell.value, _SORTED_DIGITS), cell.tone
+    if cell.workload is None and cell.team is None:
+        return fields
+    return *fields, *_all([cell.workload or "", cell.team or ""])
+
+
+def _about(item: str | About) -> tuple[str, list[str]]:
+    text, workloads = (item, ()) if isinstance(item, str) else item
+    return printable(text.replace("\r\n", "\n")).rstrip("\n"), _all(workloads)
+
+
+def _bars(bars: Sequence[Bar]) -> list[_Json]:
     return [
-        (line, next((tone for start, tone in tones if line.startswith(start)), "plain"))
-        for line in lines
+        _texts(bar, "label", "meaning") | {"amount": _cell(bar.amount), "total": bar.is_total}
+        for bar in bars
     ]
 
 
-def later_lines(lines: list[tuple[str, str]]) -> Markup:
-    return _embedded(lines[FIRST_LINES:])
-
-
-def chart(block: Chart) -> Markup:
+def _chart(block: Chart) -> _Json:
     traces = [
         {
-            "name": _plotly_text(trace.name),
-            "x": [_plotly_text(x) if isinstance(x, str) else _finite(x) for x in trace.x],
-            "y": [_finite(y) for y in trace.y],
+            "name": printable(trace.name),
+            "x": [
+                printable(x) if isinstance(x, str) else _rounded(x, _EXACT_DIGITS) for x in trace.x
+            ],
+            "y": [_rounded(y, _SORTED_DIGITS) for y in trace.y],
             "dashed": trace.dashed,
         }
         for trace in block.traces
     ]
-    x = {"title": _plotly_text(block.x_title), "log": block.x_log, "time": block.x_is_time}
-    y = {"title": _plotly_text(block.y_title), "log": block.y_log, "share": block.y_is_share}
-    return _embedded({"kind": block.kind, "traces": traces, "x": x, "y": y})
+    x = {"title": printable(block.x_title), "log": block.x_log, "time": block.x_is_time}
+    y = {"title": printable(block.y_title), "log": block.y_log, "share": block.y_is_share}
+    return {"form": block.kind, "traces": traces, "x": x, "y": y, "half": block.half_width}
 
 
-def tile_map(block: TileMap) -> Markup:
-    panels = [
-        [
-            {
-                "name": printable(tile.name),
-                "group": printable(tile.group),
-                "shares": _drawn(tile.shares),
-                "note": printable(tile.note),
-                "empty": bool(tile.empty),
-            }
-            for tile in tiles
-        ]
-        for _, tiles in block.panels
-    ]
-    return _embedded({"meters": [printable(meter) for meter in block.meters], "panels": panels})
-
-
-def gallery(block: Gallery) -> Markup:
-    return _embedded([(printable(name), [*map(_track, tracks)]) for name, tracks in block.items])
-
-
-def _track(track: Track) -> dict[str, object]:
-    return {
-        "label": printable(track.label),
-        "unit": printable(track.unit),
-        "peak": _drawn(track.peak),
-        "mean": _drawn(track.mean),
-        "levels": [(printable(name), _finite(level)) for name, level in track.levels],
+def _tile(tile: Tile) -> _Json:
+    return _texts(tile, "name", "group", "note") | {
+        "shares": _drawn(tile.shares),
+        "empty": bool(tile.empty),
+        "teams": None if tile.teams is None else _all(tile.teams),
     }
 
 
-def _cell(cell: Cell | str) -> object:
-    if isinstance(cell, str):
-        return printable(cell)
-    return printable(cell.text), _rounded(cell.value, _SORTED_DIGITS), cell.tone
+def _track(track: Track) -> _Json:
+    levels = [
+        (printable(each.name), _rounded(each.value, _SORTED_DIGITS), each.is_new, each.is_limit)
+        for each in track.levels
+    ]
+    drawn = {"peak": _drawn(track.peak), "mean": _drawn(track.mean), "levels": levels}
+    return {**_texts(track, "label", "unit"), **drawn}
 
 
-def _plotly_text(text: str) -> str:
-    """Plotly reads tags, links among them, in any label. It decodes these entities."""
-    return html.escape(printable(text), quote=False)
+def _texts(owner: object, *names: str) -> _Json:
+    return {name: printable(getattr(owner, name, None) or "") for name in names}
 
 
-def _finite(value: float | None) -> float | None:
-    return float(value) if value is not None and math.isfinite(value) else None
+def _all(texts: Iterable[str]) -> list[str]:
+    return [printable(text) for text in texts]
 
 
 def _drawn(values: Iterable[float | None]) -> list[float | None]:
@@ -114,13 +175,3 @@ def _drawn(values: Iterable[float | None]) -> list[float | None]:
 def _rounded(value: float | None, digits: int) -> float | None:
     """The JSON encoder writes NaN and infinity as null."""
     return None if value is None else float(f"{value:.{digits}g}")
-
-
-def _embedded(data: object) -> Markup:
-    encoded = msgspec.json.encode(data)
-    if len(encoded) > _COMPRESS_ABOVE_BYTES:
-        packed = base64.b64encode(gzip.compress(encoded, compresslevel=5, mtime=0)).decode()
-        return Markup(f'<script type="application/gzip">{packed}</script>')
-    # Only "<" can end a script element, and JSON holds it only inside strings.
-    text = encoded.decode().replace("<", "\\u003c")
-    return Markup(f'<script type="application/json">{text}</script>')

@@ -3,41 +3,40 @@
 import re
 
 from tonnage.report.escaping import markdown_text, printable
-from tonnage.report.layout import Block, Code, Notes, Paragraph, Report, Table, as_cell
+from tonnage.report.excerpt import Excerpt, excerpts, held_back
+from tonnage.report.layout import Code, Notes, Paragraph, Report, Table, as_cell, note_text
 
 
-def render_markdown(report: Report) -> str:
+def render_markdown(report: Report, *, verbose: bool = False) -> str:
     parts = [f"## {markdown_text(report.title)}"]
     if report.banner:
         parts.append(f"> {markdown_text(report.banner)}")
     parts.append(f"**{markdown_text(report.headline)}**")
-    for block in report.blocks:
-        parts += _block(block)
+    for excerpt in excerpts(report, verbose):
+        parts += _block(excerpt)
+    if not verbose:
+        parts.append(markdown_text(held_back(report)))
     return "\n\n".join(part for part in parts if part) + "\n"
 
 
-def _block(block: Block) -> list[str]:
-    if isinstance(block, Paragraph):
-        return [markdown_text(block.text)]
-    if isinstance(block, Table) and block.rows and not block.detail:
-        more = _more(len(block.rows), block.brief_rows)
-        return [_heading(block.title), _table(block), more, markdown_text(block.caption)]
-    if isinstance(block, Notes) and block.items:
-        items = "\n".join(f"- {markdown_text(item)}" for item in block.items[: block.brief_items])
-        return [_heading(block.title), items, _more(len(block.items), block.brief_items)]
-    if isinstance(block, Code) and block.text and not block.detail:
-        fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", block.text))])
-        text = printable(block.text.replace("\r\n", "\n")).rstrip("\n")
-        return [_heading(block.title), f"{fence}{block.language}\n{text}\n{fence}"]
-    return []
+def _block(excerpt: Excerpt) -> list[str]:
+    block, more = excerpt
+    match block:
+        case Paragraph():
+            return [markdown_text(block.text)]
+        case Table():
+            return [_heading(block.title), _table(block), more, markdown_text(block.caption)]
+        case Notes():
+            items = "\n".join(f"- {markdown_text(note_text(item))}" for item in block.items)
+            return [_heading(block.title), items, more]
+        case Code():
+            text = printable(str(block.text).replace("\r\n", "\n")).rstrip("\n")
+            fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+            return [_heading(block.title), f"{fence}{block.language}\n{text}\n{fence}"]
 
 
 def _heading(title: str) -> str:
     return f"### {markdown_text(title)}" if title else ""
-
-
-def _more(count: int, shown: int | None) -> str:
-    return f"... and {count - shown:,} more." if shown is not None and count > shown else ""
 
 
 def _table(table: Table) -> str:
@@ -46,6 +45,6 @@ def _table(table: Table) -> str:
         [markdown_text(table.columns[index].title) for index in shown],
         ["--:" if table.columns[index].numeric else "---" for index in shown],
     ]
-    for row in table.rows[: table.brief_rows]:
+    for row in table.rows:
         lines.append([markdown_text(as_cell(row[index]).text) for index in shown])
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)

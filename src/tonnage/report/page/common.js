@@ -1,7 +1,11 @@
 "use strict";
 // The page's scripts are joined into one. Text reaches the page only as text nodes, never as HTML.
+//
+// Each kind of block has a `draw(block, section, view)` that returns its elements. `view.team` is
+// the chosen team, and `view.still` asks for no controls, as on paper and in the drawer.
 
 const SERIES_COLOURS = 8;
+const SEARCH_FROM_ITEMS = 11;
 
 function element(tag, className, ...children) {
   const made = document.createElement(tag);
@@ -10,45 +14,72 @@ function element(tag, className, ...children) {
   return made;
 }
 
-function countText(count) {
-  return count.toLocaleString("en-US");
+function svgElement(tag, attributes, ...children) {
+  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
+  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
+  made.append(...children);
+  return made;
 }
 
-function bytesOf(base64) {
-  if (Uint8Array.fromBase64) return Uint8Array.fromBase64(base64);
-  const binary = atob(base64);
-  return new Uint8Array(binary.length).map((_, i) => binary.charCodeAt(i));
+function button(text, pressed) {
+  return Object.assign(element("button", "", text), { type: "button", onclick: pressed });
 }
 
-async function embeddedData(section) {
-  const script = section.querySelector("script");
-  if (script.type === "application/json") return JSON.parse(script.textContent);
-  const packed = new Response(bytesOf(script.textContent)).body;
-  return new Response(packed.pipeThrough(new DecompressionStream("gzip"))).json();
+// What scrolls must take the keyboard's focus, and so needs a name.
+function scrolling(region, name) {
+  region.classList.add("card", "scroll");
+  return Object.assign(region, { tabIndex: 0, role: "region", ariaLabel: name });
 }
 
-// A canvas and Plotly need the colours that the style sheet's variables have in the current theme.
-function palette() {
-  const probe = document.body.appendChild(element("i"));
-  const colour = (name) => {
-    probe.style.color = `var(--${name})`;
-    return getComputedStyle(probe).color;
+function status(className, text) {
+  return Object.assign(element("p", className, text), { role: "status" });
+}
+
+const countText = (count) => count.toLocaleString("en-US");
+
+// The address holds the whole view: its tab, team and workload.
+const address = () => new URLSearchParams(location.hash.slice(1));
+
+function addressWith(changes) {
+  const keys = address();
+  for (const [key, value] of Object.entries(changes)) value ? keys.set(key, value) : keys.delete(key);
+  return `#${keys}`;
+}
+
+function link(changes, ...children) {
+  return Object.assign(element("a", "", ...children), { href: addressWith(changes) });
+}
+
+// The Clipboard API is missing over plain HTTP, where CI servers often put such a page.
+function copyButton(text) {
+  const made = button("Copy", () => {
+    const fill = (event) => {
+      event.clipboardData.setData("text/plain", text);
+      event.preventDefault();
+    };
+    document.addEventListener("copy", fill, { once: true });
+    made.textContent = document.execCommand("copy") ? "Copied" : "Not copied";
+    setTimeout(() => (made.textContent = "Copy"), 1500);
+  });
+  made.ariaLive = "polite";
+  return made;
+}
+
+// Calls back once the element has a width, and whenever that changes.
+function onWidth(watched, draw) {
+  let width = 0;
+  const check = () => {
+    if (watched.clientWidth && watched.clientWidth !== width) draw((width = watched.clientWidth));
   };
-  const names = ["card", "wash", "line", "text", "muted", "bad"];
-  const colours = Object.fromEntries(names.map((name) => [name, colour(name)]));
-  colours.series = Array.from({ length: SERIES_COLOURS }, (_, i) => colour(`series-${i}`));
-  probe.remove();
-  return colours;
-}
-
-function onThemeChange(redraw) {
-  document.addEventListener("themechange", redraw);
+  new ResizeObserver(() => requestAnimationFrame(check)).observe(watched);
+  queueMicrotask(check);
 }
 
 // Calls back with a test of whether a text holds every word typed, in any order or case.
 function onSearch(section, searched) {
-  const input = section.querySelector("input");
-  input.hidden = false;
+  const input = Object.assign(element("input"), { type: "search", placeholder: "Search" });
+  input.ariaLabel = `Search ${section.querySelector("h2")?.textContent ?? ""}`;
+  section.querySelector(".heading").append(input);
   input.addEventListener("input", () => {
     const words = input.value.toLowerCase().split(/\s+/);
     searched((text) => {
@@ -58,36 +89,39 @@ function onSearch(section, searched) {
   });
 }
 
-// Returns a function that shows a list a page at a time, from its start.
-function paged(section, pageSize, total, drawPage) {
-  const pager = section.querySelector(".pager");
+// Returns the pager, and a function that shows a list a page at a time, from its start.
+function paged(pageSize, total, drawPage) {
   let items = [];
   let start = 0;
   const reachable = (step) => start + step >= 0 && start + step < items.length;
-  const steps = [...pager.querySelectorAll("button")].map((b) => [b, b.dataset.step * pageSize]);
+  const turning = (text, step) => {
+    const turn = () => {
+      if (reachable(step)) start += step;
+      draw();
+    };
+    return [button(text, turn), step];
+  };
+  const steps = [turning("Previous", -pageSize), turning("Next", pageSize)];
+  const position = status("muted", "");
+  const pager = element("div", "pager", position, ...steps.map(([made]) => made));
 
   function draw() {
     const page = items.slice(start, start + pageSize);
     drawPage(page);
     const range = `${countText(start + 1)}–${countText(start + page.length)}`;
     const filtered = items.length < total ? `, filtered from ${countText(total)}` : "";
-    pager.querySelector("span").textContent = items.length
+    position.textContent = items.length
       ? `${range} of ${countText(items.length)}${filtered}`
       : "Nothing matches.";
     pager.hidden = total <= pageSize && !filtered;
     // Not `disabled`, which would drop the keyboard's focus on the last page.
-    for (const [button, step] of steps) button.ariaDisabled = !reachable(step);
+    for (const [made, step] of steps) made.ariaDisabled = !reachable(step);
   }
 
-  for (const [button, step] of steps) {
-    button.addEventListener("click", () => {
-      if (reachable(step)) start += step;
-      draw();
-    });
-  }
-  return (list) => {
+  const show = (list) => {
     items = list;
     start = 0;
     draw();
   };
+  return [pager, show];
 }

@@ -1,32 +1,17 @@
-// Small charts of usage by day against levels, a page at a time.
+// Small charts of usage by day against levels. A level is [name, value, isNew, isLimit].
 
 const GALLERY_PAGE = 9;
-const BYTE_UNITS = [["Ti", 2 ** 40], ["Gi", 2 ** 30], ["Mi", 2 ** 20]];
-
-function svgElement(tag, attributes) {
-  const made = document.createElementNS("http://www.w3.org/2000/svg", tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  return made;
-}
 
 function amountText(value, unit) {
-  const digits = (figure) =>
-    figure >= 100 ? countText(Math.round(figure)) : String(Number(figure.toPrecision(3)));
-  if (unit !== "bytes") return `${digits(value)} ${unit}`;
-  const [suffix, size] = BYTE_UNITS.find(([, least]) => value >= least) ?? BYTE_UNITS.at(-1);
-  return digits(value / size) + suffix;
+  const figure = value >= 100 ? countText(Math.round(value)) : String(Number(value.toPrecision(3)));
+  return `${figure} ${unit}`;
 }
 
-// A level is drawn the same way in every chart: the last one named is solid, and others dashed.
-function levelStyles(items) {
-  const tracks = items.flatMap(([, each]) => each);
-  const fullest = tracks.reduce((a, b) => (b.levels.length > a.length ? b.levels : a), []);
-  return (name) => (name === fullest.at(-1)[0] ? "latest" : "earlier");
-}
+const levelStyle = ([, , isNew, isLimit]) => `${isNew ? "new" : "old"} ${isLimit ? "limit" : "request"}`;
 
-function trackDrawing(track, levels, styleOf) {
+function trackDrawing(track, levels) {
   const days = Math.max(track.peak.length, track.mean.length, 1);
-  const top = 1.06 * Math.max(...track.peak, ...track.mean, ...levels.map(([, level]) => level), 0);
+  const top = 1.06 * Math.max(...track.peak, ...track.mean, ...levels.map(([, value]) => value), 0);
   const heightOf = (value) => (100 * value) / (top || 1);
   const drawing = svgElement("svg", {
     viewBox: `0 0 ${days} 100`,
@@ -41,39 +26,43 @@ function trackDrawing(track, levels, styleOf) {
       drawing.append(svgElement("rect", bar));
     });
   }
-  for (const [name, level] of levels) {
-    const y = 100 - heightOf(level);
-    drawing.append(svgElement("line", { class: styleOf(name), x1: 0, x2: days, y1: y, y2: y }));
+  for (const level of levels) {
+    const y = 100 - heightOf(level[1]);
+    drawing.append(svgElement("line", { class: levelStyle(level), x1: 0, x2: days, y1: y, y2: y }));
   }
   return drawing;
 }
 
-function trackFigure(track, styleOf) {
-  const levels = track.levels.filter(([, level]) => level !== null);
+function trackFigure(track) {
+  const levels = track.levels.filter(([, value]) => value !== null);
   const known = (values) => values.filter((value) => value !== null);
   const [peaks, means] = [known(track.peak), known(track.mean)];
   const entry = (style, name, value) =>
     element("li", "", element("i", style), `${name} ${amountText(value, track.unit)}`);
-  const entries = levels.map(([name, level]) => entry(`rule ${styleOf(name)}`, name, level));
+  const entries = levels.map((level) => entry(`rule ${levelStyle(level)}`, level[0], level[1]));
   if (peaks.length) entries.push(entry("swatch peak", "peak", Math.max(...peaks)));
   if (means.length) {
     entries.push(entry("swatch mean", "mean", means.reduce((a, b) => a + b) / means.length));
   }
-  const drawing = trackDrawing(track, levels, styleOf);
   const legend = element("ul", "legend", ...entries);
-  return element("div", "", element("p", "muted", track.label), drawing, legend);
+  return element("div", "", element("p", "muted", track.label), trackDrawing(track, levels), legend);
 }
 
-async function setUpGallery(section) {
-  const items = await embeddedData(section);
-  const styleOf = levelStyles(items);
-  const card = ([name, tracks]) => {
-    const figures = element("div", "tracks", ...tracks.map((each) => trackFigure(each, styleOf)));
-    return element("article", "card", element("h3", "", name), figures);
+function drawGallery({ items }, section, view) {
+  const gallery = element("div", "gallery");
+  const card = ({ name, workload, tracks }) => {
+    const title = element("h3", "", workload && !view.still ? link({ workload }, name) : name);
+    return element("article", "card", title, element("div", "tracks", ...tracks.map(trackFigure)));
   };
-  const show = paged(section, GALLERY_PAGE, items.length, (page) =>
-    section.querySelector(".gallery").replaceChildren(...page.map(card)),
-  );
-  onSearch(section, (matches) => show(items.filter(([name]) => matches(name))));
+  const fill = (page) => gallery.replaceChildren(...page.map(card));
+  if (view.still) {
+    fill(items);
+    return [gallery];
+  }
+  const [pager, show] = paged(GALLERY_PAGE, items.length, fill);
+  if (items.length > GALLERY_PAGE) {
+    onSearch(section, (matches) => show(items.filter(({ name }) => matches(name))));
+  }
   show(items);
+  return [gallery, pager];
 }

@@ -3,6 +3,20 @@
 const GROUP_LABEL_HEIGHT = 24;
 const MOST_LABELLED_GROUPS = 30;
 
+// A canvas needs the colours that the style sheet's variables have in the current theme.
+function palette() {
+  const probe = document.body.appendChild(element("i"));
+  const colour = (name) => {
+    probe.style.color = `var(--${name})`;
+    return getComputedStyle(probe).color;
+  };
+  const names = ["wash", "line", "text", "muted", "bad"];
+  const colours = Object.fromEntries(names.map((name) => [name, colour(name)]));
+  colours.series = Array.from({ length: SERIES_COLOURS }, (_, i) => colour(`series-${i}`));
+  probe.remove();
+  return colours;
+}
+
 // The distance between tiles in pixels. All panels share it, so that their areas compare.
 function tilePitch(count, width) {
   return Math.max(8, Math.min(48, Math.floor(Math.sqrt((width * 330) / count))));
@@ -58,7 +72,7 @@ function paintPanel({ canvas, layout, chosen }, matches, colours) {
   pen.fillStyle = colours.muted;
   for (const { name, y } of layout.labels) pen.fillText(name, 0, y);
   for (const spot of layout.spots) {
-    pen.globalAlpha = matches(searchedText(spot.tile)) ? 1 : 0.15;
+    pen.globalAlpha = matches(spot.tile) ? 1 : 0.15;
     paintTile(pen, spot, side, colours);
   }
   const spot = layout.spots[chosen];
@@ -91,19 +105,22 @@ function tileAfterKey(spots, chosen, key) {
   return moves[key];
 }
 
-async function setUpTileMap(section) {
-  const data = await embeddedData(section);
-  const readout = section.querySelector(".readout");
-  const canvases = [...section.querySelectorAll("canvas")];
-  const panels = canvases.map((canvas, i) => ({ canvas, tiles: data.panels[i], chosen: -1 }));
-  const most = Math.max(...data.panels.map((tiles) => tiles.length));
-  let matches = () => true;
+function drawTileMap(data, section, { team }) {
+  const hint = team ? `Faded nodes run no pod of ${team.name}.` : "";
+  const readout = status("readout", `Point at a node, or use the arrow keys, for its details. ${hint}`);
+  const panels = data.panels.map(([name, tiles]) => {
+    const canvas = Object.assign(element("canvas"), { tabIndex: 0, role: "img" });
+    canvas.ariaLabel = `${name}. The arrow keys move between nodes.`;
+    return { name, canvas, tiles, chosen: -1 };
+  });
+  const most = Math.max(...panels.map(({ tiles }) => tiles.length));
+  const hostsTeam = (tile) => !team || !tile.teams || tile.teams.includes(team.name);
+  let matches = hostsTeam;
   let colours;
-  let width;
 
   function draw() {
     colours = palette();
-    width = canvases[0].clientWidth;
+    const width = panels[0].canvas.clientWidth;
     for (const panel of panels) {
       panel.layout = layOutTiles(panel.tiles, tilePitch(most, width), width);
       paintPanel(panel, matches, colours);
@@ -139,14 +156,20 @@ async function setUpTileMap(section) {
     });
   }
   onSearch(section, (test) => {
-    matches = test;
-    const found = data.panels.flat().filter((tile) => matches(searchedText(tile)));
+    matches = (tile) => hostsTeam(tile) && test(searchedText(tile));
+    const found = panels.flatMap(({ tiles }) => tiles).filter(matches);
     const names = new Set(found.map((tile) => tile.name));
     readout.textContent =
       names.size === 1 ? tileText(found[0], data.meters) : `${countText(names.size)} nodes match.`;
     draw();
   });
-  draw();
-  onThemeChange(draw);
-  addEventListener("resize", () => canvases[0].clientWidth !== width && draw());
+  onWidth(panels[0].canvas, draw);
+  const keys = data.meters.map((meter, index) => {
+    const swatch = element("i", "swatch");
+    swatch.style.color = `var(--series-${index % SERIES_COLOURS})`;
+    return element("li", "", swatch, meter);
+  });
+  const titled = panels.map(({ name, canvas }) => element("div", "", element("h3", "", name), canvas));
+  const drawing = Object.assign(element("div", "panels", ...titled), { repaint: draw });
+  return [element("div", "card padded", element("ul", "legend", ...keys), readout, drawing)];
 }

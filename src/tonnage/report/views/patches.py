@@ -3,7 +3,17 @@
 from tonnage.model.wording import counted, some
 from tonnage.patch.result import STAGES, LeftAlone, Patches
 from tonnage.report.formatting import NO_VALUE
-from tonnage.report.layout import Block, Code, Column, Notes, Paragraph, Report, Table
+from tonnage.report.layout import (
+    Block,
+    Code,
+    Column,
+    NextCommand,
+    Notes,
+    Paragraph,
+    Report,
+    Table,
+    note_text,
+)
 
 _MAX_DIFF_CHARACTERS = 5_000_000
 _STAGE_NAMES = {
@@ -75,12 +85,20 @@ def _parts(patches: Patches) -> Table:
 def outside_the_diff(patches: Patches, report: Report) -> list[str]:
     """What someone who sees only the diff would miss."""
     notes = [
-        f"{block.title}: {item}"
+        f"{block.title}: {note_text(item)}"
         for block in report.blocks
         if isinstance(block, Notes) and block.tone != "plain"
         for item in block.items
     ]
     return [*notes, _summary(patches)]
+
+
+def next_commands(patches: Patches | None) -> list[NextCommand]:
+    page = NextCommand("see each workload's usage and patch on a page", "--html report.html")
+    if patches and patches.files:
+        return [page, NextCommand("make these changes in your files", "--write")]
+    scripts = NextCommand("save the changes as scripts and patches", "--patch-dir patches")
+    return [page, scripts] if patches is None or patches.commands else [page]
 
 
 def _summary(patches: Patches) -> str:

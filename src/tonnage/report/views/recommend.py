@@ -12,6 +12,7 @@ from tonnage.model.wording import counted, some
 from tonnage.patch.result import Patches
 from tonnage.report import formatting
 from tonnage.report.layout import (
+    About,
     Block,
     Cell,
     Column,
@@ -21,40 +22,45 @@ from tonnage.report.layout import (
     Paragraph,
     Report,
     Table,
+    grouped,
+    in_tab,
     left_out,
     numeric_columns,
+    workload_cell,
 )
-from tonnage.report.views.patches import patch_blocks
+from tonnage.report.views.patches import next_commands, patch_blocks
 from tonnage.report.views.recommendations import (
     Daily,
     address_notes,
-    containers_by_text,
     exact_cores,
     exact_memory,
     label,
-    usage_tracks,
+    usage_card,
+    warning_notes,
 )
+from tonnage.report.views.teams import namespace_teams
 from tonnage.rightsize.autoscaling import ReplicaAdvice
 from tonnage.rightsize.gpus import GpuAdvice
 from tonnage.rightsize.history import ResourceHistory
 from tonnage.rightsize.result import RecommendResult
 
 _BRIEF_ROWS = 30
+_TABS = _REQUESTS, _PATCHES, _USAGE = "Requests", "What to do", "Usage"
 #: For ordering changes by size: about what a core costs in memory.
 _BYTES_PER_CORE = 8 * GIB
 
 _COLUMNS = [
     Column("Workload"),
     Column("Container"),
-    Column("CPU now", numeric=True, key="current_cpu_request_cores"),
-    Column("CPU", numeric=True, key="cpu_request_cores"),
-    Column("Over", numeric=True, key="cpu_overrun_risk"),
+    Column("CPU today", numeric=True, key="current_cpu_request_cores"),
+    Column("New CPU", numeric=True, key="cpu_request_cores"),
+    Column("Time over", numeric=True, key="cpu_overrun_risk"),
     Column("CPU limit", numeric=True, key="cpu_limit_cores", detail=True),
-    Column("Mem now", numeric=True, key="current_memory_request_bytes"),
-    Column("Memory", numeric=True, key="memory_request_bytes"),
-    Column("Risk", numeric=True, key="memory_overrun_risk"),
-    Column("Limit", numeric=True, key="memory_limit_bytes"),
-    Column("Kill", numeric=True, key="memory_kill_risk"),
+    Column("Memory today", numeric=True, key="current_memory_request_bytes"),
+    Column("New memory", numeric=True, key="memory_request_bytes"),
+    Column("Chance over", numeric=True, key="memory_overrun_risk"),
+    Column("New limit", numeric=True, key="memory_limit_bytes"),
+    Column("OOM kill", numeric=True, key="memory_kill_risk"),
     Column("CPU target", numeric=True, key="cpu_target_utilisation", detail=True),
     Column("Memory target", numeric=True, key="memory_target_utilisation", detail=True),
     Column("Pod CPU", numeric=True, key="pod_cpu_cores", detail=True),
@@ -70,10 +76,9 @@ def view(result: RecommendResult[Patches], with_charts: bool = True) -> Report:
     until = datetime.fromtimestamp(result.usage_until_ms // 1000, UTC)
     caption = (
         f"Strategy {result.strategy}: {result.rule}, from usage up to {until:%Y-%m-%d %H:%M} UTC. "
-        "Over is the share of time with CPU above the request. Risk is the chance that memory "
-        f"passes the request within {result.horizon_days:g}d, which may get the {pod} evicted from "
-        f"a full {node}, and Kill that it reaches the limit. They are estimates; tonnage backtest "
-        "measures them on your history."
+        "The shares are of time with CPU above the request, and the chances within "
+        f"{result.horizon_days:g}d that memory exceeds the request, which may get the {pod} "
+        f"evicted from a full {node}, or reaches the limit. tonnage backtest checks these."
     )
     table = Table("Requests", _COLUMNS, [_row(each) for each in advice], _BRIEF_ROWS, caption)
     blocks: list[Block] = [
@@ -82,14 +87,23 @@ def view(result: RecommendResult[Patches], with_charts: bool = True) -> Report:
         _pod_table(advice, pod),
         _replica_table(result.replicas, pod),
         _gpu_table(result.gpus),
-        Notes("Before you apply it", _grouped(advice, lambda each: each.warnings), "warning", 8),
-        Notes("Exceptions", _grouped(advice, lambda e: _exceptions(e, result.rule)), "plain", 12),
+        warning_notes(advice),
+        Notes("Not sized by the usual rule", _exceptions(advice, result.rule), "plain", 12),
         address_notes(advice),
-        *patch_blocks(result.patches),
-        *([_gallery(result)] if with_charts else []),
+        *in_tab(_PATCHES, *patch_blocks(result.patches)),
+        *in_tab(_USAGE, *([_gallery(result)] if with_charts else [])),
         left_out(result.skipped),
     ]
-    return Report("tonnage recommend", _headline(result), blocks, table, _figures(result))
+    return Report(
+        "tonnage recommend",
+        _headline(result),
+        blocks,
+        table,
+        _figures(result),
+        tabs=_TABS,
+        teams=namespace_teams(each.workload for each in advice),
+        next_commands=next_commands(result.patches) if any(map(_change, advice)) else (),
+    )
 
 
 def _headline(result: RecommendResult[Patches]) -> str:
@@ -144,7 +158,7 @@ def _distance(current: float | None, advised: float | None) -> float:
 
 def _row(each: Recommendation) -> list[Cell | str]:
     return [
-        each.workload,
+        workload_cell(each.workload),
         each.container,
         formatting.cores(each.current_cpu_request_cores, "muted"),
         exact_cores(each.cpu_request_cores),
@@ -186,7 +200,7 @@ def _burstable_saving(result: RecommendResult[Patches]) -> list[Block]:
 def _pod_table(advice: Sequence[Recommendation], pod: str) -> Table:
     sizes = {e.workload: e for e in advice if e.pod_cpu_cores or e.pod_memory_bytes}
     rows: list[list[Cell | str]] = [
-        [name, exact_cores(each.pod_cpu_cores), exact_memory(each.pod_memory_bytes)]
+        [workload_cell(name), exact_cores(each.pod_cpu_cores), exact_memory(each.pod_memory_bytes)]
         for name, each in sizes.items()
     ]
     columns = [Column("Workload"), Column("CPU", numeric=True), Column("Memory", numeric=True)]
@@ -202,7 +216,7 @@ def _replica_table(replicas: Sequence[ReplicaAdvice], pod: str) -> Table:
     columns = [Column("Workload"), *numeric_columns(*titles), Column("How")]
     rows: list[list[Cell | str]] = [
         [
-            each.workload,
+            workload_cell(each.workload),
             formatting.number(each.current_mean_replicas, 1, "muted"),
             formatting.number(each.current_peak_replicas, 0, "muted"),
             formatting.number(each.mean_replicas, 1),
@@ -215,7 +229,7 @@ def _replica_table(replicas: Sequence[ReplicaAdvice], pod: str) -> Table:
         "Autoscalers are replayed over the history. Other workloads get the count at which their "
         f"72-hour peak takes 70% of the CPU that a {pod} can use."
     )
-    return Table("Replicas", columns, rows, 10, caption)
+    return Table("Replicas", columns, rows, 10, caption, shown="verbose")
 
 
 def _gpu_table(gpus: Sequence[GpuAdvice]) -> Table:
@@ -227,7 +241,7 @@ def _gpu_table(gpus: Sequence[GpuAdvice]) -> Table:
     ]
     rows: list[list[Cell | str]] = [
         [
-            each.workload,
+            workload_cell(each.workload),
             formatting.number(each.gpus),
             formatting.share(each.busiest_day_utilisation, 0),
             formatting.memory(each.peak_memory_bytes),
@@ -238,24 +252,20 @@ def _gpu_table(gpus: Sequence[GpuAdvice]) -> Table:
     return Table("GPUs", columns, rows, 10)
 
 
-def _exceptions(each: Recommendation, rule: str) -> list[str]:
-    if not each.reason.startswith(rule):
-        return [each.reason]
-    return each.reason.removeprefix(rule).split("; ")[1:]
-
-
-def _grouped(
-    advice: Sequence[Recommendation], texts: Callable[[Recommendation], Sequence[str]]
-) -> list[str]:
+def _exceptions(advice: Sequence[Recommendation], rule: str) -> list[About]:
     """The rarest come first."""
-    groups = sorted(containers_by_text(advice, texts).items(), key=lambda item: len(item[1]))
-    return [f"{some(names)}: {text}" for text, names in groups]
+
+    def texts(reason: str) -> list[str]:
+        return reason.removeprefix(rule).split("; ")[1:] if reason.startswith(rule) else [reason]
+
+    notes = grouped((each.workload, text) for each in advice for text in texts(each.reason))
+    return sorted(notes, key=lambda note: len(note.workloads))
 
 
 def _gallery(result: RecommendResult[Patches]) -> Gallery:
     usages = _daily(result.history.cpu), _daily(result.history.memory)
     items = [
-        (label(each), usage_tracks(each, cpu, memory, ("now", "recommended")))
+        usage_card(each, cpu, memory)
         for each, cpu, memory in zip(result.recommendations, *usages, strict=True)
     ]
     return Gallery("Usage by day", items)

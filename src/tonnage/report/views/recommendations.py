@@ -1,13 +1,12 @@
 """How `recommend` and `plan` both show a container's recommendation."""
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from tonnage.model.recommendation import Recommendation
 from tonnage.model.resources import GIB, MIB
 from tonnage.report import formatting
-from tonnage.report.layout import Cell, Notes, Track
+from tonnage.report.layout import Card, Cell, Level, Notes, Track, grouped
 
 
 class Daily(NamedTuple):
@@ -37,36 +36,36 @@ def exact_memory(amount: int | None) -> Cell:
     return Cell(f"{-(-amount // MIB)}Mi", amount)
 
 
-def containers_by_text(
-    advice: Sequence[Recommendation], texts: Callable[[Recommendation], Sequence[str]]
-) -> dict[str, list[str]]:
-    """Each text once, with the containers that it is about."""
-    about = defaultdict(list)
-    for each in advice:
-        for text in texts(each):
-            about[text].append(label(each))
-    return about
-
-
 def address_notes(advice: Sequence[Recommendation]) -> Notes:
-    places = dict.fromkeys(f"{each.workload}: {each.address}" for each in advice if each.address)
-    return Notes("Where the sizes are set", list(places), "plain", 12)
+    places = grouped((each.workload, each.address) for each in advice if each.address)
+    return Notes("Where the sizes are set", places, "plain", 12)
 
 
-def usage_tracks(
-    advice: Recommendation, cpu: Daily, memory: Daily, level_names: tuple[str, str]
-) -> list[Track]:
-    """`level_names` are those of the current request and of the recommended one."""
+def warning_notes(advice: Sequence[Recommendation]) -> Notes:
+    items = grouped((each.workload, text) for each in advice for text in each.warnings)
+    return Notes("Before you apply it", items, "warning", 4)
 
-    def levels(*requests: float | None) -> list[tuple[str, float]]:
-        named = zip(level_names, requests, strict=True)
-        return [(name, request) for name, request in named if request is not None]
 
-    cores = levels(advice.current_cpu_request_cores, advice.cpu_request_cores)
-    mib = levels(*_in_mib([advice.current_memory_request_bytes, advice.memory_request_bytes]))
-    return [
+def usage_card(advice: Recommendation, cpu: Daily, memory: Daily) -> Card:
+    requests = advice.current_cpu_request_cores, advice.cpu_request_cores
+    cores = _levels([*requests, advice.current_cpu_limit_cores, advice.cpu_limit_cores])
+    requests = advice.current_memory_request_bytes, advice.memory_request_bytes
+    limits = advice.current_memory_limit_bytes, advice.memory_limit_bytes
+    mib = _levels(_in_mib([*requests, *limits]))
+    tracks = [
         Track("CPU", "cores", cpu.peak, cpu.mean, cores),
         Track("Memory", "MiB", _in_mib(memory.peak), _in_mib(memory.mean), mib),
+    ]
+    return Card(label(advice), tracks, advice.workload)
+
+
+def _levels(values: Sequence[float | None]) -> list[Level]:
+    """`values` are the old and new request, and the old and new limit."""
+    kinds = [(age, part) for part in ("request", "limit") for age in ("old", "new")]
+    return [
+        Level(f"{age} {part}", value, age == "new", part == "limit")
+        for (age, part), value in zip(kinds, values, strict=True)
+        if value is not None
     ]
 
 

@@ -1,54 +1,144 @@
-"""The report of `plan`: the answer first, then the changes, the nodes, and the evidence."""
+"""The report of `plan`: the answer and its doubts, what to change, and whether that is safe."""
+
+from collections.abc import Sequence
 
 from tonnage.patch.result import Patches
 from tonnage.planning.result import PlanResult
-from tonnage.report.layout import Block, Notes, Report, left_out
-from tonnage.report.views.groups import with_groups
-from tonnage.report.views.patches import patch_blocks
+from tonnage.report.layout import (
+    Block,
+    Code,
+    NextCommand,
+    Notes,
+    Report,
+    Table,
+    Team,
+    in_tab,
+    left_out,
+    shown_in,
+)
+from tonnage.report.views.groups import finance_sheet, groups_table
+from tonnage.report.views.patches import next_commands, patch_blocks
 from tonnage.report.views.plan import autoscaled, costs, fargate, nodes, risks, steps, workloads
-from tonnage.report.views.recommendations import address_notes
+from tonnage.report.views.plan.figures import Tally, figures
+from tonnage.report.views.plan.tabs import RISKS, SAVINGS, STEPS, TEAMS, WORKLOADS
+from tonnage.report.views.plan.teams import Teams
+from tonnage.report.views.recommendations import address_notes, warning_notes
 
 _SAMPLE = "Sample: a generated cluster with invented usage and prices. Nothing here is yours."
 
 
 def view(result: PlanResult[Patches]) -> Report:
-    recommendations = workloads.recommendations(result)
-    on_fargate, replays = result.method == "fargate", result.autoscaling
-    totals = costs.totals(result, autoscaled.rows(replays) if replays else ())
-    blocks: list[Block] = [
+    containers = workloads.recommendations(result)
+    teams = Teams(result)
+    choices = teams.choices()
+    nodes_tab = f"{result.nouns.node.title()}s"
+    blocks = [
+        *in_tab(RISKS, *_against_the_headline(result)),
+        *([shown_in("summary", groups_table(result))] if result.by else []),
+        *_savings(result, teams),
+        *in_tab(STEPS, *_steps(result)),
+        *in_tab(RISKS, *_safety(result)),
+        *in_tab(TEAMS, teams.table(), teams.chart()),
+        *in_tab(WORKLOADS, teams.workloads(), workloads.gallery(result), containers),
+        *_patches(result),
+        *in_tab(nodes_tab, *_nodes(result, choices)),
+        *in_tab(RISKS, *_small_print(result)),
+    ]
+    before = result.before.hourly_cost if result.before else None
+    return Report(
+        "tonnage plan",
+        _headline(result) + costs.replay_warning(result) + costs.caveats(result),
+        blocks,
+        finance_sheet(result) if result.by else containers,
+        figures(result, before, result.after.hourly_cost, Tally.of(result)),
+        _SAMPLE if result.sample else "",
+        [SAVINGS, STEPS, RISKS, TEAMS, WORKLOADS, nodes_tab],
+        choices,
+        _next_commands(result),
+    )
+
+
+def _headline(result: PlanResult[Patches]) -> str:
+    if result.autoscaling:
+        return autoscaled.headline(result, result.autoscaling)
+    return fargate.headline(result) if result.method == "fargate" else costs.headline(result)
+
+
+def _against_the_headline(result: PlanResult[Patches]) -> list[Block]:
+    return [
         Notes("In doubt", [each.reason for each in result.doubts], "warning", 6),
-        fargate.totals(result) if on_fargate else totals,
-        *([*autoscaled.charts(replays), autoscaled.pools(replays)] if replays else ()),
         risks.unplaced(result),
         risks.uncovered_failures(result),
-        *costs.savings(result),
-        nodes.node_map(result),
+        *([autoscaled.limits(result.autoscaling)] if result.autoscaling else []),
+    ]
+
+
+def _savings(result: PlanResult[Patches], teams: Teams) -> list[Block]:
+    replays, waterfall = result.autoscaling, costs.waterfall(result, teams.waterfalls())
+    if result.method == "fargate":
+        totals = fargate.totals(result)
+    else:
+        totals = costs.totals(result, autoscaled.rows(replays) if replays else ())
+    return [
+        shown_in("verbose" if result.by else "always", waterfall),
+        *([] if replays else costs.beyond_the_scheduler(result)),
+        *(autoscaled.charts(replays) if replays else ()),
         workloads.largest(result),
         fargate.services(result),
-        nodes.types(result),
-        *steps.blocks(result),
-        *(autoscaled.options(replays) if replays else nodes.consolidation(result)),
+        shown_in("verbose" if waterfall.bars else "always", totals),
+    ]
+
+
+def _steps(result: PlanResult[Patches]) -> list[Block]:
+    return [
+        steps.summary(result),
+        warning_notes(result.recommendations),
+        steps.every_step(result),
         workloads.left_alone(result),
-        *risks.replay(result),
-        *risks.memory_overcommit(result),
-        workloads.gallery(result),
-        recommendations,
-        workloads.findings(result),
         address_notes(result.recommendations),
-        *patch_blocks(result.patches, detail=result.sample),
-        risks.warnings(result),
-        Notes("Not modelled", [str(each) for each in result.unmodelled], "warning"),
-        Notes("Assumptions", result.assumptions, "muted"),
+        *([autoscaled.options(result.autoscaling)] if result.autoscaling else []),
+    ]
+
+
+def _safety(result: PlanResult[Patches]) -> list[Block]:
+    return [risks.verdict(result), *risks.replay(result), *risks.memory_overcommit(result)]
+
+
+def _patches(result: PlanResult[Patches]) -> list[Block]:
+    """The steps have the commands, and in the plan's own order."""
+    blocks: list[Block] = []
+    for block in patch_blocks(result.patches, detail=result.sample):
+        if isinstance(block, Table) and block.columns[0].title == "Stage":
+            blocks += in_tab(WORKLOADS, shown_in("verbose", block))
+        elif not (isinstance(block, Code) and block.language == "sh"):
+            blocks += in_tab(STEPS, block)
+    return blocks
+
+
+def _nodes(result: PlanResult[Patches], teams: Sequence[Team]) -> list[Block]:
+    pools = [autoscaled.pools(result.autoscaling)] if result.autoscaling else []
+    types = nodes.types(result)
+    return [nodes.node_map(result, teams), *pools, types, *nodes.consolidation(result)]
+
+
+def _small_print(result: PlanResult[Patches]) -> list[Block]:
+    """What is not modelled is among the doubts too."""
+    unmodelled = [str(each) for each in result.unmodelled]
+    return [
+        workloads.findings(result),
+        Notes("Not modelled", unmodelled, "warning", shown="verbose"),
+        Notes("Assumptions", result.assumptions, "muted", shown="verbose"),
         left_out(result.skipped),
     ]
-    banner = _SAMPLE if result.sample else ""
-    if replays:
-        headline = autoscaled.headline(result, replays)
-    else:
-        headline = (fargate if on_fargate else costs).headline(result)
-    headline += costs.replay_warning(result) + costs.caveats(result)
-    figures = [
-        each for each in costs.figures(result) if not (on_fargate and each.label == "Instances")
-    ]
-    report = Report("tonnage plan", headline, blocks, recommendations, figures, banner)
-    return with_groups(report, result)
+
+
+def _next_commands(result: PlanResult[Patches]) -> list[NextCommand]:
+    if result.sample:
+        return [
+            NextCommand("see the whole plan on a page", "--html plan.html"),
+            NextCommand("plan your own cluster", "tonnage plan --live --html plan.html"),
+        ]
+    if not result.daily_usage:
+        purpose = "size the requests from their usage, in a table or at --prometheus URL"
+        return [NextCommand(purpose, "--usage FILE")]
+    return next_commands(result.patches) if result.changes else []

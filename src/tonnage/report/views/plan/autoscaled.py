@@ -8,10 +8,8 @@ from tonnage.model.wording import counted
 from tonnage.planning.result import Autoscaling, PlanResult
 from tonnage.report.formatting import NO_VALUE, number
 from tonnage.report.layout import (
-    Block,
     Cell,
     Chart,
-    Code,
     Column,
     Notes,
     Row,
@@ -20,7 +18,7 @@ from tonnage.report.layout import (
     numeric_columns,
 )
 from tonnage.report.views import replay
-from tonnage.report.views.plan.costs import by_month, difference, monthly
+from tonnage.report.views.plan.costs import by_month, difference, is_estimate, monthly
 
 
 def headline(result: PlanResult[Any], replays: Autoscaling) -> str:
@@ -29,9 +27,7 @@ def headline(result: PlanResult[Any], replays: Autoscaling) -> str:
 
 def _sentences(result: PlanResult[Any], replays: Autoscaling) -> Iterator[str]:
     before, after = result.before or result.after, result.after
-    month = (
-        "a month (estimated)" if before.cost_is_estimate or after.cost_is_estimate else "a month"
-    )
+    month = "a month (estimated)" if is_estimate(result) else "a month"
     old, new = monthly(before.hourly_cost), monthly(after.hourly_cost)
     text = f"the plan stays at {new} {month}"
     if old != new:
@@ -72,7 +68,7 @@ def charts(replays: Autoscaling) -> Iterator[Chart]:
     times = replay.times_ms(replays.before)
 
     def traces(figure: Callable[[ReplayStep], float]) -> list[Trace]:
-        sides = {"Before": replays.before, "After": replays.after}
+        sides = {"Today": replays.before, "Planned": replays.after}
         return [Trace(name, times, list(map(figure, sides[name].timeline))) for name in sides]
 
     def chart(title: str, unit: str, lines: Sequence[Trace]) -> Chart:
@@ -97,33 +93,28 @@ def pools(replays: Autoscaling) -> Table:
         ]
         for name in sides[0] | sides[1]
     ]
-    titles = "Mean nodes before", "Nodes after", "A month before", "A month after"
-    return Table(
-        "Pools", [Column("Pool"), *numeric_columns(*titles)], table if table[1:] else [], 8
-    )
+    titles = "Mean nodes today", "Planned", "A month today", "Planned"
+    columns = [Column("Pool"), *numeric_columns(*titles)]
+    return Table("Node pools", columns, table if table[1:] else [], 8, shown="verbose")
 
 
-def options(replays: Autoscaling) -> list[Block]:
+def options(replays: Autoscaling) -> Table:
     table: list[Row] = [
         [
             f"{each.description}. {each.condition}" if each.condition else each.description,
             by_month(each.hourly_saving, "good"),
             Cell(f"{round(each.added_evictions_per_day):+,}", each.added_evictions_per_day),
+            "\n".join(patch.command for patch in each.patches),
         ]
         for each in replays.options
     ]
     columns = [Column("Change"), *numeric_columns("Saves a month", "More evictions a day")]
+    columns.append(Column("Command", detail=True, commands=True))
     caption = "Each was tried alone, on top of the plan. None is in the headline."
-    caption += " -o json or --html has their patches." * any(e.patches for e in replays.options)
-    commands = [
-        "\n".join([f"# {' '.join(each.description.split())}", *(p.command for p in each.patches)])
-        for each in replays.options
-        if each.patches
-    ]
-    limits = list(map(replay.limit_text, replays.after.limits))
-    blocks: list[Block] = [
-        Table("Options: changes to the autoscalers", columns, table, 6, caption),
-        Notes("Limits that are hit", limits if limits[1:] else [], "warning", 4),
-    ]
-    patches = Code("Patches for the options", "\n\n".join(commands), "sh", detail=True)
-    return [*blocks, patches] if commands else blocks
+    return Table("Save more by changing the autoscalers", columns, table, 3, caption)
+
+
+def limits(replays: Autoscaling) -> Notes:
+    """The headline has the first."""
+    hit = list(map(replay.limit_text, replays.after.limits))
+    return Notes("Limits that are hit", hit if hit[1:] else [], "warning", 4)

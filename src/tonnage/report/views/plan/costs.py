@@ -1,31 +1,48 @@
 """Nodes and cost before and after, and where the difference comes from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tonnage.model.prices import HOURS_PER_MONTH
 from tonnage.model.wording import counted, some
 from tonnage.planning.result import PlanResult, Side
-from tonnage.report.formatting import NO_VALUE, cores, memory, money, money_text, number, share
+from tonnage.report.formatting import (
+    NO_VALUE,
+    bytes_text,
+    cores,
+    cores_text,
+    memory,
+    money,
+    money_text,
+    number,
+    share,
+)
 from tonnage.report.layout import (
+    Bar,
     Block,
     Cell,
-    Chart,
     Column,
-    Figure,
+    Paragraph,
     Row,
     Table,
     Tone,
-    Trace,
+    Waterfall,
     numeric_columns,
 )
 
-_CAUSES = {
-    "unusable_cpu": ("Unusable CPU", "requested, but more than the threads can ever use"),
-    "rightsizing": ("Right-sizing", "requests brought in line with usage"),
-    "pooling": ("Memory overcommit", "memory requests below limits"),
-    "packing": ("Packing", "how full the {node}s are, after failover and rollout headroom"),
-    "node_types": ("{Node} types", "the offered types, against keeping today's"),
+#: Each cause's name and meaning where it saves, and where it costs.
+_SAVES = {
+    "unusable_cpu": ("Unusable CPU", "CPU that is requested, but that no thread can ever use"),
+    "rightsizing": ("Right-sizing", "Requests come down to what the containers use"),
+    "pooling": ("Memory overcommit", "Containers share spare memory, as they seldom peak together"),
+    "packing": ("Fuller {node}s", "The {pod}s move closer together, and emptied {node}s go"),
+    "node_types": ("Cheaper {node} types", "Other types hold the same {pod}s for less"),
+}
+_COSTS = _SAVES | {
+    "rightsizing": ("Larger requests", "Containers use more than they request today"),
+    "packing": ("Spare room", "Freed room that stays, since {node}s come whole"),
+    "node_types": ("Dearer {node} types", "The offered types cost more than today's"),
 }
 
 
@@ -40,11 +57,14 @@ def by_month(hourly: float | None, tone: Tone = "plain") -> Cell:
     return Cell(f"{'-' if amount < 0 else ''}${abs(amount):,}", amount, tone)
 
 
+def is_estimate(result: PlanResult[Any]) -> bool:
+    return any(side.cost_is_estimate for side in (result.before, result.after) if side)
+
+
 def headline(result: PlanResult[Any]) -> str:
     pod, node, _ = result.nouns
     before, after = result.before, result.after
-    estimated = after.cost_is_estimate or (before is not None and before.cost_is_estimate)
-    month = "a month (estimated)" if estimated else "a month"
+    month = "a month (estimated)" if is_estimate(result) else "a month"
     text = f"{counted(after.nodes, node)} at {monthly(after.hourly_cost)} {month}"
     if before is None:
         text = f"The plan takes {text}."
@@ -82,9 +102,12 @@ def caveats(result: PlanResult[Any]) -> str:
     text = ""
     if left := {each.workload for each in result.left_alone}:
         text = f" Changes to {counted(len(left), 'workload')} are left alone, and not counted."
-    if about := list(dict.fromkeys(each.about for each in result.doubts)):
-        text += f" In doubt: {some(about)}."
-    return text
+    return text + doubted(result)
+
+
+def doubted(result: PlanResult[Any]) -> str:
+    about = list(dict.fromkeys(each.about for each in result.doubts))
+    return f" In doubt: {some(about)}." if about else ""
 
 
 def difference(before: float, after: float) -> str:
@@ -100,31 +123,6 @@ def replay_warning(result: PlanResult[Any]) -> str:
         return ""
     among = f"{over:,} of {counted(replay.after.containers, 'container')}"
     return f" In a replay of {counted(replay.days, 'unseen day')}, {among} would be OOM-killed."
-
-
-def figures(result: PlanResult[Any]) -> list[Figure]:
-    pod, node, a_node = result.nouns
-    before, after = result.before, result.after
-    estimate = "estimated; " if after.cost_is_estimate else ""
-    shown = [
-        Figure(f"{node.title()}s", f"{after.nodes:,}", f"from {before.nodes:,}" if before else ""),
-        Figure(
-            "Cost a month",
-            monthly(after.hourly_cost),
-            estimate + (f"from {monthly(before.hourly_cost)}" if before else "at these requests"),
-        ),
-    ]
-    if before is not None:
-        saving = before.hourly_cost - after.hourly_cost
-        label = "Saving a month" if saving >= 0 else "Extra cost a month"
-        shown.append(Figure(label, monthly(abs(saving)), tone="good" if saving > 0 else "plain"))
-    if replay := result.replay:
-        over = len(replay.after.containers_over_memory)
-        note = f"of {replay.after.containers:,} containers, in {replay.days} unseen days"
-        shown.append(Figure("OOM-killed", f"{over:,}", note, "warning" if over else "good"))
-    if after.unplaced:
-        shown.append(Figure(f"{pod.title()}s without {a_node}", f"{after.unplaced:,}", tone="bad"))
-    return shown
 
 
 def totals(result: PlanResult[Any], of_replays: Sequence[Row] = ()) -> Table:
@@ -145,44 +143,73 @@ def totals(result: PlanResult[Any], of_replays: Sequence[Row] = ()) -> Table:
         rows.append(row("Share of GPUs requested", lambda side: share(side.allocated.gpu, 0)))
     if result.after.unplaced or (result.before and result.before.unplaced):
         rows.append(row(f"{pod.title()}s without {a_node}", lambda side: number(side.unplaced)))
-    columns = [Column(""), *numeric_columns("Before", "After")]
-    return Table("", columns, rows, caption=_who_reaches_it(result))
+    columns = [Column(""), *numeric_columns("Today", "Planned")]
+    return Table("Totals", columns, rows, caption=_about_the_totals(result))
 
 
-def _who_reaches_it(result: PlanResult[Any]) -> str:
-    pod, node, _ = result.nouns
-    after, scheduler = result.after, result.by_scheduler
-    least = money_text(after.lower_bound_cost)
-    bound = f"A perfect packing with no headroom costs at least {least} an hour."
+def _about_the_totals(result: PlanResult[Any]) -> str:
+    least = money_text(result.after.lower_bound_cost)
+    bound = f"A perfect packing with no spare room costs at least {least} an hour."
     if result.autoscaling:
         return f"These are means over the replay. {bound}"
-    if scheduler.hourly_cost <= after.hourly_cost and scheduler.unplaced <= after.unplaced:
-        return f"The scheduler reaches this by itself. {bound}"
-    needs = f"{counted(scheduler.nodes, node)} at {money_text(scheduler.hourly_cost)} an hour"
-    left = f", and leaves {counted(scheduler.unplaced, pod)} pending" if scheduler.unplaced else ""
-    return f"This is tonnage's packing. Left to itself, the scheduler needs {needs}{left}. {bound}"
-
-
-def savings(result: PlanResult[Any]) -> list[Block]:
-    node = result.nouns.node
-    parts = vars(result.savings) if result.savings else {}
-    causes = [
-        (name.format(Node=node.title()), meaning.format(node=node), hourly)
-        for cause, hourly in parts.items()
-        for name, meaning in [_CAUSES[cause]]
-        if abs(hourly * HOURS_PER_MONTH) >= 0.5
-    ]
-    if not causes:
-        return []
-    columns = [Column("Cause"), Column("A month", numeric=True), Column("What it is")]
-    rows: list[list[Cell | str]] = [
-        [name, by_month(amount, "good" if amount > 0 else "warning"), meaning]
-        for name, meaning, amount in causes
-    ]
-    bars = Trace(
-        "Saving", [name for name, _, _ in causes], [by_month(each[2]).value for each in causes]
+    return (
+        bound if beyond_the_scheduler(result) else f"The scheduler reaches this by itself. {bound}"
     )
-    return [
-        Chart("The saving by cause", "bar", [bars], y_title="Dollars a month"),
-        Table("Where the saving comes from", columns, rows),
+
+
+def beyond_the_scheduler(result: PlanResult[Any]) -> list[Block]:
+    after, scheduler = result.after, result.by_scheduler
+    if scheduler.hourly_cost <= after.hourly_cost and scheduler.unplaced <= after.unplaced:
+        return []
+    needs = (
+        f"{counted(scheduler.nodes, result.nouns.node)} at {monthly(scheduler.hourly_cost)} a month"
+    )
+    if scheduler.unplaced:
+        needs += f", and leaves {counted(scheduler.unplaced, result.nouns.pod)} pending"
+    text = f"This is tonnage's packing. Left to itself, the scheduler needs {needs}."
+    return [Paragraph(text, "warning")]
+
+
+def cost_change(hourly: float, workload: str | None = None) -> Cell:
+    """By the month, with its sign."""
+    cell = by_month(hourly, "good" if hourly < 0 else "warning")
+    if not cell.value:
+        return by_month(0)
+    return replace(cell, text="+" * (hourly > 0) + cell.text, workload=workload)
+
+
+def waterfall(result: PlanResult[Any], by_team: Mapping[str, Sequence[Bar]]) -> Waterfall:
+    parts = vars(result.savings) if result.savings else {}
+    bars = [
+        _bar(result, cause, saving) for cause, saving in parts.items() if by_month(saving).value
     ]
+    if bars and result.before:
+        today, planned = (
+            Bar(label, by_month(side.hourly_cost), _size(result, side), is_total=True)
+            for label, side in (("Today", result.before), ("Planned", result.after))
+        )
+        bars = [today, *bars, planned]
+    return Waterfall("From today's bill to the new one", "A month", bars, by_team)
+
+
+def _bar(result: PlanResult[Any], cause: str, saving: float) -> Bar:
+    name, meaning = (_SAVES if saving > 0 else _COSTS)[cause]
+    if (cause, saving < 0) == ("packing", True):
+        if result.before and result.before.unplaced > result.after.unplaced:
+            meaning = "Room for {pod}s that are pending today, and what whole {node}s leave over"
+        elif result.survive != "none":
+            lost = "{node}" if result.survive == "node" else result.survive
+            meaning = f"Kept so that any one {lost} may fail, and since {{node}}s come whole"
+        if any(each.pinned for each in result.kept) and result.method == "consolidation":
+            meaning += "; some cannot be drained"
+    nouns = result.nouns._asdict()
+    return Bar(name.format(**nouns), cost_change(-saving), meaning.format(**nouns))
+
+
+def _size(result: PlanResult[Any], side: Side) -> str:
+    requested = f"{cores_text(side.cpu_request_cores)} CPUs and "
+    requested += f"{bytes_text(side.memory_request_bytes)} requested"
+    if result.method == "fargate":
+        return requested
+    nodes = counted(side.nodes, result.nouns.node) + " on average" * bool(result.autoscaling)
+    return f"{nodes}, {requested}"

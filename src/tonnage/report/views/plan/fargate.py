@@ -7,7 +7,7 @@ from tonnage.model.prices import HOURS_PER_MONTH
 from tonnage.model.wording import counted
 from tonnage.planning.result import PlanResult
 from tonnage.report.formatting import cores, memory, money, money_text
-from tonnage.report.layout import Cell, Column, Table, numeric_columns
+from tonnage.report.layout import Cell, Column, Table, numeric_columns, workload_cell
 
 
 def headline(result: PlanResult[Any]) -> str:
@@ -30,16 +30,16 @@ def totals(result: PlanResult[Any]) -> Table:
         ["vCPUs", *(cores(side.cpu_request_cores) for side in sides)],
         ["Memory", *(memory(side.memory_request_bytes) for side in sides)],
     ]
-    columns = [Column(""), *numeric_columns("Before", "After")]
-    return Table("", columns, rows)
+    columns = [Column(""), *numeric_columns("Today", "Planned")]
+    return Table("Totals", columns, rows)
 
 
 def services(result: PlanResult[Any]) -> Table:
-    titles = "Tasks", "vCPUs", "GB", "A month, before", "After"
+    titles = "Tasks", "vCPUs", "GB", "A month today", "Planned"
     columns = [Column("Service"), *numeric_columns(*titles)]
     rows: list[list[Cell | str]] = [
         [
-            each.workload,
+            workload_cell(each.workload),
             _change(round(each.old_tasks, 1), round(each.new_tasks, 1)),
             _change(each.old_cpu_units / UNITS_PER_VCPU, each.new_cpu_units / UNITS_PER_VCPU),
             _change(each.old_memory_mib / 1024, each.new_memory_mib / 1024),
@@ -53,4 +53,4 @@ def services(result: PlanResult[Any]) -> Table:
 
 
 def _change(old: float, new: float) -> Cell:
-    return Cell(f"{new:g}" if old == new else f"{old:g} -> {new:g}", new)
+    return Cell(f"{new:g}" if old == new else f"{old:g} → {new:g}", new)

@@ -1,7 +1,8 @@
 """Which nodes go, stay and come."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tonnage.model.wording import counted, some
@@ -12,7 +13,9 @@ from tonnage.report.layout import (
     Cell,
     Column,
     Paragraph,
+    Shown,
     Table,
+    Team,
     Tile,
     TileMap,
     numeric_columns,
@@ -20,18 +23,29 @@ from tonnage.report.layout import (
 from tonnage.report.views.plan.costs import monthly
 
 
-def node_map(result: PlanResult[Any]) -> TileMap:
-    nouns = result.nouns
-    after = _tiles(result.nodes, nouns.pod)
+def node_map(result: PlanResult[Any], teams: Sequence[Team]) -> TileMap:
+    hosted = _teams_by_node(result, teams)
+    pod, node, a_node = result.nouns
+    after = [replace(tile, teams=sorted(hosted[tile.name])) for tile in _tiles(result.nodes, pod)]
     if result.method == "consolidation":
         gone = [(each.node, each.node_type) for each in result.removals]
         after += [Tile(name, group, (None,) * 3, "removed", empty=True) for name, group in gone]
-    panels = [("Before", _tiles(result.nodes_before, nouns.pod))] if result.before else []
-    caption = f"Each tile is {nouns.a_node}, filled to the share that is requested."
+    panels = [("Today", _tiles(result.nodes_before, pod))] if result.before else []
+    caption = f"Each tile is {a_node}, filled to the share that is requested."
     caption += " These are the nodes of the busiest five minutes." * bool(result.autoscaling)
     return TileMap(
-        f"The {nouns.node}s", ("CPU", "Memory", "GPU"), [*panels, ("After", after)], caption
+        f"How full each {node} is", ("CPU", "Memory", "GPU"), [*panels, ("Planned", after)], caption
     )
+
+
+def _teams_by_node(result: PlanResult[Any], teams: Sequence[Team]) -> dict[str, set[str]]:
+    owners, hosted = defaultdict(list), defaultdict[str, set[str]](set)
+    for team in teams:
+        for workload in team.workloads:
+            owners[workload].append(team.name)
+    for each in result.assignments:
+        hosted[each.node or ""].update(owners[each.workload])
+    return hosted
 
 
 def _tiles(nodes: Sequence[PlannedNode], pod: str) -> list[Tile]:
@@ -51,7 +65,7 @@ def types(result: PlanResult[Any]) -> Table:
         Counter(n.node_type for n in side) for side in (result.nodes_before, result.nodes)
     )
     prices = {node.node_type: node.hourly_cost for node in (*result.nodes_before, *result.nodes)}
-    titles = "Each, an hour", "Before", "After"
+    titles = "Price an hour", "Today", "Planned"
     columns = [Column("Type"), *numeric_columns(*titles)]
     rows: list[list[Cell | str]] = [
         [
@@ -62,13 +76,9 @@ def types(result: PlanResult[Any]) -> Table:
         ]
         for name in sorted(prices, key=lambda name: -after[name] * prices[name])
     ]
-    return Table(
-        f"{result.nouns.node.title()} types",
-        columns,
-        rows if len(rows) > 1 else [],
-        12,
-        detail=bool(result.autoscaling),
-    )
+    shown: Shown = "page" if result.autoscaling else "verbose"
+    title = f"{result.nouns.node.title()} types"
+    return Table(title, columns, rows if len(rows) > 1 else [], 6, shown=shown)
 
 
 def consolidation(result: PlanResult[Any]) -> list[Block]:
@@ -82,16 +92,18 @@ def consolidation(result: PlanResult[Any]) -> list[Block]:
         blocks.append(
             Paragraph(
                 f"Without changing types, {counted(len(result.removals), node)} can go, which "
-                f"leaves {reached.nodes:,} at {monthly(reached.hourly_cost)} a month."
+                f"leaves {reached.nodes:,} at {monthly(reached.hourly_cost)} a month.",
+                "muted",
             )
         )
     suffix = ", if the types stay" if superseded else ""
-    columns = [
-        Column("Step", numeric=True),
-        Column(node.title()),
+    shown: Shown = "page" if superseded else "verbose"
+    columns = [Column("Step", numeric=True), Column(node.title())]
+    columns += [
         Column(f"{pod.title()}s", numeric=True),
+        Column("They land on"),
+        Column("Moves", detail=True),
     ]
-    columns += [Column("They land on"), Column("Moves", detail=True)]
     removals: list[list[Cell | str]] = [
         [
             number(step),
@@ -102,10 +114,10 @@ def consolidation(result: PlanResult[Any]) -> list[Block]:
         ]
         for step, each in enumerate(result.removals, 1)
     ]
-    blocks.append(
-        Table(f"{node.title()}s to drain{suffix}", columns, removals, 8, detail=superseded)
-    )
+    blocks.append(Table(f"{node.title()}s to drain{suffix}", columns, removals, 8, shown=shown))
     kept = [[each.node, each.reason] for each in sorted(result.kept, key=lambda k: not k.pinned)]
     columns = [Column(node.title()), Column("Why it stays")]
-    blocks.append(Table(f"{node.title()}s that stay{suffix}", columns, kept, 8, detail=superseded))
+    if not (superseded or result.removals or result.autoscaling):
+        shown = "always"  # it is then the answer to why nothing is saved
+    blocks.append(Table(f"{node.title()}s that stay{suffix}", columns, kept, 4, shown=shown))
     return blocks

@@ -9,9 +9,19 @@ from tonnage.model.wording import counted, some
 from tonnage.planning.holdout import Overruns, Replay
 from tonnage.planning.result import PlanResult
 from tonnage.report.formatting import NO_VALUE, memory, number, share
-from tonnage.report.layout import Block, Cell, Column, Notes, Paragraph, Table, numeric_columns
+from tonnage.report.layout import (
+    Block,
+    Cell,
+    Column,
+    Notes,
+    Paragraph,
+    Table,
+    Tone,
+    grouped,
+    numeric_columns,
+    workload_cell,
+)
 from tonnage.report.views.plan.costs import monthly
-from tonnage.report.views.recommendations import containers_by_text
 
 _EVICTION = (
     "Under memory pressure the kubelet first evicts pods that are above their request, whatever "
@@ -23,9 +33,12 @@ def unplaced(result: PlanResult[Any]) -> Notes:
     groups = defaultdict(list)
     for each in result.unplaced:
         groups[each.workload, each.reason].append(each.pod)
-    items = [f"{some(pods, 2)}: {reason}" for (_, reason), pods in groups.items()]
     pod, node, _ = result.nouns
-    return Notes(f"{pod.title()}s that fit on no {node}, and are not in the cost", items, "bad", 8)
+    items = grouped(
+        (workload, f"no {node} for {counted(len(pods), pod)}: {reason}")
+        for (workload, reason), pods in groups.items()
+    )
+    return Notes(f"{pod.title()}s that fit on no {node}, and are not in the cost", items, "bad", 6)
 
 
 def uncovered_failures(result: PlanResult[Any]) -> Notes:
@@ -39,7 +52,28 @@ def uncovered_failures(result: PlanResult[Any]) -> Notes:
     ]
     if items and result.method == "consolidation":
         items.insert(0, f"Today's {node}s cannot cover these; --nodes or --catalog offers others.")
-    return Notes("No failover headroom", items, "warning", 6)
+    return Notes("No spare room for these", items, "warning", 4)
+
+
+def verdict(result: PlanResult[Any]) -> Notes:
+    """The replay of the unseen days, in a sentence."""
+    if (tested := result.replay) is None:
+        untested = "Not tested: the usage is too short to hold days back for a test."
+        return Notes("Is it safe?", [untested] if result.changes else [], "warning")
+    after = tested.after
+    killed = len(after.containers_over_memory)
+    kills = f"{killed:,} of {counted(after.containers, 'container')} OOM-killed"
+    if killed and tested.before:
+        kills += f" ({len(tested.before.containers_over_memory):,} at today's sizes)"
+    parts = [kills]
+    if over := len(after.containers_over_request):
+        parts.append(f"{over:,} above the memory request")
+    if after.node_days:
+        parts.append(f"{counted(len(after.nodes_over_memory), result.nouns.node)} out of memory")
+    parts.append(f"CPU above the request {after.cpu_samples_over_request_share:.1%} of the time")
+    text = f"A plan made {counted(tested.days, 'day')} ago, tested on the usage since: "
+    tone: Tone = "warning" if killed or after.nodes_over_memory else "good"
+    return Notes("Is it safe?", [f"{text}{', '.join(parts)}."], tone)
 
 
 def replay(result: PlanResult[Any]) -> list[Block]:
@@ -53,7 +87,7 @@ def replay(result: PlanResult[Any]) -> list[Block]:
     ]
     containers: list[list[Cell | str]] = [
         [
-            each.workload,
+            workload_cell(each.workload),
             each.container,
             memory(each.memory_peak_bytes),
             memory(each.memory_allowed_bytes),
@@ -72,11 +106,11 @@ def replay(result: PlanResult[Any]) -> list[Block]:
         ]
         for each in after.nodes_over_memory
     ]
-    caption = "The recommendations above have since taken these peaks into account."
+    caption = "The plan has since taken these peaks into account."
     return [
-        _replay_table(result.replay, result.nouns),
         Table("Containers OOM-killed in the replay", columns, containers, 3, caption),
         Table(f"{node}s over memory in the replay", node_columns, nodes, 3),
+        _replay_table(result.replay, result.nouns),
     ]
 
 
@@ -99,7 +133,7 @@ def _replay_table(replay: Replay, nouns: Nouns) -> Table:
             lambda side: among(len(side.containers_over_request), side.containers),
         ),
         row(
-            f"{node.title()}-days over memory",
+            f"Days that {a_node} ran out of memory",
             lambda side: among(side.node_days_over_memory, side.node_days),
         ),
         row("Time above the CPU request", lambda side: share(side.cpu_samples_over_request_share)),
@@ -114,9 +148,9 @@ def _replay_table(replay: Replay, nouns: Nouns) -> Table:
         f"its memory evicts {pod}s. On {a_node}, each replica counts as the busiest one."
     )
     if not replay.with_spare_room:
-        caption += f" The replayed plan keeps no headroom, so its {node}s are a little fuller."
-    columns = [Column(""), *numeric_columns("Before", "After")]
-    return Table(f"Had you planned {days} ago and followed it", columns, rows, caption=caption)
+        caption += f" The replayed plan keeps no spare room, so its {node}s are a little fuller."
+    columns = [Column(""), *numeric_columns("Today's sizes", "Planned sizes")]
+    return Table(f"The test on the last {days}", columns, rows, caption=caption, shown="verbose")
 
 
 def memory_overcommit(result: PlanResult[Any]) -> list[Block]:
@@ -147,9 +181,3 @@ def memory_overcommit(result: PlanResult[Any]) -> list[Block]:
         listed = ", ".join(f"{count:,} {reason}" for reason, count in overcommit.exempt.items())
         items.append(f"Workloads left alone: {listed}.")
     return [Notes("Memory overcommit", items, "warning")]
-
-
-def warnings(result: PlanResult[Any]) -> Notes:
-    groups = containers_by_text(result.recommendations, lambda each: each.warnings)
-    items = [f"{some(names, 2)}: {warning}" for warning, names in groups.items()]
-    return Notes("Before you apply it", items, "warning", 5)
