@@ -102,7 +102,7 @@ class Teams:
     def chart(self) -> Chart:
         shown = self._groups[:_CHARTED_TEAMS] if self._groups[1:] else []
         names = [each.group for each in shown]
-        sides = {
+        sides: dict[str, list[float | None]] = {
             "Today": [each.before_hourly_cost for each in shown],
             "Planned": [each.after_hourly_cost for each in shown],
         }
