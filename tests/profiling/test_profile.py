@@ -256,12 +256,11 @@ def test_the_terminal_and_the_page_lead_with_the_answer(cli, cluster, usage, ope
     page = open_page(tmp_path / "p.html")
     assert page.locator(".headline").inner_text().startswith(answer)
     assert column(section(page, "Slack by tier"), 0) == ["production", "mid"]
-    traces = section(page, "CPU allocated").locator(".chart").evaluate("chart => chart.data")
-    assert {trace["name"]: (trace["y"][0], trace["y"][-1]) for trace in traces} == {
-        "production": pytest.approx((0.2, 0.4)),
-        "mid": pytest.approx((0.2, 0.2)),
-        "capacity": (1, 1),
-    }
+    chart = section(page, "CPU allocated")
+    for key, production in (("Home", "20%"), ("End", "40%")):
+        chart.get_by_role("figure").press(key)
+        values = chart.get_by_role("status").inner_text().split(" · ")[1:]
+        assert values == [f"production {production}", "mid 20%", "capacity 100%"]
 
 
 def test_a_dump_with_missing_nodes_says_so_and_claims_no_hours(cli, tmp_path):

@@ -74,8 +74,13 @@ def plan_like_report(nodes, workloads, tables=4):
         TileMap("Nodes", ["CPU", "Memory"], panels, "Each tile is a node."),
         Gallery("Usage", items, "Each bar is a day."),
         *(_table(rng, f"Requests {index + 1}", names) for index in range(tables)),
-        Notes("Risks", [f"{name} has little history." for name in names], "warning"),
-        Code("Patches", "".join(f"--- {name}\n-  cpu: 2\n+  cpu: 1\n" for name in names), "diff"),
+        Notes("Risks", [f"{name} has little history." for name in names], "warning", 6),
+        Code(
+            "Patches",
+            "".join(f"--- {name}\n-  cpu: 2\n+  cpu: 1\n" for name in names),
+            "diff",
+            shown="page",
+        ),
     ]
     figures = [
         Figure("Nodes", f"{nodes // 2:,}", f"from {nodes:,}"),

@@ -32,13 +32,26 @@ def render_terminal(
     console = Console(file=io.StringIO(), color_system=None, width=WIDTH) if plain else Console()
     console.width = min(console.width, WIDTH) if console.is_terminal else WIDTH
     for length in _LIST_LENGTHS:
+        parts = excerpts(report, verbose, length)
+        # Laying out is slow, so what has too many rows anyway is not tried.
+        if not verbose and length != _LIST_LENGTHS[-1] and sum(map(_rows, parts)) > SCREEN_LINES:
+            continue
         with console.capture() as capture:
-            _report(console, report, excerpts(report, verbose, length))
+            _report(console, report, parts)
             _ending(console, report, verbose, typed)
         lines = capture.get().splitlines()
         if verbose or len(lines) <= SCREEN_LINES:
             break
     return "".join(f"{line.rstrip(' ')}\n" for line in lines)
+
+
+def _rows(part: Excerpt) -> int:
+    match block := part.block:
+        case Table():
+            return len(block.rows)
+        case Notes():
+            return len(block.items)
+    return str(block.text).count("\n")
 
 
 def _report(console: Console, report: Report, parts: list[Excerpt]) -> None:
