@@ -1,6 +1,7 @@
 """The report of `plan`: the answer and its doubts, what to change, and whether that is safe."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tonnage.patch.result import Patches
 from tonnage.planning.result import PlanResult
@@ -16,7 +17,7 @@ from tonnage.report.layout import (
     left_out,
     shown_in,
 )
-from tonnage.report.views.groups import finance_sheet, groups_table
+from tonnage.report.views.groups import finance_sheet, for_team, groups_table
 from tonnage.report.views.patches import next_commands, patch_blocks
 from tonnage.report.views.plan import autoscaled, costs, fargate, nodes, risks, steps, workloads
 from tonnage.report.views.plan.figures import Tally, figures
@@ -45,7 +46,7 @@ def view(result: PlanResult[Patches]) -> Report:
         *in_tab(RISKS, *_small_print(result)),
     ]
     before = result.before.hourly_cost if result.before else None
-    return Report(
+    report = Report(
         "tonnage plan",
         _headline(result) + costs.replay_warning(result) + costs.caveats(result),
         blocks,
@@ -56,6 +57,9 @@ def view(result: PlanResult[Patches]) -> Report:
         choices,
         _next_commands(result),
     )
+    if result.team is None:
+        return report
+    return replace(for_team(report, result), figures=choices[0].figures if choices else ())
 
 
 def _headline(result: PlanResult[Patches]) -> str:
@@ -75,6 +79,8 @@ def _against_the_headline(result: PlanResult[Patches]) -> list[Block]:
 
 def _savings(result: PlanResult[Patches], teams: Teams) -> list[Block]:
     replays, waterfall = result.autoscaling, costs.waterfall(result, teams.waterfalls())
+    if result.team is not None:
+        waterfall = replace(waterfall, bars=waterfall.by_team.get(result.team, []))
     if result.method == "fargate":
         totals = fargate.totals(result)
     else:
