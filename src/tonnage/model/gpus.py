@@ -94,7 +94,10 @@ def device_memory(node: Node) -> float:
 
 def physical_gpus(node: Node) -> int:
     """The cards in the machine, however it slices them for pods."""
-    slicing, stated = _slicing(node.labels), _count(node.labels.get("nvidia.com/gpu.count"))
+    stated = _count(node.labels.get("nvidia.com/gpu.count"))
+    if not (stated or _has_devices(node.allocatable)):
+        return 0
+    slicing = _slicing(node.labels)
     whole = _advertised(node.allocatable) / slicing.replicas if stated is None else stated
     if slicing.single:
         return math.ceil(whole / slicing.single)
@@ -104,6 +107,8 @@ def physical_gpus(node: Node) -> int:
 
 def cards_of(requests: Amounts, node: Node | None) -> float:
     """Whole GPUs, time slices and MIG slices, in cards of that node."""
+    if not _has_devices(requests):
+        return 0
     slicing = _slicing(node.labels if node else {})
     whole = _advertised(requests) / slicing.replicas / (slicing.single or 1)
     return whole + _compute_slices(requests) / slicing.per_card
@@ -130,6 +135,11 @@ def _slicing(labels: Labels) -> _Slicing:
     profile = f"{labels.get(GPU_MODEL, '')} {labels.get('cloud.google.com/gke-gpu-partition-size')}"
     per_card, single = 4 if "A30" in profile else 7, _MIG_PROFILE.search(profile)
     return _Slicing(replicas, per_card, max(per_card // int(single[1]), 1) if single else 0)
+
+
+def _has_devices(amounts: Amounts) -> bool:
+    """A quick test, which most pods and nodes fail."""
+    return "/" in "".join(amounts)
 
 
 def _advertised(amounts: Amounts) -> int:

@@ -132,7 +132,7 @@ class EvictionRules:
         return _local_data(pod, "hostPath") or self._volume_tie(pod)
 
     def _is_in_gang(self, pod: Pod) -> bool:
-        gang = self._cluster.gang_of(pod)
+        gang = self._cluster.gang_of(pod) if pod.gang else None
         return (gang is not None and gang.size > 1) or not (
             _GANG_KEYS.isdisjoint(pod.labels) and _GANG_KEYS.isdisjoint(pod.annotations)
         )

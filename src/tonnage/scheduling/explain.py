@@ -11,6 +11,7 @@ from tonnage.engine import reasons
 from tonnage.engine.devices import WHOLE
 from tonnage.engine.kernel import Floats
 from tonnage.engine.ledger import GPU_ROW, NO_NODE, PODS_ROW
+from tonnage.model.gangs import gang_key
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.resources import CLAIMED, CPU, NVIDIA_GPU, PODS, counts_volumes, is_gpu
@@ -87,16 +88,20 @@ def explain_pending(
     snapshot: ClusterSnapshot, messages: Mapping[int, str], held: Collection[int] = ()
 ) -> list[Pending]:
     """`messages` has the sentence of each pod that has no node. Those `held` were not tried."""
-    groups: dict[tuple[str, int, int], list[int]] = defaultdict(list)
-    for pod in messages:
-        groups[snapshot.pods[pod].workload, *snapshot.equivalence_class(pod)].append(pod)
+    groups: dict[tuple[object, ...], list[int]] = defaultdict(list)
+    for pod, message in messages.items():
+        own = snapshot.pods[pod]
+        # The roles of a gang that does not start all have the same message.
+        alike = own.workload, snapshot.equivalence_class(pod)
+        groups[(gang_key(own.gang), message) if own.gang else alike].append(pod)
     eviction = EvictionRules(snapshot.cluster) if groups else None
     explained = []
 
     def may_move(pod: Pod) -> bool:
         return pod.nominated is None and eviction is not None and eviction.may_move(pod)
 
-    for rank, ((workload, _, _), pods) in enumerate(groups.items()):
+    for rank, pods in enumerate(groups.values()):
+        workload = snapshot.pods[pods[0]].workload
         group = workload, [snapshot.pods[pod].key for pod in pods], messages[pods[0]]
         if eviction is None or pods[0] in held or rank >= MAX_ADVISED_GROUPS:
             explained.append(Pending(*group))
@@ -137,6 +142,8 @@ def _gang_advice(
 def _advice(
     snapshot: ClusterSnapshot, pod: int, nearest: list[NearMiss], moves: list[PodMove]
 ) -> list[str]:
+    if (snapshot.filter_reasons(pod) == SELECTOR_ERROR).any():
+        return [f"{_OBSTACLES[SELECTOR_ERROR]}; test for it with has()"]
     advice = oversized(snapshot.state, snapshot.size_of(pod), snapshot.state.allocatable, "node")
     advice += [miss.change for miss in nearest if miss.short][:1]
     room = [fragmentation(snapshot, pod)]

@@ -206,6 +206,8 @@ class GangReader:
                 or (owner.kind in _TRAINING_JOBS and _TRAINING_LABEL in labels)
             ):
                 return workload_key(namespace, *owner)
+        if _NAMING_KEYS.keys().isdisjoint((*labels, *annotations)):
+            return ""
         for naming, kind in _NAMING_KEYS.items():
             if name := labels.get(naming) or annotations.get(naming):
                 key = self._topmost(workload_key(namespace, kind, name))
