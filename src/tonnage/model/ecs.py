@@ -1,5 +1,6 @@
 """What an ECS service has beyond a workload. ECS counts CPU in units and memory in MiB."""
 
+import re
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -76,6 +77,8 @@ class EcsTask(msgspec.Struct, frozen=True):
     daemon: bool = False
     #: Whether the desired count cannot be resolved, so that the workload's `replicas` is a guess.
     unknown_count: bool = False
+    #: Whether the file states no count, so that a deployment keeps the one that runs.
+    keeps_count: bool = False
     #: Whether other values of the template's parameters would add containers.
     has_optional_containers: bool = False
     #: Set where CloudFormation names the service, as `STACK-LOGICAL_ID-SUFFIX`.
@@ -123,6 +126,12 @@ def smallest_fargate_size(
         if size.cpu_units >= cpu_units and size.memory_mib >= memory_mib:
             return size
     return None
+
+
+def is_generated_name(name: str, stack: str | None, logical_id: str) -> bool:
+    """Whether CloudFormation may have named a service so. Without a `stack`, any will do."""
+    pattern = f"{re.escape(stack) if stack else '.+'}-{re.escape(logical_id)}-[A-Za-z0-9]{{8,}}"
+    return re.fullmatch(pattern, name) is not None
 
 
 def units_to_millicores(units: int) -> int:

@@ -1,6 +1,5 @@
 """A workload: the thing that owns pods and that a person edits."""
 
-import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Literal
 
@@ -8,7 +7,7 @@ import msgspec
 
 from tonnage.errors import InputError
 from tonnage.model.container import Container
-from tonnage.model.ecs import SERVICE, UNNAMED_CLUSTER, EcsTask
+from tonnage.model.ecs import SERVICE, UNNAMED_CLUSTER, EcsTask, is_generated_name
 from tonnage.model.gangs import Gang
 from tonnage.model.kinds import plain_kind
 from tonnage.model.nouns import KUBERNETES_NOUNS, NOUNS, Nouns
@@ -243,8 +242,7 @@ def deployed_as(workloads: Iterable[Workload], cluster: str, name: str) -> list[
     found = []
     for each in workloads:
         if each.ecs and each.kind == SERVICE and each.namespace in (cluster, UNNAMED_CLUSTER):
-            stack = re.escape(each.ecs.stack) if each.ecs.stack else ".+"
-            generated = f"{stack}-{re.escape(each.ecs.logical_id or '')}-[A-Za-z0-9]{{8,}}"
-            if name == each.name or (each.ecs.logical_id and re.fullmatch(generated, name)):
+            stack, logical_id = each.ecs.stack, each.ecs.logical_id
+            if name == each.name or (logical_id and is_generated_name(name, stack, logical_id)):
                 found.append(each)
     return found

@@ -10,6 +10,9 @@ from tonnage.model.result import Doubt, Result, Skipped
 Method = Literal["autoscaler-replay", "fixed-nodes", "fargate", "unit-rates"]
 Failure = Literal["unplaced", "finding", "cost"]
 
+#: What a doubt is about where changes are only audited, as those to Compose services are.
+OTHER_PLATFORM = "what is only audited"
+
 
 @dataclass(frozen=True)
 class ChangedWorkload:

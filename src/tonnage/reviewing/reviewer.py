@@ -28,7 +28,13 @@ from tonnage.reviewing.findings import Used, new_findings
 from tonnage.reviewing.fit import unplaced_pods
 from tonnage.reviewing.quotas import refused_rollouts
 from tonnage.reviewing.replicas import Outlook, outlook
-from tonnage.reviewing.result import ChangedWorkload, Failure, ReviewResult, UnplacedPods
+from tonnage.reviewing.result import (
+    OTHER_PLATFORM,
+    ChangedWorkload,
+    Failure,
+    ReviewResult,
+    UnplacedPods,
+)
 from tonnage.scheduling.eviction import unmodelled_features
 from tonnage.scheduling.snapshot import KUBERNETES
 
@@ -84,6 +90,11 @@ def review_change(
 
     # 3. Carry the change out on today's nodes, for the pods that no autoscaler makes room for.
     doubts = [*comparison.doubts, *_doubts(changes, clusters["after"], past, bill), *bill.doubts]
+    if others := [
+        e.key for e in comparison.changes if e.matters and e.workload.platform != platform
+    ]:
+        reason = f"The changes to {some(others)} are only audited, and neither placed nor priced."
+        doubts.append(Doubt(OTHER_PLATFORM, reason))
     unplaced = {each.workload: each for each in refused_rollouts(clusters["after"], changes)}
     on_nodes = _unplaced(machines, changes, sides["after"], options, doubts)
     unplaced |= {each.workload: each for each in on_nodes if each.workload not in bill.served}

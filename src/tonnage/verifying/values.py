@@ -188,6 +188,13 @@ def _values(
             # A container is given no bound within its task's size that it lacked, and keeps cpu 0.
             if is_own and not old and (resource == CPU or resource in workload.template.pod_limits):
                 continue
+            # Terraform may size a task and its container by one value, which is then the task's.
+            task_size = _amount(resource, "size", getattr(advice, FIELDS[resource, "size"]))
+            if is_own and now is not None and now == task_size != old:
+                new = now
+        is_compose = workload is not None and workload.platform == "compose"
+        if is_compose and container and f"{part}s.{resource}" not in container.places:
+            continue  # a service in the older style can state no CPU reservation
         has_old = old is not None or (is_own and advice.workload.count("/") == 2)
         yield Value(resource, part, old, new, now, has_old, slack)
 

@@ -15,6 +15,7 @@ from tonnage.model.wording import some
 from tonnage.usage.matching import match_usage
 from tonnage.usage.samples import UsageSource
 from tonnage.usage.summary import summarise
+from tonnage.verifying.ecs_names import under_running_names
 from tonnage.verifying.regressions import container_harms, pending_harms, replica_harms
 from tonnage.verifying.result import Regression, VerifyResult
 from tonnage.verifying.reverts import reverts_of
@@ -41,6 +42,7 @@ def verify_plan(
         workloads, skipped = matching.workloads, [*source.skipped, *matching.skipped]
 
     # 2. Compare each value that the plan changes with today's.
+    plan = under_running_names(plan, workloads)
     outcomes = outcomes_of(plan.recommendations, workloads)
     _refuse_another_cluster(outcomes)
     usage, doubts = None, list[Doubt]()

@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.auditing import written
 from tests.support.compose_stacks import Stack
-from tests.support.patching import advice
+from tests.support.patching import advice, write_usage
 from tonnage import InputError, audit
 from tonnage.api.patches import make_patches, write_patches
 from tonnage.model.container import Unresolved
@@ -165,3 +165,18 @@ def test_a_broken_line_of_env_is_named_and_not_quoted(tmp_path):
     (tmp_path / ".env").write_text("A=1\n\nPASSWORD='hunter2\n")
     with pytest.raises(InputError, match=r"\.env:3: expected NAME=value$"):
         read_cluster([written(tmp_path, BASE)])
+
+
+def test_review_does_not_call_a_changed_project_unchanged(cli, tmp_path):
+    base, head = (written(tmp_path / n, BASE.replace("2g", n), name="c.yaml") for n in ("2g", "4g"))
+    out = " ".join(cli("review", base, "--head", head).out.split())
+    assert ("no workload changes" in out, "only audited" in out) == (False, True)
+
+
+def test_verify_does_not_miss_a_cpu_reservation_that_cannot_be_written(cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    file = written(tmp_path, BASE)
+    advised = cli("recommend", file, "--usage", write_usage("app"), "--write", "-o", "json")
+    Path("advice.json").write_text(advised.out)
+    [change] = cli("verify", "advice.json", file, "-o", "json").json()["changes"]
+    assert change["state"] == "applied"

@@ -67,7 +67,45 @@ def test_a_template_stands_for_its_running_service_and_is_not_counted_twice():
     )
     [workload] = read_cluster(["live.json", synthesise(App="App")]).workloads
     assert workload.key == f"prod/Service/{DEPLOYED}"
-    assert workload.template.origin.address == "App/Web/TaskDef"
+    assert (workload.template.origin.address, workload.replicas) == ("App/Web/TaskDef", 3)
+
+
+def running(name, cpu, memory, /, **container):
+    definition = fargate({"name": "app", "image": "a", **container}, cpu=cpu, memory=memory)
+    Path("live.json").write_text(
+        json.dumps(ecs_service(name)) + json.dumps(definition | {"revision": 7})
+    )
+    return "live.json"
+
+
+def test_a_stack_is_reviewed_against_the_service_that_it_made():
+    result = tonnage.review(running(DEPLOYED, "2048", "8192"), head=synthesise(App="App"))
+    [change] = result.changes
+    assert change.workload == f"prod/Service/{DEPLOYED}"
+    # The template's autoscaler keeps at least 6 tasks, where 3 run.
+    before, after = 3 * (2 * 0.04048 + 8 * 0.004445), 6 * (4 * 0.04048 + 8 * 0.004445)
+    assert result.hourly_cost_change == pytest.approx(after - before)
+
+
+@pytest.mark.parametrize(
+    ("size", "state"), [(("1024", "2048"), "applied"), (("4096", "8192"), "not-applied")]
+)
+def test_advice_for_a_stack_is_verified_against_the_service_that_it_made(size, state):
+    advice = tonnage.recommend(synthesise(App="App"), usage=write_usage(SERVICE))
+    Path("advice.json").write_text(advice.to_json())
+    assert [e.state for e in tonnage.verify("advice.json", running(DEPLOYED, *size)).changes] == [
+        state
+    ]
+
+
+def test_a_container_that_takes_its_task_s_new_size_counts_as_applied():
+    written = fargate({"name": "app", "image": "a", "cpu": 4096}, cpu="4096", memory="8192")
+    Path("task.json").write_text(json.dumps(written))
+    Path("advice.json").write_text(
+        tonnage.recommend("task.json", usage=write_usage("app")).to_json()
+    )
+    [change] = tonnage.verify("advice.json", running("web", "1024", "2048", cpu=1024)).changes
+    assert (change.workload, change.state) == ("prod/Service/web", "applied")
 
 
 def write_ecspresso(service):

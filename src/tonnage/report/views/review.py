@@ -8,7 +8,7 @@ from tonnage.model.prices import HOURS_PER_MONTH
 from tonnage.model.wording import counted
 from tonnage.report.formatting import NO_VALUE, bytes_text, cores_text, money_text
 from tonnage.report.layout import Block, Cell, Column, Figure, Notes, Report, Row, Table
-from tonnage.reviewing.result import ReviewResult, UnplacedPods
+from tonnage.reviewing.result import OTHER_PLATFORM, ReviewResult, UnplacedPods
 
 _SHOWN = 8
 
@@ -54,6 +54,8 @@ def _headline(result: ReviewResult) -> Iterator[str]:
     }
     if result.failures:
         yield f"Fails: {'; '.join(reasons[each] for each in result.failures)}."
+    elif not result.changes and any(each.about == OTHER_PLATFORM for each in result.doubts):
+        yield "Passes the audit."
     elif not (result.changes or result.hourly_cost_change):
         yield "Passes: no workload changes its size, count or placement."
     elif result.method in ("unit-rates", "fargate"):

@@ -59,6 +59,8 @@ class EcsReader:
         self._container_lists: list[TaskDefinition] = []
         #: Each with the `family:revision` that it runs, and the file that is likeliest to have it.
         self._services: list[tuple[EcsService, str, str]] = []
+        #: The desired count of each service that the API describes, by its key.
+        self._running_counts: dict[str, int] = {}
         self._projects: list[ecspresso.Project] = []
         #: ecspresso's service files, by their real paths.
         self._service_files: dict[str, Cursor] = {}
@@ -119,11 +121,22 @@ class EcsReader:
                 self._cluster.pods.append(pod)
         for key, workload in current.items():
             rivals = self._rivals.get(id(workload.template), ())
-            workload = replace(workload, pods=tuple(pods[key]), rivals=rivals)
+            workload = replace(
+                self._with_running_count(workload), pods=tuple(pods[key]), rivals=rivals
+            )
             if pods[key] and (workload.kind == TASK_DEFINITION or not workload.declared):
                 workload = replace(workload, replicas=len(workload.live_pods))
             self._cluster.workloads.append(_with_blind_spots(workload))
             self._note_unknowns(workload)
+
+    def _with_running_count(self, workload: Workload) -> Workload:
+        """Where a file leaves the count open, or to an autoscaler, it is the one that runs."""
+        task, count = workload.ecs, self._running_counts.get(workload.key)
+        if task is None or count is None:
+            return workload
+        if not (task.keeps_count or task.unknown_count or workload.autoscaler):
+            return workload
+        return replace(workload, replicas=count, ecs=replace(task, unknown_count=False))
 
     def _try(self, add: Callable[[T], object], item: T) -> None:
         try:
@@ -223,6 +236,9 @@ class EcsReader:
             definition = arn_name(service["taskDefinition"].text())
             read = services.read_service(service, "service")
             self._services.append((read, definition, service.origin.file))
+            if service["clusterArn"].text() and read.desired_count is not None:
+                key = workload_key(read.cluster, SERVICE, read.name)
+                self._running_counts[key] = read.desired_count
 
     def _add_instance(self, instance: Cursor) -> None:
         self._instances[instance["containerInstanceArn"].text() or ""] = read_instance(instance)

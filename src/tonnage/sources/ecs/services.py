@@ -37,6 +37,7 @@ class EcsService(NamedTuple):
     capacity_providers: tuple[str, ...]
     #: The extra tasks that a deployment needs room for.
     surge: int
+    states_count: bool
 
 
 def arn_name(arn: str | None) -> str:
@@ -59,6 +60,7 @@ def read_service(service: Cursor, default_name: str) -> EcsService:
         service.origin,
         _capacity_providers(service),
         _surge(service, 1 if desired is None else desired),
+        not count.absent,
     )
 
 
@@ -123,6 +125,7 @@ def service_workload(
         capacity_providers=service.capacity_providers,
         daemon=service.daemon,
         unknown_count=service.desired_count is None,
+        keeps_count=not service.states_count,
     )
     return Workload(
         SERVICE,
