@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import tonnage
-from tests.support.builders import workload, write_list
+from tests.support.builders import node, pod, workload, write_list
 from tests.support.planning import GIB, STEPS_PER_DAY, write_usage
 from tests.support.usage import series as frame_of
 from tests.support.usage import spike
@@ -220,3 +220,16 @@ def test_overruns_in_the_replay_are_in_the_headline(tmp_path, cli):
     )[0]
 
     assert "1 of 2 containers would be OOM-killed" in " ".join(headline.split())
+
+
+def test_a_large_clusters_replay_is_as_full_as_its_plan(tmp_path, monkeypatch):
+    monkeypatch.setattr("tonnage.planning.planner._MAX_PODS_FOR_FULL_REPLAY", 0)
+    nodes = [node(f"n{n}") for n in range(10)]
+    pods = [pod(f"web-{n}", "2", on=f"n{n // 2}", owner="ReplicaSet/web") for n in range(20)]
+    cluster, usage = write_list(tmp_path, *nodes, *pods), write_usage(tmp_path, 3, web=(0.49, 0.5))
+
+    result = tonnage.plan(cluster, usage=usage, strategy="peak", survive="none", surge=False)
+
+    # Eight pods of half a CPU to a node, for the one day that is held out.
+    assert (result.after.nodes, result.replay.after.node_days) == (3, 3)
+    assert not result.replay.with_spare_room

@@ -8,7 +8,6 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from tonnage.engine.kernel import Longs
 from tonnage.engine.ledger import NO_NODE
 from tonnage.model.cluster import Cluster
 from tonnage.model.selectors import ZONE
@@ -38,7 +37,7 @@ class Availability:
             pod = snapshot.pods[index]
             if pod.workload in spanning and pod.key not in at_peak_only:
                 members[pod.workload].append(index)
-        self._members: Mapping[str, Longs] = {key: np.array(pods) for key, pods in members.items()}
+        self._members: Mapping[str, list[int]] = members
         self._terms = snapshot.required_partners()
         self._terms_of: dict[int, list[int]] = defaultdict(list)
         for number, (own, wanted, _) in enumerate(self._terms):
@@ -51,12 +50,13 @@ class Availability:
         snapshot, pods = self._snapshot, list(moved)
         if reason := self.lost_partner(pods):
             return reason
-        _, zones = snapshot.node_index.label_values(ZONE)
-        elsewhere = np.array(pods, np.int64)[zones[snapshot.node_of[pods]] != zones[node]]
-        for workload in dict.fromkeys(snapshot.pods[pod].workload for pod in elsewhere.tolist()):
-            if workload in self._members:
-                nodes = snapshot.node_of[self._members[workload]]
-                if len(set(zones[nodes[nodes != NO_NODE]].tolist()) - {0}) < 2:
+        zones, homes = snapshot.node_index.label_values(ZONE)[1].data, snapshot.node_of.data
+        elsewhere = (pod for pod in pods if zones[homes[pod]] != zones[node])
+        for workload in dict.fromkeys(snapshot.pods[pod].workload for pod in elsewhere):
+            if members := self._members.get(workload):
+                used = filter(None, (zones[homes[p]] for p in members if homes[p] != NO_NODE))
+                first = next(used, None)
+                if all(zone == first for zone in used):
                     return f"{workload} would no longer span zones"
         return None
 

@@ -30,6 +30,8 @@ _MAX_SECOND_TRIES = 40
 _MAX_PODS_MOVED_FOR = 200
 #: On a large cluster, the first step leaves the nodes of each type this full.
 _FIRST_STEP_FULLNESS = 0.85
+#: A rough layout has only that step, and goes about as far as the whole search does.
+_ROUGH_FULLNESS = 0.95
 #: When room is short, this share of a large cluster's nodes is kept on top, and half as much
 #: again each further time.
 _MARGIN_SHARE = 0.02
@@ -57,6 +59,8 @@ class ConsolidationTerms:
     #: The nodes to remove, where those are already chosen, and whether new ones replace them.
     removing: Sequence[str] | None = None
     replacing: bool = False
+    #: Whether a layout like the search's will do, with no drains that could be run.
+    rough: bool = False
 
 
 def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
@@ -80,8 +84,11 @@ def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
     large = len(snapshot.up_nodes()) >= _LARGE_NODES
     if terms.removing is not None:
         search.remove(snapshot.node_index.position[name] for name in terms.removing)
+    elif terms.rough:
+        search.drain_surplus(_ROUGH_FULLNESS)
+        return search.layout([])
     elif large:
-        search.drain_surplus()
+        search.drain_surplus(_FIRST_STEP_FULLNESS)
         search.try_every_node()
         # Single drains fill the other nodes completely. The real sequence needs some slack.
         search.keep_margin(snapshot.up_nodes())
@@ -210,13 +217,13 @@ class _Search:
         self._keep(node, reason)
         self._held.add(node)
 
-    def drain_surplus(self) -> None:
+    def drain_surplus(self, fullest: float) -> None:
         """Remove at once the nodes that are plainly spare, so that their pods move only once."""
         snapshot, state = self._snapshot, self._snapshot.state
         spare = []
         for nodes in self._by_kind(self._idlest_first(), by_zone=True).values():
             capacity = state.allocatable[:, nodes]
-            left = np.cumsum(capacity[:, ::-1], axis=1)[:, ::-1] * _FIRST_STEP_FULLNESS
+            left = np.cumsum(capacity[:, ::-1], axis=1)[:, ::-1] * fullest
             enough = (left >= state.requested[:, nodes].sum(axis=1, keepdims=True)).all(axis=0)
             surplus = len(nodes) if snapshot.nodes[nodes[0]].closed else max(enough.sum() - 1, 0)
             spare += [node for node in nodes[:surplus] if node not in self._reasons]

@@ -14,7 +14,6 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node, NodePool, NodeType
 from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.model.resources import MEMORY, UNLIMITED, Amounts, gpu_count
-from tonnage.parallel import map_ordered
 from tonnage.planning import assumptions, result_rows
 from tonnage.planning.availability import spanning_zones
 from tonnage.planning.consolidation import ConsolidationTerms, consolidate
@@ -66,6 +65,7 @@ class _Setting:
     pools: Sequence[NodePool]
     safeguards: Safeguards
     unpatchable: Unpatchable
+    rough: bool = False
 
     def today(self, peaks: Mapping[str, int]) -> Demand:
         return demand_of(self.cluster, self.options, peaks)
@@ -149,9 +149,7 @@ def plan_nodes(
     # newest days, which then test the result.
     large = len(cluster.pods) > _MAX_PODS_FOR_FULL_REPLAY
     days = [0, history.held_out_days] if history and history.held_out_days else [0]
-    # Threads pay only where most of the time is spent in compiled placement.
-    run = map_ordered if large and not pools and len(days) > 1 else map
-    draft, *blind = run(lambda day: _workable_draft(setting, day), days)
+    draft, *blind = (_workable_draft(setting, day) for day in days)
 
     # 3. Compare with today, and split the saving by its causes.
     today = setting.today(_peaks(draft.advice, history, current=True))
@@ -234,7 +232,7 @@ def _workable_draft(setting: _Setting, newest_day: int) -> _Draft:
     large = len(setting.cluster.pods) > _MAX_PODS_FOR_FULL_REPLAY
     if newest_day and large:
         options = dataclasses.replace(setting.options, survive="none", surge=False)
-        setting = dataclasses.replace(setting, options=options)
+        setting = dataclasses.replace(setting, options=options, rough=not setting.pools)
     advice = history.advice(setting.whole, newest_day) if history else []
     unpatchable = None if newest_day and large else setting.unpatchable
     refusals = safeguards.refusals(advice, unpatchable) if is_kubernetes else []
@@ -300,6 +298,7 @@ def _find_nodes(
         may_move=setting.safeguards.eviction.may_move,
         spanning=set() if options.survive == "none" else spanning_zones(demand.cluster),
         at_peak_only=demand.pod_set.at_peak_only,
+        rough=setting.rough,
     )
     consolidated = consolidate(demand.snapshot(todays), terms)
     if not pools:

@@ -175,16 +175,20 @@ class ClusterSnapshot:
 
     def pods_on(self, node: int) -> list[int]:
         """The oldest binding first."""
-        pods, pod, following = [], int(self._bindings.first[node]), self._bindings.following
+        pods, pod, following = [], int(self._bindings.first[node]), self._bindings.following.data
         while pod != NO_POD:
             pods.append(pod)
-            pod = int(following[pod])
+            pod = following[pod]
         return pods[::-1]
 
     def residents(self, node: int) -> list[int]:
         """The node's pods that would need another node if it went."""
-        pods = self.pods
-        return [p for p in self.pods_on(node) if not (pods[p].per_node or pods[p].terminating)]
+        pods, ordinary = self.pods, self._is_ordinary.data
+        return [
+            p
+            for p in self.pods_on(node)
+            if (ordinary[p] or not pods[p].per_node) and not pods[p].terminating
+        ]
 
     def ordinary_pods(self) -> Longs:
         """All but daemons and the extra pods of rolling updates."""

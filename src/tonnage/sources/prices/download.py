@@ -1,18 +1,18 @@
 """Fetches one price list, from the one host that its address names."""
 
-import httpx
-
 from tonnage import progress
 from tonnage.errors import InputError
 
 MAX_BYTES = 2**30
 
-_TIMEOUT = httpx.Timeout(120, connect=10)
 _FIX = "name a copy with --catalog-url, or pass a saved catalogue"
 
 
 def download(address: str, source: str) -> bytes:
     """Errors name only the host, since the rest of an address may hold a token."""
+    # Imported here, since every plan loads this module and few fetch anything.
+    import httpx
+
     try:
         url = httpx.URL(address)
     except httpx.InvalidURL:
@@ -23,7 +23,7 @@ def download(address: str, source: str) -> bytes:
     try:
         with (
             progress.task(f"Reading prices from {host}"),
-            httpx.stream("GET", url, timeout=_TIMEOUT) as response,
+            httpx.stream("GET", url, timeout=httpx.Timeout(120, connect=10)) as response,
         ):
             if response.next_request is not None:
                 elsewhere = response.next_request.url.netloc.decode()
