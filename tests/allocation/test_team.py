@@ -1,5 +1,6 @@
 """`--team`: whatever is the other team's has `zebra` in its name, and no output may."""
 
+import dataclasses
 import json
 
 import pytest
@@ -7,9 +8,11 @@ import pytest
 import tonnage
 from tests.support import autoscaled
 from tests.support.autoscaled import GROUP, POOL, START, hpa, item, node_pool, running, workload
+from tonnage.api.inputs import open_cluster
 from tonnage.cli.app import run
 from tonnage.cli.output import show
 from tonnage.errors import InputError
+from tonnage.planning.owners import for_team
 from tonnage.report.views import plan, profile, replay
 
 TYPES = {"big": (8, 32768, 8000, 32768, 30, 1.2, "")}
@@ -87,7 +90,8 @@ def test_no_output_names_another_team(tmp_path, capsys, command, karpenter):
     assert own.groups == [each for each in whole.groups if each.group == "lion"]
     assert {each.workload.split("/")[2] for each in own.workload_costs} == {"web", "huge", "cart"}
     if command != "profile":
-        assert {each.about for each in own.doubts} == {each.about for each in whole.doubts}
+        assert {each.about for each in own.doubts} >= {each.about for each in whole.doubts}
+        assert "without a node" in VIEWS[command](own).headline
     if command == "plan":
         mine = [each for each in whole.recommendations if "zebra" not in each.workload]
         assert own.recommendations == mine
@@ -108,6 +112,19 @@ def test_a_team_gets_patches_of_its_own_workloads_only(tmp_path, capsys):
     assert "cart" in written
     assert "zebra" not in written + printed
     assert "lion" in printed.split("\n\n")[0] + printed.split("\n\n")[1]
+
+
+def test_a_team_is_told_when_its_steps_come_after_those_of_others(tmp_path):
+    paths, options = write_inputs(tmp_path, karpenter=False)
+    whole, workloads = tonnage.plan(paths, **options), open_cluster(paths).workloads
+    steps = [each for each in whole.steps if each.workload]
+
+    def doubts(ours_first):
+        order = sorted(steps, key=lambda each: ("zebra" in each.workload) == ours_first)
+        _, own = for_team(dataclasses.replace(whole, steps=order, doubts=[]), "lion", workloads)
+        return [each.about for each in own.doubts]
+
+    assert (doubts(ours_first=True), doubts(ours_first=False)) == ([], ["the order of steps"])
 
 
 def test_a_teams_profile_has_its_own_shares_of_the_cluster(tmp_path):

@@ -94,7 +94,10 @@ class Team:
             case "doubts":
                 return list(dict.fromkeys(map(self._doubt, value)))
             case "assumptions":
-                return [each for each in self._cut(value) if not self._may_name(each)]
+                about_us = (
+                    each for each in self._cut(value) if not each.endswith(f": {WITHHELD}.")
+                )
+                return [each for each in about_us if not self._may_name(each)]
             case "skipped":
                 return self._skipped(value)
             case "name" if value in self._foreign:

@@ -14,6 +14,7 @@ from tonnage.allocation.team import Team
 from tonnage.model.cluster import Cluster
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.recommendation import Recommendation
+from tonnage.model.result import Doubt
 from tonnage.model.workload import Workload
 from tonnage.planning.node_layout import Layout
 from tonnage.planning.options import PlanOptions
@@ -23,6 +24,11 @@ from tonnage.planning.usage_history import History
 from tonnage.rightsize.advice import load_per_pod
 
 FARGATE_POOL = "fargate"
+_NOT_ALONE = Doubt(
+    "the order of steps",
+    "These resizes were tried only after steps that are not this team's, and may find no room "
+    "before those are done.",
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,6 +123,8 @@ def for_team(
     pods = ((each.pod, each.workload) for each in result.assignments)
     team = Team(name, result.workload_costs, workloads, pods)
     own = team.cut(dataclasses.replace(result, savings=None))
+    if _waits_for_others(result, team):
+        own = dataclasses.replace(own, doubts=[*own.doubts, _NOT_ALONE])
     if tested := own.replay:
         before, after = (
             dataclasses.replace(each, containers=min(each.containers, len(own.daily_usage)))
@@ -128,3 +136,9 @@ def for_team(
             own, replay=dataclasses.replace(tested, before=before, after=after or tested.after)
         )
     return team, own
+
+
+def _waits_for_others(result: PlanResult[Any], team: Team) -> bool:
+    """Whether steps that the team does not see come before its own, on nodes that are fixed."""
+    is_own = [each.workload in team.workloads for each in result.steps]
+    return result.autoscaling is None and is_own != sorted(is_own, reverse=True)

@@ -1,6 +1,7 @@
 """The cost by owner, for the reports of `plan`, `replay` and `profile`."""
 
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 from tonnage.allocation.groups import (
@@ -14,6 +15,7 @@ from tonnage.allocation.groups import (
 )
 from tonnage.autoscaling.result import ReplayResult
 from tonnage.model.prices import HOURS_PER_MONTH
+from tonnage.model.wording import counted
 from tonnage.model.workload import UNLABELLED
 from tonnage.planning.result import PlanResult
 from tonnage.profiling.profile import Profile
@@ -42,19 +44,33 @@ def for_team(report: Report, result: Grouped) -> Report:
     cost, whole = money(new).text, money(_times(_whole(result), HOURS_PER_MONTH)[-1]).text
     headline = f"{result.team} costs {cost} a month, of the cluster's {whole}."
     if isinstance(result, PlanResult):
-        headline = f"{result.team} would cost {cost} a month, of the cluster's planned {whole}."
-        headline += "".join(
-            f" It costs {money(each).text} today." for each in old if each is not None
+        today = "".join(f", against {money(each).text} today" for each in old if each is not None)
+        month = "a month (estimated)" if result.after.cost_is_estimate else "a month"
+        headline = (
+            f"{result.team} would cost {cost} {month}{today}. The cluster's plan costs {whole}."
         )
+    banner = f"Only the workloads of {result.team}."
     if isinstance(result, Profile):
         headline += f" {report.headline}"
-    elif about := dict.fromkeys(each.about for each in result.doubts):
-        headline += f" In doubt: {', '.join(about)}."
-    banner = f"Only the workloads of {result.team}."
-    if not isinstance(result, Profile):
-        banner += " Totals, charts of cost and doubts are the whole cluster's."
+    else:
+        headline += "".join(f" {each}" for each in _caveats(result))
+        banner += " Totals, doubts, nodes and shares of time are the whole cluster's."
     figures = [Figure("Cost a month", cost, f"of the cluster's {whole}")]
     return dataclasses.replace(report, headline=headline, figures=figures, banner=banner)
+
+
+def _caveats(result: PlanResult[Any] | ReplayResult) -> Iterator[str]:
+    if isinstance(result, ReplayResult):
+        if pending := result.pending_workloads:
+            yield f"Pods of {counted(len(pending), 'workload')} went without a node, and unpaid."
+    else:
+        pod, _, a_node = result.nouns
+        if result.unplaced:
+            yield f"That leaves out {counted(len(result.unplaced), pod)} without {a_node}."
+        if result.replay and (killed := result.replay.after.containers_over_memory):
+            yield f"On unseen days, {counted(len(killed), 'container')} ran out of memory."
+    if about := dict.fromkeys(each.about for each in result.doubts):
+        yield f"In doubt: {', '.join(about)}."
 
 
 def groups_table(result: Grouped) -> Table:
