@@ -10,7 +10,7 @@ from tonnage.model.ecs import AGENT_VERSION, agent_version
 from tonnage.model.node import Node
 from tonnage.model.policies import DisruptionBudget, LimitRange, ResourceQuota
 from tonnage.model.resources import CPU, UNLIMITED, largest
-from tonnage.model.selectors import selects
+from tonnage.model.selectors import SelectorIndex
 from tonnage.model.workload import Platform, Workload
 
 
@@ -61,22 +61,19 @@ class ClusterIndex:
         return self.assumptions.host_cpus or self._smallest_cpus.get(platform)
 
     @cached_property
-    def _budgets(self) -> dict[str, dict[str, DisruptionBudget]]:
-        """By namespace and name. The last definition wins."""
-        budgets: dict[str, dict[str, DisruptionBudget]] = defaultdict(dict)
-        for budget in self.cluster.budgets:
-            budgets[budget.namespace][budget.name] = budget
-        return budgets
+    def _budgets(self) -> dict[str, SelectorIndex[DisruptionBudget]]:
+        """By namespace. The last definition wins."""
+        selecting = defaultdict(list)
+        for budget in {(each.namespace, each.name): each for each in self.cluster.budgets}.values():
+            if budget.selector is not None:
+                selecting[budget.namespace].append((budget.selector, budget))
+        return {namespace: SelectorIndex(each) for namespace, each in selecting.items()}
 
     def budgets_over(self, workload: Workload) -> list[DisruptionBudget]:
         if not (budgets := self._budgets.get(workload.namespace)):
             return []
         labels = next((pod.labels for pod in workload.live_pods), workload.labels)
-        return [
-            each
-            for each in budgets.values()
-            if each.selector is not None and selects(each.selector, labels)
-        ]
+        return budgets.selecting(labels)
 
     @cached_property
     def pods_under(self) -> Counter[tuple[str, str]]:

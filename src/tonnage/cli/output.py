@@ -96,9 +96,16 @@ class StderrDisplay:
             yield lambda _amount: None
             return
         from rich.console import Console
-        from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+        from rich.progress import (
+            BarColumn,
+            Progress,
+            TextColumn,
+            TimeElapsedColumn,
+            TimeRemainingColumn,
+        )
 
-        columns = TextColumn("{task.description}", markup=False), BarColumn(), TimeElapsedColumn()
+        clock = (TimeRemainingColumn(), "left") if total else (TimeElapsedColumn(),)
+        columns = TextColumn("{task.description}", markup=False), BarColumn(), *clock
         console = Console(stderr=True)
         self._busy = True
         try:

@@ -1,7 +1,10 @@
 """What users state in `tonnage.toml`. A statement on a container can also be an annotation."""
 
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from functools import cached_property
 from typing import Annotated, Literal
 
 import msgspec
@@ -21,6 +24,8 @@ from tonnage.model.workload import Workload, containers_of
 
 #: `tonnage/waive.RULE` is for a whole workload, and `tonnage/waive.RULE.NAME` for one container.
 WAIVE_ANNOTATION = "tonnage/waive"
+
+_WILDCARD = re.compile(r"[*?\[]")
 
 StatedCpus = Annotated[float, msgspec.Meta(gt=0, le=MAX_STATED_CPUS)]
 
@@ -103,7 +108,26 @@ def sizing_field(annotation: str) -> str:
     return annotation.removeprefix("tonnage/").replace("-", "_")
 
 
-class Config(msgspec.Struct, frozen=True):
+class _ScopeIndex:
+    """Finds the scopes that may be about a workload, by what precedes their first wildcard."""
+
+    def __init__(self, scopes: Sequence[Scope]) -> None:
+        self._by_prefix: dict[tuple[bool, str], list[int]] = defaultdict(list)
+        for number, scope in enumerate(scopes):
+            name, namespace = (_WILDCARD.split(p)[0] for p in (scope.workload, scope.namespace))
+            self._by_prefix[bool(name), name or namespace].append(number)
+        self._lengths = {(of_name, len(prefix)) for of_name, prefix in self._by_prefix}
+
+    def candidates(self, workload: Workload) -> list[int]:
+        names = {
+            True: (workload.key, workload.plain_key, workload.name),
+            False: [workload.namespace],
+        }
+        prefixes = {(of, text[:length]) for of, length in self._lengths for text in names[of]}
+        return sorted(number for each in prefixes for number in self._by_prefix.get(each, ()))
+
+
+class Config(msgspec.Struct, frozen=True, dict=True):
     ceilings: tuple[StatedCeiling, ...] = ()
     waivers: tuple[Waiver, ...] = ()
     sizings: tuple[StatedSizing, ...] = ()
@@ -113,25 +137,33 @@ class Config(msgspec.Struct, frozen=True):
     def applied_to(self, workload: Workload) -> Workload:
         """The workload with the statements about it as annotations, which override its own."""
         stated: dict[str, str] = {}
-        for statement in self.ceilings + self.waivers + self.sizings:
-            stated |= statement.annotations(workload)
+        for number in self._index.candidates(workload) if self._statements else ():
+            stated |= self._statements[number].annotations(workload)
         if not stated:
             return workload
         return replace(workload, annotations={**workload.annotations, **stated})
 
     def unmatched(self, workloads: Sequence[Workload]) -> list[Skipped]:
         """The statements that are about nothing in the input."""
-        tables: dict[str, Sequence[Scope]] = {
-            "ceiling": self.ceilings,
-            "waive": self.waivers,
-            "sizing": self.sizings,
-        }
+        matched: set[int] = set()
+        for workload in workloads if self._statements else ():
+            untried = set(self._index.candidates(workload)) - matched
+            matched |= {each for each in untried if self._statements[each].containers_in(workload)}
+        tables = {"ceiling": self.ceilings, "waive": self.waivers, "sizing": self.sizings}
+        places = [(name, n) for name, table in tables.items() for n in range(1, len(table) + 1)]
         return [
             Skipped(self.file, f"[[{name}]] number {number} matches no container in the input")
-            for name, statements in tables.items()
-            for number, statement in enumerate(statements, 1)
-            if not any(map(statement.containers_in, workloads))
+            for index, (name, number) in enumerate(places)
+            if index not in matched
         ]
+
+    @cached_property
+    def _statements(self) -> tuple[StatedCeiling | Waiver | StatedSizing, ...]:
+        return self.ceilings + self.waivers + self.sizings
+
+    @cached_property
+    def _index(self) -> _ScopeIndex:
+        return _ScopeIndex(self._statements)
 
 
 NO_CONFIG = Config()
