@@ -165,7 +165,9 @@ def test_annotations(tmp_path, annotations, expected):
 
 
 def test_every_rule_has_an_entry_in_the_manual():
-    headings = re.findall(r"^### `(.*)`$", (ROOT / "docs" / "rules.md").read_text(), re.MULTILINE)
+    headings = re.findall(
+        r"^### `(.*)`$", (ROOT / "docs" / "reference" / "rules.md").read_text(), re.MULTILINE
+    )
     assert headings == list(RULES)
 
 

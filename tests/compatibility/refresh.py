@@ -1,4 +1,4 @@
-"""Pins what has been added to the interface, and writes docs/flags.md again.
+"""Pins what has been added to the interface, and writes docs/reference/flags.md again.
 
     python -m tests.compatibility.refresh
 

@@ -1,4 +1,4 @@
-"""Makes docs/flags.md from the command line's own definitions."""
+"""Makes docs/reference/flags.md from the command line's own definitions."""
 
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.compatibility.interface import arguments_of, default_of
 from tonnage.cli.app import COMMANDS
 
-PAGE = Path(__file__).parents[2] / "docs" / "flags.md"
+PAGE = Path(__file__).parents[2] / "docs" / "reference" / "flags.md"
 
 _INTRODUCTION = """\
 # Flags
@@ -15,7 +15,7 @@ _INTRODUCTION = """\
 `python -m tests.compatibility.refresh`.
 
 Every command takes `--debug`, which shows tracebacks. `tonnage --version` prints the version, and
-`tonnage --completion SHELL` a [completion script](install.md#shell-completion).
+`tonnage --completion SHELL` a [completion script](../tasks/install.md#shell-completion).
 
 | Exit status | Meaning |
 | --- | --- |

@@ -16,7 +16,7 @@ from tonnage.cli.app import COMMANDS, build_app
 from tonnage.sample.export import write_sample
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("examples/*/*.md"))]
+PAGES = [ROOT / "README.md", *sorted([*ROOT.glob("docs/**/*.md"), *ROOT.glob("examples/*/*.md")])]
 SHELL_OPERATORS = ("|", ">", ">>", "<", "&&", ";")
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 Severity = Literal["error", "warning", "info"]
 SEVERITIES: tuple[Severity, ...] = ("error", "warning", "info")
 
-#: What each rule means. docs/rules.md has an entry for each.
+#: What each rule means. docs/reference/rules.md has an entry for each.
 RULES = {
     "cpu-above-ceiling": "Reserves more CPU than its threads and processes can use",
     "threads-above-limit": "Runs more busy threads than its CPU limit, so it is throttled",

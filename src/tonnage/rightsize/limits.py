@@ -16,7 +16,7 @@ from tonnage.rightsize.strategies.peak import MEMORY_MARGIN
 
 #: The chance of a kill within the horizon that a limit is sized for where it also takes room.
 KILL_RISK = 0.02
-#: Where today's limit is not known, this many times KRR's. docs/backtest.md says how it was chosen.
+#: Where today's limit is not known, this many times KRR's. See docs/concepts/backtest.md.
 LIMIT_MULTIPLE = 3
 #: A limit that is too low goes to this many times the need, so that it is not soon too low again.
 _RAISED_MULTIPLE = 1.5

@@ -1,7 +1,7 @@
 """Which pods can be evicted, and which nodes removed.
 
 The API server's refusals, the blockers of Karpenter and of cluster-autoscaler, and what tonnage
-does not understand. docs/plan.md lists them.
+does not understand. docs/concepts/plan.md lists them.
 """
 
 import math

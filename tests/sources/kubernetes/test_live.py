@@ -33,7 +33,7 @@ from tonnage.sources.kubernetes.live import (
     RESOURCES,
 )
 
-MANUAL = Path(__file__).parents[3] / "docs" / "live-cluster.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "tasks" / "live-cluster.md"
 ROLE = yaml.safe_load(re.search(r"```yaml\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1])
 RBAC = "rbac.authorization.k8s.io"
 ITEMS = [item for item in mixed_cluster() if item["kind"] in KINDS]
@@ -109,7 +109,7 @@ def plugin(script):
 def test_the_documented_role_reads_what_kubectl_dumps(plane, as_user, tmp_path, monkeypatch):
     monkeypatch.setattr(api_client, "PAGE_SIZE", 7)
     live = open_cluster(as_user({"token": token_of(plane, "reader", "tonnage")}))
-    readme = (MANUAL.parents[1] / "README.md").read_text()
+    readme = (MANUAL.parents[2] / "README.md").read_text()
     kinds = ",".join(re.findall(r"^(?:kinds|storage)=(.*)", readme, re.MULTILINE))
     assert kinds.count(",") + 1 == len(
         set(RESOURCES)

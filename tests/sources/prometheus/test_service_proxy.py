@@ -26,7 +26,7 @@ from tonnage import InputError, LiveCluster, Prometheus
 from tonnage.api.usage import open_usage
 from tonnage.model.cluster import Cluster
 
-MANUAL = Path(__file__).parents[3] / "docs" / "live-cluster.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "tasks" / "live-cluster.md"
 ROLES = [yaml.safe_load(text) for text in re.findall(r"(?s)```yaml\n(.*?)```", MANUAL.read_text())]
 RBAC = "rbac.authorization.k8s.io"
 #: Reserved for documentation, and never dialled.

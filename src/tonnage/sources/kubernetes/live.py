@@ -213,7 +213,7 @@ def _reason_to_go_on(resource: ApiResource, refusal: "ApiRefusal") -> str | None
         if resource.loss is None:
             cause = (
                 f"no permission to list {resource.name} ({refusal.message}). Ask for the role in "
-                "docs/live-cluster.md, or name a namespace that you may read with --namespace"
+                "docs/tasks/live-cluster.md, or name a namespace that you may read with --namespace"
             )
             raise InputError(cause, refusal.file) from refusal
         what = f"the ConfigMap {resource.only}" if resource.only else resource.name

@@ -84,8 +84,8 @@ def _through_api_server(settings: Prometheus, cluster: LiveCluster) -> Access:
     service = service_address(settings.url, cluster)
     proxy = ServiceProxy(cluster, service)
     if_denied = (
-        f"you need `get` on services/proxy in {service.namespace} (see docs/live-cluster.md), and "
-        "the server must ask for no credentials of its own"
+        f"you need `get` on services/proxy in {service.namespace} "
+        "(see docs/tasks/live-cluster.md), and the server must ask for no credentials of its own"
     )
     access = _access(settings, proxy.url, settings.headers)
     return access._replace(transport=proxy, if_denied=if_denied)
