@@ -34,7 +34,7 @@ COMMANDS = {
     "plan-catalog": f"plan sample/fixed.json {USAGE} --catalog sample/catalog.csv",
     "plan-manifests": f"plan sample/manifests.yaml {USAGE} --catalog sample/catalog.csv "
     "--survive zone --pool-memory",
-    "plan-ecs": "plan examples/ecs/cluster.yaml",
+    "plan-ecs": "plan examples/ecs",
     "pack": "pack sample/cluster.json --policy best-fit,tonnage",
     "pack-shared-gpus": "pack examples/gpu-packing/shared-gpus.yaml --policy all --seeds 2",
     "simulate-scenario": "simulate examples/short-and-long.toml",

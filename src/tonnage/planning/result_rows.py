@@ -63,7 +63,7 @@ def describe(layout: Layout, estimated_types: Collection[str]) -> tuple[Side, li
             node.hourly_price or 0,
             len(on_node[node.name]),
             _allocated(amounts, node.allocatable, (gpus[node.name], cards[node.name])),
-            node.made_from.pool if node.made_from else pool_name(node.labels),
+            (node.made_from and node.made_from.pool) or pool_name(node.labels),
         )
         for node, amounts in zip(layout.nodes, held, strict=True)
     ]

@@ -6,6 +6,7 @@ import re
 import pytest
 
 import tonnage
+from tests.saved_outputs.commands import EXAMPLES
 from tests.support.auditing import deployment, ecs_policy, written
 from tests.support.ecs_cluster import DISTINCT, homes, member_of, strategy
 
@@ -294,3 +295,10 @@ def test_results_say_tasks_and_instances(dump, usage, cli, command):
     text = cli(command, dump.write(), "--usage", history).out
     words = set(re.findall(r"(?<![-\w])(pod|node|task|instance)s?\b", text.lower()))
     assert words == {"task", "instance"}, text
+
+
+def test_tasks_whose_definitions_are_absent_keep_their_instances():
+    result = tonnage.plan(EXAMPLES / "ecs" / "cluster.yaml")
+
+    assert (result.after.nodes, result.steps) == (result.before.nodes, [])
+    assert all("task definition is not in the input" in each.reason for each in result.kept)

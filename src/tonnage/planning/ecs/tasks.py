@@ -107,6 +107,9 @@ class Translator:
             except QueryError as error:
                 named = f"{rule.type} {rule.argument!r}" if rule.argument else "a constraint"
                 self.unresolved[workload.key].append(f"{named} cannot be resolved ({error})")
+        if not workload.declared:
+            # A running task does not show its ports, volumes or constraints.
+            self.unresolved[workload.key].append("its task definition is not in the input")
         if any(NVIDIA_GPU in each.unknown for each in workload.template.containers):
             self.unresolved[workload.key].append("the number of GPUs cannot be resolved")
         return membership
