@@ -255,7 +255,7 @@ def test_the_terminal_and_the_page_lead_with_the_answer(cli, cluster, usage, ope
     assert "Borg 2019, CPU" in out
     page = open_page(tmp_path / "p.html")
     assert page.locator(".headline").inner_text().startswith(answer)
-    assert column(section(page, "Slack by tier"), 0) == ["production", "mid"]
+    assert column(section(page, "Held and used, by tier"), 0) == ["production", "mid"]
     chart = section(page, "CPU allocated")
     for key, production in (("Home", "20%"), ("End", "40%")):
         chart.get_by_role("figure").press(key)

@@ -320,6 +320,10 @@ def note_text(note: str | About) -> str:
     return note if isinstance(note, str) else f"{some(note.workloads, 2)}: {note.text}"
 
 
+def see_the_page(what: str) -> NextCommand:
+    return NextCommand(f"see {what} on a page", "--html report.html")
+
+
 def workload_cell(workload: str) -> Cell:
     return Cell(workload, workload=workload)
 
@@ -327,7 +331,7 @@ def workload_cell(workload: str) -> Cell:
 def left_out(skipped: Sequence[Skipped]) -> Notes:
     groups = grouped((each.file, each.reason) for each in skipped)
     items = [f"{some(files, 3)}: {reason}" for reason, files in groups]
-    return Notes("Left out", items, "muted", brief_items=8)
+    return Notes("Left out", items, "muted", brief_items=4)
 
 
 def as_cell(cell: Cell | str) -> Cell:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from tonnage.auditing.figures import ContainerFigures
 from tonnage.auditing.result import AuditResult
 from tonnage.model.finding import Finding, Severity
-from tonnage.model.wording import counted
+from tonnage.model.wording import counted, some
 from tonnage.report import formatting
 from tonnage.report.formatting import NO_VALUE
 from tonnage.report.layout import (
@@ -16,14 +16,15 @@ from tonnage.report.layout import (
     Figure,
     Notes,
     Report,
+    Row,
     Table,
     left_out,
     numeric_columns,
 )
 
 _NOUNS: dict[Severity, str] = {"error": "error", "warning": "warning", "info": "note"}
-_BRIEF_FILES = 40
-_BRIEF_FINDINGS = 50
+#: So many findings fit one screen in full.
+_BRIEF_FINDINGS = 10
 _BRIEF_CONTAINERS = 200
 
 
@@ -35,7 +36,7 @@ def view(result: AuditResult, containers: bool = False) -> Report:
         f"{each.reason}"
         for each in result.waived
     ]
-    blocks: list[Block] = [*_by_file(result.findings), _current_usage(result.containers)]
+    blocks: list[Block] = [*_findings(result.findings), _current_usage(result.containers)]
     if containers:
         blocks += [_ceilings(result.containers), _cgroups(result.containers)]
         blocks.append(_cloudwatch(result.containers))
@@ -65,21 +66,43 @@ def _headline(result: AuditResult, counts: Counter[Severity]) -> str:
     return " ".join(sentences)
 
 
-def _by_file(findings: Sequence[Finding]) -> list[Table]:
-    """Findings come with the gravest first, and so then do their files."""
+def _findings(findings: Sequence[Finding]) -> list[Table]:
+    """Findings come with the gravest first, and so then do their files and rules."""
+    if len(findings) > _BRIEF_FINDINGS:
+        return [_by_rule(findings), _gravest_first(findings)]
     files = defaultdict(list)
     for finding in findings:
         files[finding.file].append(finding)
-    groups = list(files.items())
-    tables = [_findings_in(file, own) for file, own in groups[:_BRIEF_FILES]]
-    if rest := [finding for _, own in groups[_BRIEF_FILES:] for finding in own]:
-        title = counted(len(groups) - _BRIEF_FILES, "more file")
-        rows = [
-            (f"{each.file}:{each.line or ''}", formatting.severity(each.severity), _text(each))
-            for each in rest
+    return [_findings_in(file, own) for file, own in files.items()]
+
+
+def _by_rule(findings: Sequence[Finding]) -> Table:
+    rules = defaultdict(list)
+    for finding in findings:
+        rules[finding.severity, finding.rule].append(finding.file)
+    rows: list[Row] = [
+        [
+            formatting.severity(level),
+            rule,
+            formatting.number(len(files)),
+            some([*dict.fromkeys(files)], 1),
         ]
-        tables.append(Table(title, [Column("Place"), Column("Level"), Column("Finding")], rows, 5))
-    return tables
+        for (level, rule), files in rules.items()
+    ]
+    columns = [Column("Level"), Column("Rule"), Column("Findings", numeric=True), Column("Files")]
+    return Table("By rule", columns, rows)
+
+
+def _gravest_first(findings: Sequence[Finding]) -> Table:
+    rows: list[Row] = [
+        [
+            formatting.severity(each.severity),
+            f"{each.file}{'' if each.line is None else f':{each.line}'}: {_text(each)}",
+        ]
+        for each in findings
+    ]
+    columns = [Column("Level"), Column("Finding")]
+    return Table("Findings, the gravest first", columns, rows, _BRIEF_FINDINGS)
 
 
 def _findings_in(file: str, findings: Sequence[Finding]) -> Table:
@@ -88,7 +111,6 @@ def _findings_in(file: str, findings: Sequence[Finding]) -> Table:
         f"{file} (CPUs wasted: {wasted:,g})" if wasted else file,
         [Column("Line", numeric=True), Column("Level"), Column("Finding")],
         [[_line(each), formatting.severity(each.severity), _text(each)] for each in findings],
-        _BRIEF_FINDINGS,
     )
 
 

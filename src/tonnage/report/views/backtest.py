@@ -17,6 +17,7 @@ from tonnage.report.layout import (
     Trace,
     left_out,
     numeric_columns,
+    see_the_page,
 )
 from tonnage.rightsize.backtest import BASELINE, CURRENT, BacktestResult, StrategyScores
 from tonnage.rightsize.scoring import MIN_WORKLOADS, Estimate, LimitScore, Score
@@ -34,7 +35,13 @@ def view(result: BacktestResult) -> Report:
         *_charts(result),
         left_out(result.skipped),
     ]
-    return Report("tonnage backtest", _headline(result), blocks, _csv(result.runs))
+    return Report(
+        "tonnage backtest",
+        _headline(result),
+        blocks,
+        _csv(result.runs),
+        next_commands=[see_the_page("the requests day by day")],
+    )
 
 
 def _name(run: StrategyScores) -> str:
@@ -82,7 +89,7 @@ def _reserved(score: Score) -> list[Cell]:
 
 
 def _columns(*titles: str) -> list[Column]:
-    numbers = "Mean", "Against peak", "Slack", *titles
+    numbers = "Mean", "Against peak", "Unused", *titles
     return [Column("Strategy"), *numeric_columns(*numbers)]
 
 

@@ -23,6 +23,7 @@ from tonnage.report.layout import (
     Trace,
     left_out,
     numeric_columns,
+    shown_in,
 )
 
 _NOUNS = {"gpu": "GPUs", "cpu": "CPU", "pods": "pod slots"}
@@ -42,8 +43,8 @@ def view(result: PackResult) -> Report:
     blocks: list[Block] = [
         *_fragmentation(result.fragmentation),
         _summary_table(result),
-        Notes("Bounds", _bounds(result)),
-        _idle_table(result),
+        Notes("The best that any packing could do", _bounds(result)),
+        shown_in("verbose", _idle_table(result)),
         Notes("No node could ever hold", _never_fit(result), "warning", brief_items=8),
         *_charts(result),
         *_scheduler(result),
@@ -162,7 +163,7 @@ def _summary_table(result: PackResult) -> Table:
     known = {
         key: cells for key, cells in figures.items() if any(c.value is not None for c in cells)
     }
-    return _by_run("Allocated", rows, known, caption)
+    return _by_run("What each policy places", rows, known, caption)
 
 
 def _by_run(
@@ -263,8 +264,8 @@ def _scheduler(result: PackResult) -> list[Block]:
         "--scheduler-config FILE writes the first."
     )
     return [
-        Table("What kube-scheduler can do", columns, rows, caption=caption),
-        Code("KubeSchedulerConfiguration", result.scheduler.configuration, "yaml", detail=True),
+        Table("What kube-scheduler can do", columns, rows, 4, caption),
+        Code("KubeSchedulerConfiguration", result.scheduler.configuration, "yaml", shown="page"),
     ]
 
 

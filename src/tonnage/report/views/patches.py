@@ -1,9 +1,15 @@
 """The part of a report that says how to apply its recommendations."""
 
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
 from tonnage.model.wording import counted, some
 from tonnage.patch.result import STAGES, LeftAlone, Patches
 from tonnage.report.formatting import NO_VALUE
 from tonnage.report.layout import (
+    About,
     Block,
     Code,
     Column,
@@ -11,11 +17,17 @@ from tonnage.report.layout import (
     Notes,
     Paragraph,
     Report,
+    Row,
+    Shown,
     Table,
     note_text,
+    see_the_page,
+    shown_in,
+    workload_cell,
 )
 
 _MAX_DIFF_CHARACTERS = 5_000_000
+_FILE_START = re.compile(r"^(?=--- .*\n\+\+\+ )", re.MULTILINE)
 _STAGE_NAMES = {
     "increases": "1 increases",
     "cpu-decreases": "2 less CPU",
@@ -33,13 +45,18 @@ _COLUMNS = [
 ]
 
 
-def patch_blocks(patches: Patches | None, *, detail: bool = False) -> list[Block]:
+def patch_blocks(patches: Patches | None, changes_shown: Shown = "always") -> list[Block]:
     if patches is None:
         return []
-    rows = [
+    changes = shown_in(changes_shown, changes_table(patches))
+    return [Paragraph(summary(patches)), changes, *notes_and_diff(patches), *_commands(patches)]
+
+
+def changes_table(patches: Patches) -> Table:
+    rows: list[Row] = [
         [
             _STAGE_NAMES[change.stage],
-            change.workload,
+            workload_cell(change.workload),
             change.container or NO_VALUE,
             change.setting,
             change.old or NO_VALUE,
@@ -49,22 +66,40 @@ def patch_blocks(patches: Patches | None, *, detail: bool = False) -> list[Block
         for change in patches.changes
     ]
     caption = "Finish each stage before the next. A target changes together with its request."
-    blocks: list[Block] = [
-        *([] if detail else [Paragraph(_summary(patches))]),
-        Table("Changes, in a safe order", _COLUMNS, rows, 10, caption, detail),
-        *([_parts(patches)] if patches.parts else []),
-        Notes("Left alone", [_left_alone(each) for each in patches.left_alone], "warning", 8),
-        Notes("About the patches", patches.notes, "muted"),
+    title = "Changes, in a safe order"
+    return Table(title, _COLUMNS, rows, 10, caption, title_for_one="Each setting that changes")
+
+
+def notes_and_diff(patches: Patches) -> list[Block]:
+    left = [About(_left_alone(each), [each.workload]) for each in patches.left_alone]
+    return [
+        _parts(patches),
+        Notes("Left alone", left, "warning", 8),
+        Notes("About the patches", patches.notes, "muted", 4),
+        _diff(patches),
     ]
+
+
+def _diff(patches: Patches) -> Block:
     if len(patches.changed_lines) > _MAX_DIFF_CHARACTERS:
-        blocks.append(Paragraph("The diff is too long to show here; --diff prints it.", "muted"))
-    elif patches.changed_lines:
-        blocks.append(Code("Changed lines", patches.changed_lines, "diff", detail=True))
+        return Paragraph(
+            "The diff is too long to show here; --diff prints it.", "muted", shown="page"
+        )
+    edited: dict[str | None, dict[str, None]] = defaultdict(dict)
+    for change in patches.changes:
+        edited[change.file][change.workload] = None
+    texts = _FILE_START.split(patches.changed_lines)[1:]
+    parts = [
+        About(text, list(edited[file]))
+        for file, text in itertools.zip_longest(patches.files, texts, fillvalue="")
+    ]
+    return Code("Changed lines", parts, "diff", shown="page")
+
+
+def _commands(patches: Patches) -> Iterator[Code]:
     for stage in STAGES:
-        if lines := [each.command for each in patches.commands if each.stage == stage]:
-            title = f"Commands for stage {_STAGE_NAMES[stage]}"
-            blocks.append(Code(title, "\n".join(lines), "sh", detail=True))
-    return blocks
+        parts = [About(e.command, [e.workload]) for e in patches.commands if e.stage == stage]
+        yield Code(f"Commands for stage {_STAGE_NAMES[stage]}", parts, "sh", shown="page")
 
 
 def _parts(patches: Patches) -> Table:
@@ -90,18 +125,19 @@ def outside_the_diff(patches: Patches, report: Report) -> list[str]:
         if isinstance(block, Notes) and block.tone != "plain"
         for item in block.items
     ]
-    return [*notes, _summary(patches)]
+    return [*notes, summary(patches)]
 
 
 def next_commands(patches: Patches | None) -> list[NextCommand]:
-    page = NextCommand("see each workload's usage and patch on a page", "--html report.html")
+    page = see_the_page("each workload's usage and patch")
+    also, saved = "and keep the plan for tonnage verify", "-o json > plan.json"
     if patches and patches.files:
-        return [page, NextCommand("make these changes in your files", "--write")]
-    scripts = NextCommand("save the changes as scripts and patches", "--patch-dir patches")
+        return [page, NextCommand(f"edit your files, {also}", f"--write {saved}")]
+    scripts = NextCommand(f"write the patches, {also}", f"--patch-dir patches {saved}")
     return [page, scripts] if patches is None or patches.commands else [page]
 
 
-def _summary(patches: Patches) -> str:
+def summary(patches: Patches) -> str:
     edits = sum(change.file is not None for change in patches.changes)
     parts = []
     if edits:
@@ -115,4 +151,4 @@ def _summary(patches: Patches) -> str:
 
 def _left_alone(left: LeftAlone) -> str:
     place = left.file if left.line is None else f"{left.file}:{left.line}"
-    return f"{place}: {left.workload} ({left.changes}): {left.reason}"
+    return f"{left.changes}, at {place}: {left.reason}"

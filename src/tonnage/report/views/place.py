@@ -7,6 +7,7 @@ from msgspec import UnsetType
 from tonnage.model.wording import counted, some
 from tonnage.report.formatting import number, share
 from tonnage.report.layout import (
+    About,
     Block,
     Cell,
     Column,
@@ -16,12 +17,13 @@ from tonnage.report.layout import (
     Table,
     left_out,
     numeric_columns,
+    workload_cell,
 )
 from tonnage.scheduling.explain import Pending
 from tonnage.scheduling.failover import Survival
 from tonnage.scheduling.placement import Placement, PlaceResult
 
-_PENDING_SHOWN = 10
+_PENDING_SHOWN = 3
 
 
 def view(result: PlaceResult) -> Report:
@@ -29,12 +31,12 @@ def view(result: PlaceResult) -> Report:
     blocks: list[Block] = [
         Notes("The drain is blocked", [f"{e.node}: {e.reason}" for e in result.blocked], "bad", 8),
         *map(_pending, result.pending[:_PENDING_SHOWN]),
-        _other_pending(result.pending[_PENDING_SHOWN:]),
+        *_other_pending(result.pending[_PENDING_SHOWN:]),
         *map(_survival, result.survival),
         _headroom(result),
         _profiles(result),
         placements,
-        Notes("Not modelled", [str(each) for each in result.unmodelled], "warning"),
+        Notes("Not modelled", [str(each) for each in result.unmodelled], "warning", 6),
         Notes("Notes", result.notes, "muted", brief_items=8),
         left_out(result.skipped),
     ]
@@ -83,13 +85,17 @@ def _pending(group: Pending) -> Notes:
     return Notes(f"Pending: {some(group.pods, 2)}", [group.message, *group.advice])
 
 
-def _other_pending(groups: list[Pending]) -> Table:
+def _other_pending(groups: list[Pending]) -> list[Block]:
     columns = [Column("Workload"), Column("Pods", numeric=True), Column("Nearest miss")]
     rows: list[list[Cell | str]] = [
-        [each.workload, number(len(each.pods)), (each.advice or [each.message])[0]]
+        [workload_cell(each.workload), number(len(each.pods)), (each.advice or [each.message])[0]]
         for each in groups
     ]
-    return Table("Also pending", columns, rows, brief_rows=10)
+    reasons = [About("; ".join([e.message.rstrip("."), *e.advice]), [e.workload]) for e in groups]
+    return [
+        Table("Also pending", columns, rows, brief_rows=10),
+        Notes("Why those are pending", reasons, shown="verbose"),
+    ]
 
 
 def _placements(result: PlaceResult) -> Table:
@@ -145,14 +151,14 @@ def _headroom(result: PlaceResult) -> Table:
     columns = [Column("Workload"), Column("More replicas", numeric=True), Column("Limited by")]
     rows: list[list[Cell | str]] = [
         [
-            each.workload,
+            workload_cell(each.workload),
             Cell(f"{each.replicas:,}{'+' if each.at_least else ''}", each.replicas),
             each.limited_by or "",
         ]
         for each in sorted(result.headroom, key=lambda each: each.replicas)
     ]
     caption = "Each figure assumes that no other workload grows."
-    return Table("Headroom", columns, rows, brief_rows=30, caption=caption)
+    return Table("Room for more replicas", columns, rows, brief_rows=30, caption=caption)
 
 
 def _profiles(result: PlaceResult) -> Table:
@@ -166,4 +172,6 @@ def _profiles(result: PlaceResult) -> Table:
         ]
         for each in result.profiles
     ]
-    return Table("Profiles", columns, rows, caption="Shares are of what is allocatable.")
+    return Table(
+        "Under each scheduler profile", columns, rows, caption="Shares are of what is allocatable."
+    )

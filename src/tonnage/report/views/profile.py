@@ -25,8 +25,11 @@ from tonnage.report.layout import (
     Table,
     Trace,
     as_cell,
+    in_tab,
     left_out,
     numeric_columns,
+    see_the_page,
+    shown_in,
 )
 from tonnage.report.views.groups import with_groups
 
@@ -43,6 +46,8 @@ _ARRANGEMENTS = {
     "own-nodes": "Hogs have {} to themselves",
 }
 
+_TABS = _, _HOLDERS, _SKEW = "The cluster", "Who holds it", "How skewed"
+
 Rows = Sequence[Sequence[Cell | str]]
 
 
@@ -52,23 +57,29 @@ def view(result: Profile) -> Report:
     blocks: list[Block] = [
         _tier_table(result),
         *_timeline_charts(result),
-        _overcommit_table(result),
-        _holder_table(result, "tier", result.by_tier),
-        _holder_table(result, occupancy.group_noun, result.by_namespace),
-        holders,
-        _idle_gpu_table(result),
-        _tail_chart(result),
-        _skew_table(result),
-        _hog_table(result),
-        _separation_table(result),
+        shown_in("verbose", _overcommit_table(result)),
+        shown_in("verbose", _holder_table(result, "tier", result.by_tier)),
+        *in_tab(_HOLDERS, _holder_table(result, occupancy.group_noun, result.by_namespace)),
+        *in_tab(_HOLDERS, holders, _idle_gpu_table(result)),
+        *in_tab(_SKEW, _tail_chart(result), _skew_table(result)),
+        *in_tab(_SKEW, shown_in("verbose", _hog_table(result)), _separation_table(result)),
         Notes("Assumptions", _assumptions(result), "muted"),
         left_out(result.skipped),
     ]
     sentences = [_shares_sentence(result), _cost_sentence(result), _skew_sentence(result)]
     headline = " ".join(filter(None, sentences))
-    return with_groups(
-        Report("tonnage profile", headline, blocks, holders, _figures(result)), result
+    page = [see_the_page("the charts, and every row")]
+    report = Report(
+        "tonnage profile",
+        headline,
+        blocks,
+        holders,
+        _figures(result),
+        "",
+        _TABS,
+        next_commands=page,
     )
+    return with_groups(report, result)
 
 
 def _total(result: Profile, resource: str, kind: str) -> float | None:
@@ -224,7 +235,9 @@ def _overcommit_table(result: Profile) -> Table:
         caption += " A container with no limit counts at its request."
     if any(row.nodes_over_by_limits is not None for row in result.overcommit):
         caption += " A node is over if the limits of its pods add up to more than it has."
-    return _table("Overcommit", [Column("Resource"), *columns], rows, caption)
+    return _table(
+        "Requests and limits against capacity", [Column("Resource"), *columns], rows, caption
+    )
 
 
 def _holder_table(result: Profile, noun: str, listed: Sequence[Holder]) -> Table:
@@ -242,7 +255,7 @@ def _holder_table(result: Profile, noun: str, listed: Sequence[Holder]) -> Table
             columns.append(Column(f"{_LABELS[name]} {kind}", True, f"{name}_{kind}_{unit}", hidden))
     columns += [
         Column("GPUs", True, detail=priced),
-        Column("Slack a month", True, "slack_monthly_cost"),
+        Column("Unused a month", True, "slack_monthly_cost"),
     ]
     rows: Rows = [
         [
@@ -258,7 +271,7 @@ def _holder_table(result: Profile, noun: str, listed: Sequence[Holder]) -> Table
         for row in listed
     ]
     has_slack = any(h.cpu_slack_cores is not None for h in result.by_tier)
-    table = _table(f"{'Slack' if has_slack else 'Mean amounts'} by {noun}", columns, rows)
+    table = _table(f"{'Held and used' if has_slack else 'Held'}, by {noun}", columns, rows)
     return replace(table, brief_rows=5)
 
 
@@ -275,7 +288,7 @@ def _idle_gpu_table(result: Profile) -> Table:
         for each in sorted(idle, key=lambda each: -(each.gpus_idle or 0))
     ]
     columns = [Column("Workload"), *numeric_columns("GPUs", "Utilisation", "Idle", "A month")]
-    caption = "In whole cards. This cost is part of the slack above."
+    caption = "In whole cards. This cost is part of what is unused, above."
     return replace(_table("Idle GPUs", columns, rows, caption), brief_rows=5)
 
 
@@ -327,7 +340,8 @@ def _hog_table(result: Profile) -> Table:
             ]
         )
     return replace(
-        _table("Hogs", [*columns, *numeric_columns("Size", "Share")], rows), brief_rows=5
+        _table("The largest consumers (hogs)", [*columns, *numeric_columns("Size", "Share")], rows),
+        brief_rows=5,
     )
 
 

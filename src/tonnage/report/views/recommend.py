@@ -90,7 +90,7 @@ def view(result: RecommendResult[Patches], with_charts: bool = True) -> Report:
         warning_notes(advice),
         Notes("Not sized by the usual rule", _exceptions(advice, result.rule), "plain", 12),
         address_notes(advice),
-        *in_tab(_PATCHES, *patch_blocks(result.patches)),
+        *in_tab(_PATCHES, *patch_blocks(result.patches, "verbose")),
         *in_tab(_USAGE, *([_gallery(result)] if with_charts else [])),
         left_out(result.skipped),
     ]

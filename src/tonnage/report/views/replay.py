@@ -19,6 +19,7 @@ from tonnage.report.layout import (
     Trace,
     left_out,
     numeric_columns,
+    see_the_page,
 )
 from tonnage.report.views.groups import with_groups
 
@@ -33,18 +34,20 @@ _LIMITS = {
 def view(result: ReplayResult) -> Report:
     timeline = _timeline(result)
     blocks: list[Block] = [
-        Notes("Doubts", [each.reason for each in result.doubts], "warning"),
+        Notes("In doubt", [each.reason for each in result.doubts], "warning"),
         *_charts(result),
         _pools(result),
         Notes(
             "Limits that were hit", list(map(limit_text, result.limits)), "warning", brief_items=5
         ),
         _pending(result),
-        Notes("Assumed", result.assumptions, "muted"),
+        Notes("Assumptions", result.assumptions, "muted", shown="verbose"),
         left_out(result.skipped),
     ]
     headline = " ".join(_headline(result))
-    return with_groups(Report("Replay", headline, blocks, timeline, list(_figures(result))), result)
+    figures, page = list(_figures(result)), see_the_page("the cost and the nodes hour by hour")
+    report = Report("tonnage replay", headline, blocks, timeline, figures, next_commands=[page])
+    return with_groups(report, result)
 
 
 def _monthly(hourly_cost: float) -> str:
@@ -131,7 +134,7 @@ def _charts(result: ReplayResult) -> Iterator[Chart]:
 
 
 def _pools(result: ReplayResult) -> Table:
-    titles = ("Mean nodes", "Least", "Most", "Spot", "Launches", "A month")
+    titles = ("Mean nodes", "Fewest", "Most", "Spot", "Launches", "Monthly")
     rows: list[Row] = [
         [
             each.pool,
@@ -147,7 +150,7 @@ def _pools(result: ReplayResult) -> Table:
     ]
     caption = f"Node autoscalers evicted {counted(result.evictions, 'pod')}."
     columns = [Column("Pool"), Column("Autoscaler"), *numeric_columns(*titles)]
-    return Table("Pools", columns, rows, caption=caption)
+    return Table("Node pools", columns, rows, caption=caption)
 
 
 def _pending(result: ReplayResult) -> Table:

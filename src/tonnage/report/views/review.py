@@ -7,7 +7,7 @@ from tonnage.model.nouns import KUBERNETES_NOUNS, NOUNS
 from tonnage.model.prices import HOURS_PER_MONTH
 from tonnage.model.wording import counted
 from tonnage.report.formatting import NO_VALUE, bytes_text, cores_text, money_text
-from tonnage.report.layout import Block, Cell, Column, Figure, Notes, Report, Row, Table
+from tonnage.report.layout import Block, Cell, Column, Figure, Notes, Report, Row, Table, left_out
 from tonnage.reviewing.result import OTHER_PLATFORM, ReviewResult, UnplacedPods
 
 _SHOWN = 8
@@ -16,14 +16,13 @@ _SHOWN = 8
 def view(result: ReviewResult) -> Report:
     changes = _changes(result)
     unplaced = [_unplaced(each, _noun(result)) for each in result.unplaced_pods]
-    left_out = [f"{each.file}: {each.reason}" for each in result.skipped]
     blocks: list[Block] = [
         Notes("No room", unplaced, "bad", _SHOWN),
         Notes("New findings", list(map(_finding, result.findings)), "warning", _SHOWN),
         changes,
-        Notes("Doubts", [each.reason for each in result.doubts], "warning", 4),
-        Notes("Assumed", result.assumptions if result.changes else [], "muted", 4),
-        Notes("Left out", left_out, "muted", 3),
+        Notes("In doubt", [each.reason for each in result.doubts], "warning", 4),
+        Notes("Assumptions", result.assumptions if result.changes else [], "muted", 4),
+        left_out(result.skipped),
     ]
     figures = [
         Figure("A month", _signed(result.hourly_cost_change), "the change in the bill"),

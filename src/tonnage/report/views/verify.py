@@ -9,7 +9,19 @@ from tonnage.model.prices import HOURS_PER_MONTH
 from tonnage.model.wording import counted, some
 from tonnage.patch.result import Patches
 from tonnage.report.formatting import NO_VALUE, bytes_text, cores_text, money_text
-from tonnage.report.layout import Block, Cell, Column, Figure, Notes, Report, Row, Table, left_out
+from tonnage.report.layout import (
+    Block,
+    Cell,
+    Column,
+    Figure,
+    NextCommand,
+    Notes,
+    Report,
+    Row,
+    Table,
+    left_out,
+    workload_cell,
+)
 from tonnage.report.views.patches import patch_blocks
 from tonnage.verifying.result import VerifiedChange, VerifyResult
 
@@ -23,12 +35,15 @@ def view(result: VerifyResult[Patches]) -> Report:
         _promises(result),
         _changes("Not as planned", open_ones),
         Notes("Notes", [*result.notes, *_nodes_left(result)], brief_items=_SHOWN),
-        Notes("Doubts", [each.reason for each in result.doubts], "warning", 4),
+        Notes("In doubt", [each.reason for each in result.doubts], "warning", 4),
         *patch_blocks(result.patches),
         left_out(result.skipped),
     ]
     headline, table = " ".join(_headline(result)), _changes("Changes", result.changes)
-    return Report("Verify", headline, blocks, table, list(_figures(result)))
+    revert = [NextCommand("see the patch that reverts what suffered", "--diff")]
+    figures = list(_figures(result))
+    steps = revert if result.reverts and result.patches is None else []
+    return Report("tonnage verify", headline, blocks, table, figures, next_commands=steps)
 
 
 def _node(result: VerifyResult[Patches]) -> str:
@@ -79,7 +94,7 @@ def _figures(result: VerifyResult[Patches]) -> Iterator[Figure]:
 def _regressions(result: VerifyResult[Patches]) -> Table:
     rows: list[Row] = [
         [
-            each.workload,
+            workload_cell(each.workload),
             each.container or NO_VALUE,
             Cell(each.kind, tone="bad"),
             each.evidence,
@@ -107,7 +122,7 @@ def _promises(result: VerifyResult[Patches]) -> Table:
         memory = map(bytes_text, (freed.promised_memory_bytes, freed.memory_bytes))
         rows.append(["Memory freed", *memory])
     columns = [Column("", key="figure"), Column("Promised", True), Column("Got", True)]
-    return Table("", columns, rows)
+    return Table("The promise, and what came of it", columns, rows)
 
 
 def _changes(title: str, changes: list[VerifiedChange]) -> Table:

@@ -7,18 +7,17 @@ from tonnage.patch.result import Patches
 from tonnage.planning.result import PlanResult
 from tonnage.report.layout import (
     Block,
-    Code,
     NextCommand,
     Notes,
+    Paragraph,
     Report,
-    Table,
     Team,
     in_tab,
     left_out,
     shown_in,
 )
+from tonnage.report.views import patches
 from tonnage.report.views.groups import finance_sheet, for_team, groups_table
-from tonnage.report.views.patches import next_commands, patch_blocks
 from tonnage.report.views.plan import autoscaled, costs, fargate, nodes, risks, steps, workloads
 from tonnage.report.views.plan.figures import Tally, figures
 from tonnage.report.views.plan.tabs import RISKS, SAVINGS, STEPS, TEAMS, WORKLOADS
@@ -112,13 +111,14 @@ def _safety(result: PlanResult[Patches]) -> list[Block]:
 
 def _patches(result: PlanResult[Patches]) -> list[Block]:
     """The steps have the commands, and in the plan's own order."""
-    blocks: list[Block] = []
-    for block in patch_blocks(result.patches, detail=result.sample):
-        if isinstance(block, Table) and block.columns[0].title == "Stage":
-            blocks += in_tab(WORKLOADS, shown_in("verbose", block))
-        elif not (isinstance(block, Code) and block.language == "sh"):
-            blocks += in_tab(STEPS, block)
-    return blocks
+    if (found := result.patches) is None:
+        return []
+    counts = Paragraph(patches.summary(found) if found.changes else "", shown="summary")
+    return [
+        *([] if result.sample else [counts]),
+        *in_tab(STEPS, *patches.notes_and_diff(found)),
+        *in_tab(WORKLOADS, shown_in("verbose", patches.changes_table(found))),
+    ]
 
 
 def _nodes(result: PlanResult[Patches], teams: Sequence[Team]) -> list[Block]:
@@ -144,7 +144,7 @@ def _next_commands(result: PlanResult[Patches]) -> list[NextCommand]:
             NextCommand("see the whole plan on a page", "--html plan.html"),
             NextCommand("plan your own cluster", "tonnage plan --live --html plan.html"),
         ]
-    if not result.daily_usage:
-        purpose = "size the requests from their usage, in a table or at --prometheus URL"
+    if not (result.daily_usage or result.changes):
+        purpose = "size the requests from their usage, in a table or on a server (see --help)"
         return [NextCommand(purpose, "--usage FILE")]
-    return next_commands(result.patches) if result.changes else []
+    return patches.next_commands(result.patches) if result.changes else []
