@@ -1,16 +1,20 @@
-"""The size of a large cluster's page, and how long Chromium takes to draw all of it."""
+"""The page of a generated cluster's plan: its size, and how long Chromium takes to draw it."""
 
+import argparse
+import sys
 import tempfile
 import time
 from pathlib import Path
 
 import psutil
 
+import tonnage
+from benchmarks.bench_plan import write_inputs
 from benchmarks.measure import cpu_seconds
 from tests.support.browser import Visitor, chromium
 from tests.support.programs import find_program
-from tests.support.reports import plan_like_report
 from tonnage.report.html import render_html
+from tonnage.report.views.plan import view
 
 
 def browser_cpu_seconds() -> float:
@@ -18,24 +22,52 @@ def browser_cpu_seconds() -> float:
     return sum(sum(each.cpu_times()[:2]) for each in children if "chrom" in each.name())
 
 
-def main() -> None:
-    report = plan_like_report(nodes=5000, workloads=10_000, tables=4)
+def write_page(folder: Path, nodes: int) -> Path:
+    write_inputs(folder, nodes)
+    result = tonnage.plan(
+        folder / "cluster.json", usage=folder / "usage", groups=True, patches=True
+    )
+    path = folder / "plan.html"
+    written = cpu_seconds(lambda: path.write_text(render_html(view(result)), encoding="utf-8"))
+    print(
+        f"{nodes:,} nodes, {len(result.recommendations):,} workloads: {written:.1f} CPU s to write"
+    )
+    return path
+
+
+def open_page(path: Path) -> list[str]:
+    """Returns the console's errors and the requests, from opening it and then every tab."""
+    with chromium() as browser:
+        visitor = Visitor(browser)
+        for _ in range(3):
+            cpu = browser_cpu_seconds()
+            page = visitor.open(path)
+            wall = page.evaluate("performance.now()") / 1000
+            cpu = browser_cpu_seconds() - cpu
+            print(f"opened in {wall:.2f} s (target 2); {cpu:.2f} CPU s, with a new tab's start")
+        for tab in page.locator("nav a").all():
+            start = time.perf_counter()
+            tab.click()
+            page.locator("nav [aria-current]", has_text=tab.inner_text()).wait_for()
+            print(f"  {tab.inner_text()}: {time.perf_counter() - start:.2f} s")
+        return visitor.problems
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=5000)
+    parser.add_argument("--page", type=Path, help="open this page, and plan nothing")
+    options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "plan.html"
-        written = cpu_seconds(lambda: path.write_text(render_html(report), encoding="utf-8"))
-        print("2 x 5,000 tiles, 10,000 gallery items, 4 tables of 10,000 rows, a chart")
-        print(f"{path.stat().st_size / 1e6:.1f} MB (target 15), written in {written:.2f} CPU s")
+        path = options.page or write_page(Path(folder), options.nodes)
+        print(f"{path.stat().st_size / 1e6:.1f} MB (target 10)")
         if find_program("chromium") is None:
             print("skipped: chromium is not installed")
-            return
-        with chromium() as browser:
-            for _ in range(3):
-                visitor, cpu, start = Visitor(browser), browser_cpu_seconds(), time.perf_counter()
-                visitor.open(path)
-                wall, cpu = time.perf_counter() - start, browser_cpu_seconds() - cpu
-                print(f"opened in {wall:.2f} s (target 3), {cpu:.2f} CPU s, with a new tab's start")
-                visitor.close()
+            return 0
+        problems = open_page(path)
+    print(f"console errors and requests: {problems or 'none'}")
+    return int(bool(problems))
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

@@ -3,15 +3,12 @@
 import json
 import multiprocessing
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import polars as pl
 
 from benchmarks.measure import run_tonnage, shared
-from tests.support.browser import Visitor, chromium
-from tests.support.programs import find_program
 
 _PODS_PER_WORKLOAD = 15
 _WORKLOADS_PER_NODE = 2
@@ -106,16 +103,6 @@ def generated(nodes: int) -> None:
         pods = workloads * _PODS_PER_WORKLOAD
         print(f"{nodes:,} nodes, {pods:,} pods, {workloads:,} workloads: {cost}")
         print(" ", answer.read_text().split("\n\n")[0].replace("\n", " "))
-        print(f"  the page is {page.stat().st_size / 1e6:.1f} MB{opening(page)}")
-
-
-def opening(page: Path) -> str:
-    if find_program("chromium") is None:
-        return " (not opened: Chromium is not installed)"
-    with chromium() as browser:
-        start = time.perf_counter()
-        Visitor(browser).open(page)
-        return f" and opens in {time.perf_counter() - start:.1f} s"
 
 
 def bitbrains() -> None:

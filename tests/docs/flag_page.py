@@ -14,7 +14,8 @@ _INTRODUCTION = """\
 `tonnage COMMAND --help` prints the same. This page is generated: after changing a flag, run
 `python -m tests.compatibility.refresh`.
 
-Every command takes `--debug`, which shows tracebacks. `tonnage --version` prints the version, and
+Every command takes `--verbose`, which prints [all that does not fit one screen](reports.md), and
+`--debug`, which shows tracebacks. `tonnage --version` prints the version, and
 `tonnage --completion SHELL` a [completion script](../tasks/install.md#shell-completion).
 
 | Exit status | Meaning |

@@ -1,4 +1,5 @@
 import csv
+import re
 
 import pytest
 
@@ -93,7 +94,31 @@ def test_the_demo_is_labelled_and_leads_with_the_answer(cli, tmp_path, open_page
     assert lines[0].startswith("Sample:")
     assert lines[2].startswith("From $")
     assert max(map(len, lines)) <= 100
-    assert open_page(tmp_path / "demo.html").get_by_text("Cost over the days").is_visible()
+    assert len(lines) <= 60
+    page = open_page(tmp_path / "demo.html")
+    assert page.get_by_text("Cost over the days").is_visible()
+    assert len(re.findall(rb"/Type\s*/Page\b", page.pdf())) == 2
+
+    page.get_by_role("link", name="Teams", exact=True).click()
+    section(page, "Cost by namespace").wait_for()
+    teams = dict(
+        zip(*(column(section(page, "Cost by namespace"), at) for at in (0, 2)), strict=True)
+    )
+    page.get_by_role("link", name="shop", exact=True).click()
+    page.get_by_text("shop: from $").wait_for()
+    amounts = page.locator(".amount").all_text_contents()
+    assert amounts[-1] == teams["shop"]
+    *parts, planned = (int(re.sub("[$,]", "", each)) for each in amounts)
+    assert sum(parts) == pytest.approx(planned, abs=len(parts) / 2)
+
+    page.get_by_role("link", name="What to do").click()
+    section(page, "The steps, in order").wait_for()
+    assert {each.split("/")[0] for each in column(section(page, "The steps, in order"), 1)} == {
+        "shop"
+    }
+    page.get_by_role("link", name="shop/Deployment/storefront").click()
+    drawer = page.get_by_role("dialog").inner_text()
+    assert all(each in drawer for each in ("old request 4 cores", "deployment/storefront", "Why"))
 
 
 def test_the_demo_is_the_plan_of_its_exported_files(tmp_path, cli):

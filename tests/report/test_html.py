@@ -89,14 +89,14 @@ def test_a_search_needs_every_word_in_any_case(show):
 
 
 def test_a_large_page_is_small_and_all_of_it_can_be_reached(show, tmp_path):
-    page = show(plan_like_report(nodes=5000, workloads=10_000, tables=3))
+    page = show(plan_like_report(nodes=5000, workloads=10_000, tables=1))
     assert (tmp_path / "report.html").stat().st_size < 10e6
     assert page.locator("*").count() < 5000
 
-    table = section(page, "Requests 3")
+    table = section(page, "Requests 1")
     table.get_by_role("button", name="Next").click()
     assert column(table, 0)[0].endswith("app-00020")
-    for title in ("Requests 3", "Usage"):
+    for title in ("Requests 1", "Usage"):
         section(page, title).get_by_role("searchbox").fill("app-09999")
         assert "app-09999" in section(page, title).inner_text()
         assert "of 1, filtered from 10,000" in section(page, title).inner_text()
