@@ -265,7 +265,7 @@ def test_the_terminal_and_the_page_lead_with_the_answer(cli, cluster, usage, ope
 
 def test_a_dump_with_missing_nodes_says_so_and_claims_no_hours(cli, tmp_path):
     dump = write_list(tmp_path, node("n1", "5", "10Gi"), pod("lost", "2", "2Gi", on="n9"))
-    out = cli("profile", "--verbose", dump).out
+    out = cli("profile", dump).out
     assert "pods on nodes that the input lacks: 1." in out
     assert "2.00 cores" in out
     assert "core-hours" not in out

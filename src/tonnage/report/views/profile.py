@@ -62,7 +62,7 @@ def view(result: Profile) -> Report:
         *in_tab(_HOLDERS, _holder_table(result, occupancy.group_noun, result.by_namespace)),
         *in_tab(_HOLDERS, holders, _idle_gpu_table(result)),
         *in_tab(_SKEW, _tail_chart(result), _skew_table(result)),
-        *in_tab(_SKEW, shown_in("verbose", _hog_table(result)), _separation_table(result)),
+        *in_tab(_SKEW, _hog_table(result), _separation_table(result)),
         Notes("Assumptions", _assumptions(result), "muted"),
         left_out(result.skipped),
     ]
