@@ -3,6 +3,7 @@
 const MARKERS_UP_TO_POINTS = 30;
 const PLOT = { height: 250, top: 8, right: 18, bottom: 24, left: 54 };
 const TICK_WIDTH = 90;
+const NAME_WIDTH = 48;
 const CHARACTER_WIDTH = 7;
 
 // Each trace as points { x, y, base }. A dashed one is a reference, such as capacity: always a
@@ -65,7 +66,7 @@ function axesOf(chart, series, names, xs, width) {
   const shown = series.flatMap(({ known }) => known.filter(({ x }) => x >= low && x <= high));
   const ys = shown.map(({ y, base }) => y + base);
   const y = chart.y.log ? logAxis(chart.y, extent(ys), 6) : linearAxis(chart.y, extent([0, ...ys]), 5, true);
-  if (names.length) return { x: namedAxis(names, 2 * count), y };
+  if (names.length) return { x: namedAxis(names, Math.max(2, Math.floor(width / NAME_WIDTH))), y };
   if (chart.x.log) return { x: logAxis(chart.x, [low, high], count), y };
   const margin = chart.form.endsWith("bar") ? (high - low) / (2 * xs.length - 2 || 1) : 0;
   [low, high] = [low - margin, high + margin];

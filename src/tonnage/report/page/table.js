@@ -3,6 +3,7 @@
 
 const PAGE_ROWS = 20;
 const SHORT_CELL = 44;
+const CARDS_BELOW_WIDTH = 600;
 const compareText = new Intl.Collator("en", { numeric: true }).compare;
 
 const cellField = (index) => (cell) => (typeof cell === "string" ? null : cell[index]);
@@ -30,7 +31,9 @@ function tableRow(row, columns) {
     const [text, column] = [cellText(cell), columns[index]];
     const length = text.length <= SHORT_CELL && !text.includes("\n") ? "short" : "prose";
     const kind = column.numeric ? "numeric" : "text";
-    return element("td", `${kind} ${cellTone(cell) ?? "plain"} ${length}`, cellContent(cell, column));
+    const made = element("td", `${kind} ${cellTone(cell) ?? "plain"} ${length}`, cellContent(cell, column));
+    made.dataset.title = column.title;
+    return made;
   });
   return element("tr", "", ...cells);
 }
@@ -53,6 +56,11 @@ function drawTable(block, section, view) {
   const table = element("table", "", element("thead", "", element("tr", "", ...headers)), body);
   const region = scrolling(element("div", "", table), block.title || "Table");
   const fill = (page) => body.replaceChildren(...page.map((row) => tableRow(row, columns)));
+  // On a phone, the rows of a table that is too wide become cards.
+  onWidth(region, (width) => {
+    table.className = "";
+    if (width < CARDS_BELOW_WIDTH && region.scrollWidth > width) table.className = "cards";
+  });
   if (view.still) {
     fill(rows);
     return [region];

@@ -165,6 +165,7 @@ function drawTileMap(data, section, { team }) {
   });
   onWidth(panels[0].canvas, draw);
   const keys = data.meters.map((meter, index) => {
+    if (panels.every(({ tiles }) => tiles.every(({ shares }) => shares[index] === null))) return "";
     const swatch = element("i", "swatch");
     swatch.style.color = `var(--series-${index % SERIES_COLOURS})`;
     return element("li", "", swatch, meter);

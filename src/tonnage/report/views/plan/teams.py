@@ -53,6 +53,8 @@ class Teams:
         headline += (
             f". That is its share of the planned bill of {costs.monthly(result.after.hourly_cost)}."
         )
+        if result.nodes and before is not None and after < before:
+            headline += f" What it frees leaves the bill only once {result.nouns.node}s go."
         headline += costs.doubted(result)
         return Team(group.group, keys, headline, figures(result, before, after, self._tally, keys))
 
