@@ -118,7 +118,7 @@ def test_the_demo_is_labelled_and_leads_with_the_answer(cli, tmp_path, open_page
     }
     page.get_by_role("link", name="shop/Deployment/storefront").click()
     drawer = page.get_by_role("dialog").inner_text()
-    assert all(each in drawer for each in ("old request 4 cores", "deployment/storefront", "Why"))
+    assert all(each in drawer for each in ("old request 4\n", "deployment/storefront", "Why"))
 
 
 def test_the_demo_is_the_plan_of_its_exported_files(tmp_path, cli):

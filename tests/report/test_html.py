@@ -245,7 +245,7 @@ def test_a_small_chart_draws_usage_and_levels_to_one_scale(show):
     assert high == pytest.approx(2 * low, rel=0.001)
     assert 100 - float(page.locator("line.new").get_attribute("y1")) == pytest.approx(high, 0.001)
     legend = page.locator(".legend li").all_text_contents()
-    assert legend == ["old 200 MiB", "new 100 MiB", "peak 100 MiB"]
+    assert legend == ["old 200", "new 100", "peak 100"]
 
 
 def test_a_narrow_dark_screen_does_not_scroll_sideways_and_can_turn_light(show):

@@ -15,6 +15,7 @@ function forTeam(block, team) {
   if (block.kind === "Waterfall" && block.byTeam.length) {
     return { ...block, bars: block.byTeam.find(([name]) => name === team.name)?.[1] ?? [] };
   }
+  if (block.kind === "TileMap") return block;
   const owners = workloadsOf[block.kind];
   const teamsOf = (item) => (block.kind === "Table" ? item.map(cellTeam).filter(Boolean) : []);
   if (!owners || !block.items.some((item) => owners(item).length || teamsOf(item).length)) {

@@ -2,10 +2,7 @@
 
 const GALLERY_PAGE = 9;
 
-function amountText(value, unit) {
-  const figure = value >= 100 ? countText(Math.round(value)) : String(Number(value.toPrecision(3)));
-  return `${figure} ${unit}`;
-}
+const amountText = (value) => (value >= 100 ? countText(Math.round(value)) : Number(value.toPrecision(3)));
 
 const levelStyle = ([, , isNew, isLimit]) => `${isNew ? "new" : "old"} ${isLimit ? "limit" : "request"}`;
 
@@ -38,14 +35,15 @@ function trackFigure(track) {
   const known = (values) => values.filter((value) => value !== null);
   const [peaks, means] = [known(track.peak), known(track.mean)];
   const entry = (style, name, value) =>
-    element("li", "", element("i", style), `${name} ${amountText(value, track.unit)}`);
+    element("li", "", element("i", style), `${name} ${amountText(value)}`);
   const entries = levels.map((level) => entry(`rule ${levelStyle(level)}`, level[0], level[1]));
   if (peaks.length) entries.push(entry("swatch peak", "peak", Math.max(...peaks)));
   if (means.length) {
     entries.push(entry("swatch mean", "mean", means.reduce((a, b) => a + b) / means.length));
   }
   const legend = element("ul", "legend", ...entries);
-  return element("div", "", element("p", "muted", track.label), trackDrawing(track, levels), legend);
+  const label = element("p", "muted", `${track.label}, in ${track.unit}`);
+  return element("div", "", label, trackDrawing(track, levels), legend);
 }
 
 function drawGallery({ items }, section, view) {

@@ -93,7 +93,9 @@ def _diff(patches: Patches) -> Block:
         About(text, list(edited[file]))
         for file, text in itertools.zip_longest(patches.files, texts, fillvalue="")
     ]
-    return Code("Changed lines", parts, "diff", shown="page")
+    return Code(
+        "The lines that change (--diff prints a diff to apply)", parts, "diff", shown="page"
+    )
 
 
 def _commands(patches: Patches) -> Iterator[Code]:

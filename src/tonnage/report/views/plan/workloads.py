@@ -43,7 +43,8 @@ def largest(result: PlanResult[Any]) -> Table:
         for each in result.changes
         if each.workload not in on_fargate
     ]
-    caption = f"What is freed is valued at unit prices for the {pod}s shown, and is saved only once {node}s go."
+    caption = f"What is freed is valued at unit prices for the {pod}s shown, "
+    caption += f"and is saved only once {node}s go."
     title = "The changes that matter most"
     return Table(title, columns, rows, 6, caption, title_for_one="What changes")
 
