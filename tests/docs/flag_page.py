@@ -11,8 +11,8 @@ PAGE = Path(__file__).parents[2] / "docs" / "reference" / "flags.md"
 _INTRODUCTION = """\
 # Flags
 
-`tonnage COMMAND --help` prints the same. This page is generated: after changing a flag, run
-`python -m tests.compatibility.refresh`.
+`tonnage COMMAND --help` prints the same. This page is
+[generated](../concepts/architecture.md#checks).
 
 Every command takes `--verbose`, which prints [all that does not fit one screen](reports.md), and
 `--debug`, which shows tracebacks. `tonnage --version` prints the version, and
@@ -21,10 +21,10 @@ Every command takes `--verbose`, which prints [all that does not fit one screen]
 | Exit status | Meaning |
 | --- | --- |
 | 0 | Answered. Pending pods and warnings are answers |
-| 1 | A `--fail-on` condition was met |
+| 1 | A `--fail-on` condition was met, `review` failed, or `verify` found a regression |
 | 2 | Bad input or usage, a source that cannot be read, or a file that cannot be written |
-| 130 | Stopped by Ctrl-C |
-| 141 | The reader of the output closed the pipe |
+| 130 | Stopped by Ctrl-C, with no message. `probe` instead ends its measurement, and reports |
+| 141 | The reader of the output closed the pipe. There is no message |
 """
 _HEADER = "| Flag | Default | Meaning |\n| --- | --- | --- |"
 _UNTITLED = ("Arguments", "Parameters")

@@ -86,10 +86,26 @@ def test_commands_that_need_more_have_real_flags(page):
             app.parse_args(words[:end], exit_on_error=False)
 
 
-@for_pages(PAGES)
-def test_links_lead_to_files(page):
-    targets = re.findall(r"\]\((?!\w+:)([^)#\s]+)[^)]*\)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def anchors(page):
+    """GitHub's anchor for each heading."""
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+def links(page):
+    found = re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)]*)\)", page.read_text())
+    return [((page.parent / path).resolve() if path else page, anchor) for path, anchor in found]
+
+
+@for_pages([*PAGES, ROOT / "CHANGELOG.md"])
+def test_links_lead_to_files_and_headings(page):
+    broken = [
+        (path.name, anchor)
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+    assert broken == []
 
 
 def test_the_flag_page_is_current():

@@ -72,5 +72,5 @@ def doubts_of(
         yield Doubt(
             "missing kinds",
             "The dump has pods, but no controllers or disruption budgets, so it cannot show "
-            "autoscalers or what would stop a drain. The README has the full command.",
+            "autoscalers or what would stop a drain. See docs/tasks/live-cluster.md.",
         )

@@ -1,7 +1,7 @@
 """Memory requests below peaks, since neighbours seldom peak together.
 
-The rule is in docs/concepts/plan.md. Its safety factor is set from the user's own history, by
-replaying it under random placements.
+The rule is in docs/concepts/memory-overcommit.md. Its safety factor is set from the user's own
+history, by replaying it under random placements.
 """
 
 import dataclasses

@@ -109,13 +109,13 @@ def plugin(script):
 def test_the_documented_role_reads_what_kubectl_dumps(plane, as_user, tmp_path, monkeypatch):
     monkeypatch.setattr(api_client, "PAGE_SIZE", 7)
     live = open_cluster(as_user({"token": token_of(plane, "reader", "tonnage")}))
-    readme = (MANUAL.parents[2] / "README.md").read_text()
-    kinds = ",".join(re.findall(r"^(?:kinds|storage)=(.*)", readme, re.MULTILINE))
+    manual = MANUAL.read_text()
+    kinds = ",".join(re.findall(r"^(?:kinds|storage)=(.*)", manual, re.MULTILINE))
     assert kinds.count(",") + 1 == len(
         set(RESOURCES)
         - {POD_METRICS, *AUTOSCALER_SETTINGS, *KUEUE_OBJECTS, *DEVICE_OBJECTS, *GANG_OBJECTS}
     )
-    [script] = re.findall(r"^kinds=.*?> cluster.json$", readme, re.MULTILINE | re.DOTALL)
+    [script] = re.findall(r"^kinds=.*?> cluster.json$", manual, re.MULTILINE | re.DOTALL)
     path = os.pathsep.join([str(Path(program("kubectl")).parent), os.defpath])
     env = {"HOME": str(tmp_path), "KUBECONFIG": str(plane.kubeconfig), "PATH": path}
     subprocess.check_call(["sh", "-c", script], cwd=tmp_path, env=env)
