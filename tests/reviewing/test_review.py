@@ -56,6 +56,7 @@ def test_requests_that_no_node_holds_fail_the_gate(cli, tmp_path, labels):
     comment = cli("review", cluster, "--head", head, "-o", "markdown").out
     assert "Fails: 2 pods would find no room" in comment
     assert len(comment.splitlines()) < 35
+    assert "64 CPU, 400Gi memory" in tonnage.plan([cluster, head]).doubts[0].reason
 
 
 def test_on_fixed_nodes_the_bill_stays_and_the_room_has_a_worth(review):
@@ -146,11 +147,51 @@ def test_a_manifest_without_a_namespace_is_the_one_that_runs(review):
     assert [each.about for each in result.doubts] == ["names"]
 
 
+@pytest.mark.parametrize(
+    ("api", "kind", "count", "runs_as", "container_name"),
+    [
+        ("postgresql.cnpg.io/v1", "Cluster", "instances", "Cluster/db", "postgres"),
+        (
+            "monitoring.coreos.com/v1",
+            "Prometheus",
+            "replicas",
+            "StatefulSet/prometheus-db",
+            "prometheus",
+        ),
+    ],
+)
+def test_an_operators_resource(review, api, kind, count, runs_as, container_name):
+    def resource(cpu):
+        spec = {count: 2, "resources": {"requests": {"cpu": cpu, "memory": "1Gi"}}}
+        metadata = {"name": "db", "namespace": "shop"}
+        return {"apiVersion": api, "kind": kind, "metadata": metadata, "spec": spec}
+
+    made_kind, name = runs_as.split("/")
+    made = deployment(name, kind=made_kind, nodeSelector={"kubernetes.io/os": "linux"})
+    made["spec"]["template"]["spec"]["containers"][0]["name"] = container_name
+    cluster = [*nodes(2, **{"kubernetes.io/os": "linux"}), *pods_of(made, "n0", "n1")]
+    assert review(cluster, [resource("1")]).changes == []
+    result = review(cluster, [resource("5")], base=[resource("1")])
+    assert (unplaced(result), result.doubts) == ([(name, 2, "after")], [])
+
+
 def test_an_autoscaler_keeps_its_count_within_its_new_bounds(review):
     cluster, head = shop(hpa(2, 10)), deployment("web")
     del head["spec"]["replicas"]
     assert review(cluster, [head]).changes == []
     assert unplaced(review(cluster, [hpa(9, 10)])) == [("web", 1, "after")]
+
+
+def test_a_job_needs_room_for_one_run(review):
+    job = auto.workload("nightly", kind="CronJob", cpu="5")
+    result = review(shop(), [job])
+    assert unplaced(result) == [("nightly", 1, "after")]
+    assert [each.about for each in result.doubts] == ["the length of jobs"]
+
+
+def test_a_dump_of_one_namespace_is_in_doubt(review):
+    result = review([*nodes(9), *running(WEB, "n0", "n1")], [deployment("web", 3)])
+    assert [each.about for each in result.doubts] == ["a partial dump"]
 
 
 def test_only_new_findings_count(review):

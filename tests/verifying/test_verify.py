@@ -197,6 +197,13 @@ def test_ecs(cli, tmp_path, name):
     assert ("1 task" in text, "pod" in text.lower(), "node" in text.lower()) == (True, False, False)
 
 
+def test_a_service_that_lacks_tasks_after_its_instances_went(tmp_path):
+    cluster = shop.ecs_cluster(tmp_path)
+    cluster.instances, cluster.tasks = cluster.instances[:1], cluster.tasks[:1]
+    result = tonnage.verify(RELEASED / "plan-ecs.json.gz", cluster.write())
+    assert regressions(result) == [("web", "pending")]
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [

@@ -27,6 +27,7 @@ from tonnage.model.units import parse_share
 from tonnage.patch.choice import PatchChoice
 from tonnage.patch.result import Patches
 from tonnage.planning.autoscaled import is_replayed, plan_autoscaled
+from tonnage.planning.doubts import about_edited_manifests
 from tonnage.planning.ecs.planner import is_ecs, plan_ecs
 from tonnage.planning.one_host import is_compose, on_one_host
 from tonnage.planning.options import Allowance, PlanOptions, Replicas
@@ -168,7 +169,8 @@ def plan_cluster(
         if options.by:
             result = with_groups(result, options.by, cluster, workloads)
     order = {each.workload: each.deferred for each in result.steps if each.workload}
-    result, team = dataclasses.replace(result, findings=audit.findings), None
+    doubts = [*about_edited_manifests(cluster), *result.doubts]
+    result, team = dataclasses.replace(result, findings=audit.findings, doubts=doubts), None
     if options.team is not None:
         team, result = for_team(result, options.team, workloads)
     made = None

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 
+from tonnage.model.cluster import Cluster
+from tonnage.model.definitions import dump_files, is_dumped
 from tonnage.model.node_labels import KARPENTER_POOL
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import Doubt
-from tonnage.model.wording import counted, some
+from tonnage.model.wording import amount_text, counted, resource_noun, some
 from tonnage.model.workload import nouns_of
 from tonnage.planning.node_layout import Layout
 from tonnage.planning.pod_demand import Demand
@@ -25,6 +27,35 @@ def about_the_dump(
         )
     for each in unmodelled:
         yield Doubt("what is not modelled", f"Whether {pod}s fit can depend on {each}.")
+
+
+def about_edited_manifests(cluster: Cluster) -> Iterator[Doubt]:
+    """A plan starts from the pods that run, so requests that only a file has take no room in it."""
+    dumps, edited = dump_files(cluster), []
+    for each in cluster.workloads:
+        pods = [pod for pod in each.live_pods if pod.phase]
+        if not (pods and each.declared) or each.ecs or is_dumped(each, dumps):
+            continue
+        running = {
+            (c.name, *amount)
+            for p in pods
+            for c in p.spec.containers
+            for amount in c.requests.items()
+        }
+        asked = [
+            f"{amount_text(resource, amount)} {resource_noun(resource)}"
+            for container in each.template.containers
+            for resource, amount in container.requests.items()
+            if (container.name, resource, amount) not in running
+        ]
+        if asked:
+            edited.append(f"{each.key} ({', '.join(asked)} in {each.origin.cited.file})")
+    if edited:
+        yield Doubt(
+            "edited manifests",
+            f"The plan counts the pods as they run, and not the new requests of {some(edited)}. "
+            "tonnage review tries such a change.",
+        )
 
 
 def doubts_of(

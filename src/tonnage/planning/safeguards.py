@@ -69,7 +69,7 @@ def safeguards_of(cluster: Cluster, options: PlanOptions) -> Safeguards:
     pinned = _wanted_by_unmodelled(cluster) | pinned
     partial = None
     if options.platform is KUBERNETES and "partial-dump" not in options.allowed:
-        partial = _why_partial(cluster)
+        partial = why_partial(cluster)
     if partial:
         pinned = {node.name: "the dump may lack its pods" for node in cluster.nodes} | pinned
     return Safeguards(eviction, pinned, tied, frozenset(blocking), partial)
@@ -147,7 +147,7 @@ def _wanted_by_unmodelled(cluster: Cluster) -> dict[str, str]:
     return pinned
 
 
-def _why_partial(cluster: Cluster) -> str | None:
+def why_partial(cluster: Cluster) -> str | None:
     """A whole cluster has system pods, and nearly always a pod on every node."""
     machines = [node for node in cluster.nodes if not node.ailment]
     # Only a kubelet reports images, so these are not nodes that someone typed to try something.

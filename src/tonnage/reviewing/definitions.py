@@ -1,7 +1,7 @@
 """The workloads as one side of a change would have them, under the keys that they run as."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
@@ -14,6 +14,7 @@ from tonnage.model.kinds import is_custom
 from tonnage.model.origin import Steps
 from tonnage.model.running import RunningNames
 from tonnage.model.workload import Workload
+from tonnage.sources.kubernetes.operators import as_it_runs
 from tonnage.sources.repository.survey import APPLICATION, HELM_RELEASE
 
 
@@ -55,19 +56,24 @@ def definitions_of(side: Side, today: Cluster) -> Definitions:
             services[each.ecs.family].append(each)
     for written in (each for each in side.alone.workloads if each.declared):
         each = twins.get(_place(written), written)
+        alike = [running[key] for key in names.made_from(each) if _may_be_of(running[key], each)]
         if each.kind in (HELM_RELEASE[1], APPLICATION[1]):
             found.workloads.pop(each.key, None)
         elif each.ecs and each.kind == TASK_DEFINITION and services[each.ecs.family]:
             found.workloads.pop(each.key, None)
             found.workloads |= {s.key: _running(s, each) for s in services[each.ecs.family]}
+        elif operated := _operated(each, running):
+            found.workloads.pop(each.key, None)
+            found.workloads[operated.key] = _with_sizes_of(operated, each)
+            found.own.add(operated.key)
         elif each.key in running:
             found.own.add(each.key)
-        elif made := _runs_as(each, [running[key] for key in names.made_from(each)]):
+        elif made := _runs_as(each, alike):
             found.workloads.pop(each.key, None)
             found.workloads[made.key] = _in_place_of(found.workloads[made.key], each, merged)
             found.own.add(made.key)
             found.guessed[made.key] = each.key
-        elif each.key in found.workloads and not (is_custom(each.kind) and names.made_from(each)):
+        elif each.key in found.workloads and not (is_custom(each.kind) and alike):
             found.own.add(each.key)
         else:
             found.workloads.pop(each.key, None)
@@ -96,6 +102,17 @@ def _running(service: Workload, definition: Workload) -> Workload:
     return replace(service, template=definition.template, ecs=task)
 
 
+def _operated(resource: Workload, running: Mapping[str, Workload]) -> Workload | None:
+    """What an operator that tonnage knows has made of its resource."""
+    keys = (f"{resource.namespace}/{resource.runs_as}", resource.key) if resource.runs_as else ()
+    return next((running[key] for key in keys if key in running and running[key].pods), None)
+
+
+def _may_be_of(running: Workload, written: Workload) -> bool:
+    """An object that names no controller was made by no operator."""
+    return running.kind == written.kind or running.controller is not None or not running.declared
+
+
 def _runs_as(written: Workload, alike: list[Workload]) -> Workload | None:
     """A file may leave its namespace to the deployment tool, and an operator picks its own name."""
     if not is_custom(written.kind):
@@ -112,7 +129,12 @@ def _in_place_of(running: Workload, written: Workload, cluster: Cluster) -> Work
         template = admit(replace(written.template, priority=None), running.namespace, cluster)
         scaler = written.autoscaler or running.autoscaler
         return replace(written, namespace=running.namespace, template=template, autoscaler=scaler)
-    # An operator's resource states the sizes and the count. The operator adds all the rest.
+    return _with_sizes_of(running, written)
+
+
+def _with_sizes_of(running: Workload, written: Workload) -> Workload:
+    """An operator's resource states the sizes and the count. The operator adds all the rest."""
+    written = as_it_runs(written, next(iter(running.live_pods), None))
     sized = {each.name: each for each in written.template.containers}
     containers = tuple(
         replace(

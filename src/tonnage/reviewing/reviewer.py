@@ -22,6 +22,7 @@ from tonnage.planning.ecs.on_instances import translate
 from tonnage.planning.ecs.planner import is_ecs
 from tonnage.planning.ecs.reservations import INTERFACES
 from tonnage.planning.options import PlanOptions
+from tonnage.planning.safeguards import why_partial
 from tonnage.reviewing.bill import NodeBill, Tariff, fixed_bill, replayed_bill, reserved, resolved
 from tonnage.reviewing.comparison import Change, Comparison, When
 from tonnage.reviewing.findings import Used, new_findings
@@ -89,12 +90,9 @@ def review_change(
         bill = NodeBill("fargate", 0.0, 0.0, False)
 
     # 3. Carry the change out on today's nodes, for the pods that no autoscaler makes room for.
-    doubts = [*comparison.doubts, *_doubts(changes, clusters["after"], past, bill), *bill.doubts]
-    if others := [
-        e.key for e in comparison.changes if e.matters and e.workload.platform != platform
-    ]:
-        reason = f"The changes to {some(others)} are only audited, and neither placed nor priced."
-        doubts.append(Doubt(OTHER_PLATFORM, reason))
+    doubts = [*comparison.doubts, *_doubts(changes, clusters["after"], past, bill)]
+    doubts += _about_the_input(comparison, changes)
+    doubts += bill.doubts if changes or bill.hourly_change else ()
     unplaced = {each.workload: each for each in refused_rollouts(clusters["after"], changes)}
     on_nodes = _unplaced(machines, changes, sides["after"], options, doubts)
     unplaced |= {each.workload: each for each in on_nodes if each.workload not in bill.served}
@@ -238,6 +236,14 @@ def _doubts(
     if held:
         reason = f"An autoscaler will change the replicas of {some(held)}, which are held as today"
         yield Doubt("replica counts", f"{reason}; add usage with replica counts.")
+    jobs = [
+        each.key
+        for each in changes
+        if runs_to_an_end(each.workload) and (each.reshaped or each.scaled)
+    ]
+    if jobs := [key for key in jobs if key not in recorded]:
+        reason = f"No usage shows how long {some(jobs)} runs, so it is priced as if it never ended."
+        yield Doubt("the length of jobs", reason)
     new = [each.after for each in changes if each.after and each.reshaped]
     features = unmodelled_features(after, [model_replica(each) for each in new if not each.ecs])
     for what in dict.fromkeys(features.values()):
@@ -246,6 +252,25 @@ def _doubts(
     if scaled and bill.method == "fixed-nodes":
         reason = f"A capacity provider may add or remove instances for {some(scaled)}"
         yield Doubt("capacity providers", f"{reason}, which is not replayed.")
+
+
+def _about_the_input(comparison: Comparison, changes: Sequence[Change]) -> Iterator[Doubt]:
+    ours, unread = {each.key for each in changes}, {each.file for each in comparison.today.skipped}
+    if others := [each.key for each in comparison.changes if each.matters and each.key not in ours]:
+        reason = f"The changes to {some(others)} are only audited, and neither placed nor priced."
+        yield Doubt(OTHER_PLATFORM, reason)
+    undefined = [
+        each.key
+        for each in changes
+        if each.workload.ecs
+        and (not each.before.declared if each.before else each.workload.origin.file in unread)
+    ]
+    if undefined:
+        reason = f"The cluster lacks today's task definition of {some(undefined)}"
+        yield Doubt("today's sizes", f"{reason}; add aws ecs describe-task-definition, or --base.")
+    if changes and not changes[0].workload.ecs and (partial := why_partial(comparison.today)):
+        reason = f"The dump looks partial: {partial}. Its nodes may have less room than it shows."
+        yield Doubt("a partial dump", reason)
 
 
 def _assumptions(
@@ -260,9 +285,6 @@ def _assumptions(
         yield "No usage was given, so new sizes are not checked against it."
     if past.replicas is None and bill.method == "autoscaler-replay":
         yield "The bill is that of today's replica counts, held all month."
-    recorded = past.replicas.replicas if past.replicas else {}
-    if jobs := [e.key for e in changes if runs_to_an_end(e.workload) and e.key not in recorded]:
-        yield f"{some(jobs)} counts as running all the time."
     if any(billed.values()):
         yield "Fargate is priced on demand in us-east-1; change that with --rates."
     if bill.method != "fargate":

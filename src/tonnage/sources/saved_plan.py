@@ -24,9 +24,9 @@ def read_saved_plan(path: PathLike) -> SavedPlan:
     file = input_file(path)
     content = file.read_utf8()
     try:
-        if (schema := msgspec.json.decode(content, type=_Header).schema) > SCHEMA:
+        if (schema := msgspec.json.decode(content, type=_Header, strict=False).schema) > SCHEMA:
             raise InputError(f"it has schema {schema}; upgrade tonnage to read it", file.name)
-        plan = msgspec.json.decode(content, type=SavedPlan)
+        plan = msgspec.json.decode(content, type=SavedPlan, strict=False)
         return _with_earlier_values(plan)
     except (ValueError, RecursionError, msgspec.DecodeError) as error:
         cause = f"not the JSON of a plan or recommend ({error}); {_HOW}"

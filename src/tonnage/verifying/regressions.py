@@ -147,7 +147,8 @@ def _takes_room(value: Value) -> bool:
 def _waiting(workload: Workload) -> int:
     """ECS makes no task until it has found an instance for it."""
     if workload.ecs:
-        return 0 if workload.per_node else max(workload.replicas - len(workload.live_pods), 0)
+        needs_room = not workload.per_node and workload.ecs.launch_type != "FARGATE"
+        return needs_room * max(workload.replicas - len(workload.live_pods), 0)
     return sum(
         pod.phase == "Pending" and pod.node is None and not pod.spec.scheduling_gates
         for pod in workload.live_pods

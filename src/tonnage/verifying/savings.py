@@ -47,7 +47,7 @@ class Biller:
             cost += self._serverless.added_to(Layout([], [])).hourly_cost + self._fargate(history)
         return Saving(
             round(plan.before.hourly_cost - plan.after.hourly_cost, 6),
-            None if cost is None else round(plan.before.hourly_cost - cost, 6),
+            None if cost is None else round(plan.before.hourly_cost - cost, 6) + 0.0,
             plan.before.hourly_cost,
             None if cost is None else round(cost, 6),
             plan.before.nodes,

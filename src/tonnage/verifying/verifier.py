@@ -8,6 +8,7 @@ from tonnage.autoscaling.prices import PriceList
 from tonnage.autoscaling.result import iso_time
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
+from tonnage.model.definitions import DEFINED_AGAIN
 from tonnage.model.result import Doubt
 from tonnage.model.saved_plan import SavedPlan
 from tonnage.model.units import DAY_MS
@@ -82,7 +83,8 @@ def verify_plan(
             ),
         ],
         doubts=[*doubts, *_blind_spots(outcomes, usage), *biller.doubts],
-        skipped=[*cluster.skipped, *skipped],
+        # A manifest beside the cluster is meant to define its workload again.
+        skipped=[each for each in (*cluster.skipped, *skipped) if DEFINED_AGAIN not in each.reason],
     )
 
 

@@ -34,7 +34,7 @@ def view(result: VerifyResult[Patches]) -> Report:
         _regressions(result),
         _promises(result),
         _changes("Not as planned", open_ones),
-        Notes("Notes", [*result.notes, *_nodes_left(result)], brief_items=_SHOWN),
+        Notes("Notes", [*result.notes, *_nodes_left(result)], "warning", _SHOWN),
         Notes("In doubt", [each.reason for each in result.doubts], "warning", 4),
         *patch_blocks(result.patches),
         left_out(result.skipped),
