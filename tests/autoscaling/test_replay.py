@@ -62,7 +62,7 @@ def test_nodes_follow_the_replicas_and_the_totals_add_up(tmp_path, cli):
     assert result["timeline"][1]["timestamp"] == "2025-03-03T00:05:00Z"
     assert result["node_hours"] == pytest.approx(7 / 12, abs=1e-4)
     assert result["total_cost"] == pytest.approx(7 / 12 * 0.5, abs=1e-4)
-    assert result["doubts"] == []
+    assert [each["about"] for each in result["doubts"]] == ["a short history"]
 
 
 def test_the_hour_of_the_dump_does_not_matter(tmp_path):
@@ -250,7 +250,7 @@ def test_an_external_metric_keeps_its_recorded_counts(tmp_path):
     keda = hpa("web", 1, 100, metrics=[{"type": "External"}])
     result = replayed(tmp_path, [node_pool(), WEB, keda], {"web": [2, 2]}, load=2)
     assert series(result, "pods") == [2, 2]
-    assert [each.about for each in result.doubts] == ["replica counts"]
+    assert [each.about for each in result.doubts] == ["replica counts", "a short history"]
 
 
 def test_a_daemon_sets_history_is_the_real_node_count(tmp_path, cli, open_page):
@@ -382,3 +382,36 @@ def test_the_scheduler_accepts_each_claim_and_a_trial_changes_nothing(tmp_path, 
             home = state.node_of[pod]
             snapshot.move([pod], -1)
             assert snapshot.filter_reasons(pod)[home] == 0
+
+
+@pytest.mark.parametrize(
+    ("capacity", "cheap", "idle_nodes", "doubts"),
+    [
+        (["on-demand"], 0.6, 0, []),
+        (["on-demand"], 0.6, 3, ["a partial dump", "the node count"]),
+        (["on-demand", "spot"], 0.6, 0, ["spot capacity"]),
+        (["on-demand"], 0.2, 0, ["the node types"]),
+    ],
+)
+def test_a_replay_that_is_unlike_its_dump_says_so(tmp_path, capacity, cheap, idle_nodes, doubts):
+    size = TYPES["default"][:5]
+    types = {"default": (*size, 0.5, 0.1), "other": (*size, cheap, 0.1)}
+    nodes = [node(f"n{number}") for number in range(1 + idle_nodes)]
+    items = [node_pool(capacity=capacity), *nodes, *running("web", "n0", cpu="3")]
+
+    result = replayed(tmp_path, items, {"web": [1] * 288}, types)
+
+    assert [each.about for each in result.doubts] == doubts
+
+
+def test_a_manifest_beside_a_dump_adds_no_pods(tmp_path):
+    items = [node_pool(), node("n0"), *running("web", "n0", cpu="3")]
+    cluster, catalog = write_inputs(tmp_path, items)
+    manifest = tmp_path / "staging.json"
+    manifest.write_text(json.dumps(workload("staging", 5, cpu="3")))
+    usage = write_usage(tmp_path, {"web": [1, 1]})
+
+    result = tonnage.replay([cluster, manifest], usage=usage, catalog=catalog)
+
+    assert series(result, "nodes") == [1, 1]
+    assert "default/Deployment/staging" in result.skipped[0].reason

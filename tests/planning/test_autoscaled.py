@@ -13,6 +13,7 @@ from tests.support.autoscaled import (
     POOL,
     START,
     TYPE,
+    ZONE,
     budget,
     hpa,
     item,
@@ -261,3 +262,85 @@ def test_an_hpas_minimum_falls_only_as_far_as_its_budget_allows(tmp_path):
 
     option = options_of(result)["min-replicas"]
     assert patched(tmp_path, scaler, option.patches[0])["spec"]["minReplicas"] == 5
+
+
+def about(result):
+    return [each.about for each in result.doubts]
+
+
+def test_pods_on_fargate_get_no_machine_and_cost_their_mean(tmp_path):
+    virtual = node("fargate-0", "m.4", {"eks.amazonaws.com/compute-type": "fargate"}, ONLY_M)
+    items = [node_pool(), virtual, *deployment(["fargate-0"])]
+
+    one, varying = (planned(tmp_path, items, counts) for counts in ([1] * 288, DAY))
+
+    assert varying.autoscaling.before.hourly_cost == 0
+    assert one.before.hourly_cost > 0
+    assert varying.before.hourly_cost == pytest.approx(5.5 * one.before.hourly_cost, rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("key", "own", "other", "arch", "nodes"),
+    [
+        ("kubernetes.io/os", "linux", "windows", (), 2),
+        ("kubernetes.io/arch", "amd64", "arm64", (), 2),
+        ("kubernetes.io/arch", "amd64", "arm64", "arm64", 1),
+    ],
+)
+def test_no_saving_rests_on_a_node_of_another_platform(tmp_path, key, own, other, arch, nodes):
+    items = [node_pool(), *dump(6, KARPENTERS | {key: own}), node("x", "m.4", {key: other}, ONLY_M)]
+
+    result = planned(tmp_path, items, [6] * 288, arch=arch)
+
+    assert result.after.nodes == nodes
+    assert ("systems and architectures" in about(result)) == (not arch)
+
+
+def test_a_volume_that_the_dump_lacks_keeps_its_pod_in_its_zone(tmp_path):
+    pods = running("db", *"abc", kind="StatefulSet", cpu="100m")
+    for pod, zone in zip(pods, "abc", strict=True):
+        pod["spec"]["volumes"] = [{"name": "data", "persistentVolumeClaim": {"claimName": zone}}]
+    nodes = [node(zone, "m.4", KARPENTERS | {ZONE: zone}, ONLY_M) for zone in "abc"]
+    web = workload("web", cpu="100m")
+
+    result = planned(tmp_path, [node_pool(), *nodes, *pods, web], [1] * 288)
+
+    assert (result.before.nodes, result.after.nodes) == (3, 3)
+
+
+@pytest.mark.parametrize("pool", ["nodes-a", None])
+def test_a_node_group_is_found_by_its_kops_name_or_else_is_a_doubt(tmp_path, pool):
+    groups = [{"name": "nodes-a.shop.k8s.local", "health": {"minSize": 1, "maxSize": 9}}]
+    stated = status() | {"data": {"status": json.dumps({"nodeGroups": groups})}}
+    items = [*dump(6, {"kops.k8s.io/instancegroup": pool} if pool else {}), stated]
+
+    result = planned(tmp_path, items, [6] * 288, survive="none", surge=False)
+
+    assert (result.method == "autoscaler-replay") == bool(pool)
+    assert about(result) == ([] if pool else ["autoscaler settings"])
+
+
+def test_a_plan_from_a_few_hours_is_in_doubt(tmp_path):
+    assert about(planned(tmp_path, [node_pool(), *dump(3)], [3] * 36)) == ["a short history"]
+
+
+def test_the_minimum_of_an_hpa_that_keda_owns_is_not_patched(tmp_path):
+    scaler = hpa("web", 18, 30)
+    owner = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "name": "web"}
+    scaler["metadata"]["ownerReferences"] = [owner]
+
+    result = planned(tmp_path, [*dump(18), scaler], [18] * 288, cores=0.002)
+
+    assert "min-replicas" not in options_of(result)
+
+
+@pytest.mark.parametrize(("homes", "doubts"), [(["n0"], ["spot capacity"]), (["n0", "s"], [])])
+def test_a_fixed_plan_names_what_it_moves_onto_spot(tmp_path, homes, doubts):
+    types = {"m.4": (*TYPES["m.4"][:-1], 0.3)}
+    nodes = [node("n0", "m.4", {}, types), node("s", "m.4", {CAPACITY: "spot"}, types)]
+
+    result = planned(
+        tmp_path, [*nodes, *deployment(homes)], None, types=types, survive="none", surge=False
+    )
+
+    assert (result.after.hourly_cost, about(result)) == (0.3, doubts)

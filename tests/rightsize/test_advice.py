@@ -178,6 +178,19 @@ def test_the_largest_increases_give_way_to_a_quota(result, hard, cores):
     assert ("above quota team" in answer.recommendations[0].reason) == (cores[0] is None)
 
 
+@pytest.mark.parametrize("by_pod", [False, True])
+@pytest.mark.parametrize(("hard", "is_raised"), [("14Gi", True), ("12Gi", False)])
+def test_an_increase_must_fit_the_quota_at_the_autoscalers_peak(one, hard, is_raised, by_pod):
+    metadata, spec = {"name": "team"}, {"hard": {"requests.memory": hard}}
+    quota = {"apiVersion": "v1", "kind": "ResourceQuota", "metadata": metadata, "spec": spec}
+    usage = [series(mib=3000, days=2, replicas=np.repeat([1, 4], DAY))]
+    if by_pod:
+        usage = [series(mib=3000, days=1 if n else 2, pod=f"web-{n}") for n in range(4)]
+    advice = one([web(memory="1Gi"), hpa(), quota], *usage, strategy="peak")
+    # Four pods of 3,450Mi take 13.5Gi.
+    assert advice.memory_request_bytes == (3450 * MIB if is_raised else None)
+
+
 @pytest.mark.parametrize("order", [1, -1])
 def test_a_base_and_its_patch_get_no_advice_until_they_are_merged(one, order):
     base, patch = web(command=["java", "-Xmx3g"]), web(image="")

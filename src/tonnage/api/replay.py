@@ -10,6 +10,7 @@ from tonnage.api.checks import check_load
 from tonnage.api.inputs import Inputs, open_cluster
 from tonnage.api.usage import Usage, open_usage
 from tonnage.autoscaling.cost_meter import CostMeter
+from tonnage.autoscaling.credibility import disagreements, partial_dump, short_history
 from tonnage.autoscaling.history import NO_COUNTS, read_replica_history
 from tonnage.autoscaling.prices import PriceList
 from tonnage.autoscaling.replay import replay_cluster
@@ -17,6 +18,7 @@ from tonnage.autoscaling.result import ReplayResult
 from tonnage.autoscaling.settings import find_pools
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
+from tonnage.model.running import keep_to_what_runs
 from tonnage.model.units import DAY_SECONDS, parse_duration_seconds
 from tonnage.sources.manifests import collector_paused
 from tonnage.sources.tables.options import TableFormat
@@ -53,6 +55,7 @@ def replay(
     days = None if history is None else parse_duration_seconds(history, "--history") / DAY_SECONDS
     node_rates = unit_rates(rates, discount)
     cluster = open_cluster(inputs)
+    keep_to_what_runs(cluster)
     _check_inputs(cluster)
     types = open_catalog(catalog, node_rates, cluster.skipped, table_format)
     pools = find_pools(cluster, PriceList(types, node_rates))
@@ -70,9 +73,12 @@ def replay(
             grouping = Grouping(by, cluster.workloads, cluster.namespace_labels)
             groups, costs = grouping.costs(meters[0].charges())
             result = dataclasses.replace(result, by=by, groups=groups, workload_costs=costs)
+        baseline = result
         if load != 1:
             baseline = replay_cluster(cluster, None, past, pools, 1, seed)
             result = dataclasses.replace(result, baseline_hourly_cost=baseline.hourly_cost)
+    found = *partial_dump(cluster), *disagreements(baseline, cluster, pools), *short_history(result)
+    result = dataclasses.replace(result, doubts=[*result.doubts, *found])
     if team is None:
         return result
     return Team(team, result.workload_costs, cluster.workloads).cut(result)

@@ -19,6 +19,7 @@ from tonnage.autoscaling.timeline import STEP_HOURS, Timeline, Watcher, recorded
 from tonnage.autoscaling.workloads import WorkloadController
 from tonnage.engine.kernel import Longs
 from tonnage.engine.ledger import NO_NODE
+from tonnage.model.assumed_volumes import with_assumed_volumes
 from tonnage.model.cluster import Cluster
 from tonnage.model.node_autoscalers import KarpenterPool, NodeGroup
 from tonnage.model.result import Doubt, Skipped
@@ -114,7 +115,9 @@ def starting_state(
     peaks = {key: int(each.max()) for key, each in counts.items()}
     found = pods_of(cluster, nodes, PodOptions(scaled=peaks, terminating=False))
     pods = [replace(pod, nominated=None) if pod.nominated else pod for pod in found.pods]
-    snapshot = ClusterSnapshot(cluster, nodes, pods, daemon_sets=found.daemon_sets)
+    snapshot = ClusterSnapshot(
+        with_assumed_volumes(cluster), nodes, pods, daemon_sets=found.daemon_sets
+    )
     snapshot.start_daemons()
     # Larger requests can overfill a node. The pods that came last look for another.
     for node in np.flatnonzero((snapshot.state.free < 0).any(axis=0)).tolist():

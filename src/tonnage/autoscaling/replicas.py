@@ -100,9 +100,9 @@ def replica_counts(
             Doubt("replica counts", f"{reason}, so no count falls below the recorded.")
         )
     if load != 1 and (fixed := [key for key in found.counts if not todays[key].autoscaler]):
-        reason = f"{counted(len(fixed), 'workload')} without an autoscaler take the load"
+        reason = f"The load falls on the same pods in {counted(len(fixed), 'workload')}"
         found.doubts.append(
-            Doubt("workloads that do not scale", f"{reason} on the same pods: {some(fixed)}.")
+            Doubt("workloads that do not scale", f"{reason} with no autoscaler: {some(fixed)}.")
         )
     return found
 

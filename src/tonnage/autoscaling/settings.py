@@ -82,6 +82,15 @@ def is_autoscaled(cluster: Cluster) -> bool:
     return in_groups and controller_of(cluster, CLUSTER_AUTOSCALER_IMAGES) is not None
 
 
+def unmatched_groups(cluster: Cluster) -> list[str]:
+    """The growing node groups in which no node is found, while some nodes are in no group."""
+    groups = cluster.node_groups or ()
+    members = _group_members(_machines(cluster), groups)
+    return [
+        g.name for g in groups if g.min_size < g.max_size and members[""] and not members[g.name]
+    ]
+
+
 def find_pools(cluster: Cluster, prices: PriceList) -> Pools:
     doubts: list[Doubt] = []
     machines = _machines(cluster)
@@ -144,7 +153,7 @@ def node_requirements(cluster: Cluster) -> set[Requirement]:
     selectors = [volume.node_affinity for volume in cluster.volumes.values()]
     for spec in {id(spec): spec for spec in specs}.values():
         affinity = spec.affinity.node_affinity
-        found.update(equal_to(spec.node_selector))
+        found.update(equal_to(spec.node_selector), spec.foreign_platforms)
         found.update(e for each in affinity.preferred for e in each.preference.match_expressions)
         selectors.append(affinity.required)
     terms = (term for selector in selectors if selector for term in selector.terms)
@@ -360,13 +369,13 @@ def _pool_labels(nodes: Sequence[Node]) -> dict[str, str]:
 
 
 def _group_members(nodes: Sequence[Node], groups: Sequence[NodeGroup]) -> Mapping[str, list[Node]]:
-    """On GKE and AKS a group's name begins its nodes' names. On EKS it holds their pool's."""
+    """On GKE and AKS a group's name begins its nodes' names. Elsewhere it holds their pool's."""
     prefixes = {each.name: each.name.rpartition("/")[2].removesuffix("grp") for each in groups}
     pools = {name for node in nodes if (name := pool_name(node.labels))}
     by_pool = {}
     for group in groups:
         # `eks-web-large-ID` is of the pool web-large, and not of web.
-        named = [pool for pool in pools if f"-{pool}-" in f"-{group.name}-"]
+        named = [pool for pool in pools if _parts(pool) in _parts(group.name)]
         if named:
             by_pool[max(sorted(named), key=len)] = group.name
     members = defaultdict(list)
@@ -375,3 +384,8 @@ def _group_members(nodes: Sequence[Node], groups: Sequence[NodeGroup]) -> Mappin
         owner = max(named, key=len) if named else by_pool.get(pool_name(node.labels) or "")
         members[owner or ""].append(node)
     return members
+
+
+def _parts(name: str) -> str:
+    """kOps joins a pool's name to its cluster's with a dot."""
+    return f"-{name.replace('.', '-')}-"

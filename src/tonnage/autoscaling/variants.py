@@ -251,7 +251,7 @@ def min_replicas_variant(cluster: Cluster, pools: Pools, history: ReplicaHistory
         if scaler is None or counts is None or scaler.has_other_metrics:
             continue
         least = _least_replicas(workload, cluster)
-        if counts.min() <= scaler.min_replicas > least and not scaler.name.startswith("keda-"):
+        if counts.min() <= scaler.min_replicas > least and not scaler.scaled_object:
             lowered[workload.key] = least
             operations = [
                 _test("/spec/minReplicas", scaler.min_replicas),

@@ -10,6 +10,7 @@ import numpy as np
 from tonnage.allocation.charges import Charges
 from tonnage.allocation.holding import MeanUsage
 from tonnage.autoscaling.cost_meter import CostMeter
+from tonnage.autoscaling.credibility import disagreements, short_history
 from tonnage.autoscaling.history import NO_COUNTS, STILL_STEPS, ReplicaHistory
 from tonnage.autoscaling.prices import PriceList
 from tonnage.autoscaling.replay import replay_cluster
@@ -22,7 +23,7 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.node_autoscalers import NodeGroup
 from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.model.result import Doubt
-from tonnage.model.wording import counted, some
+from tonnage.model.wording import some
 from tonnage.planning import assumptions, result_rows
 from tonnage.planning.doubts import about_the_dump
 from tonnage.planning.holdout import Replay, overruns
@@ -34,7 +35,13 @@ from tonnage.planning.pod_demand import demand_of
 from tonnage.planning.replayed_side import ReplayedSide
 from tonnage.planning.resizing import Resizer, changes_something, without_refused
 from tonnage.planning.result import After, Autoscaling, PlanResult, Totals, UnchangedWorkload
-from tonnage.planning.safeguards import Safeguards, Unpatchable, safeguards_of
+from tonnage.planning.safeguards import (
+    Safeguards,
+    Unpatchable,
+    foreign_nodes,
+    safeguards_of,
+    with_platforms_kept,
+)
 from tonnage.planning.savings import split_by_value
 from tonnage.planning.serverless import Serverless
 from tonnage.planning.steps import Sequencing, in_stages, resize_steps, sequence
@@ -44,8 +51,6 @@ from tonnage.scheduling.node_classes import NodeClasses, NodeIndex
 
 #: How often to plan again without the resizes that find no room.
 _MAX_REVISIONS = 3
-#: A replay that misses the real node count by more than this share is in doubt.
-_TRUSTED_ERROR = 0.1
 
 
 @dataclass(frozen=True)
@@ -105,10 +110,12 @@ def plan_autoscaled(
     if history is not None:
         whole = dataclasses.replace(whole, workloads=history.matching.workloads)
     serverless = Serverless(whole, options.rates)
-    cluster, safeguards = serverless.machines, safeguards_of(serverless.machines, options)
+    cluster = with_platforms_kept(serverless.machines, (), options.architectures)
+    safeguards = safeguards_of(cluster, options)
     safeguards = dataclasses.replace(safeguards, tied={**serverless.tied, **safeguards.tied})
     pools = find_pools(cluster, PriceList(options.catalog, options.rates))
-    counts = _replica_history(history)
+    recorded = _replica_history(history)
+    counts = dataclasses.replace(recorded, replicas=serverless.on_machines(recorded.replicas))
     load = history.sizing.load if history else 1
     replayer = _Replayer(
         cluster, counts, pools, load, options.seed, options.by, mean_usage(history)
@@ -145,7 +152,7 @@ def plan_autoscaled(
     holdout = _holdout(held, before, history, whole, refusals, options) if history else None
 
     # 5. Report.
-    virtual = serverless.added_to(Layout([], []))
+    virtual = serverless.at_mean_counts(recorded.replicas)
     layout = serverless.added_to(after.layout)
     old, old_nodes = before.side.describe(
         before.result, serverless.added_to(before.layout), virtual
@@ -157,7 +164,8 @@ def plan_autoscaled(
     caveats = unmodelled(cluster, cluster_profile(cluster), after.layout.pods)
     doubts = [
         *about_the_dump(safeguards, caveats),
-        *_doubts(history, settled, after.result, cluster),
+        *_doubts(history, settled, after.result, cluster, pools),
+        *_foreign_rollouts(cluster, sequencing),
         *after.result.doubts,
         *(e for e in before.result.doubts if all(e.about != d.about for d in after.result.doubts)),
     ]
@@ -318,34 +326,38 @@ def _holdout(
 
 
 def _doubts(
-    history: History | None, before: ReplayResult, after: ReplayResult, cluster: Cluster
+    history: History | None,
+    before: ReplayResult,
+    after: ReplayResult,
+    cluster: Cluster,
+    pools: Pools,
 ) -> Iterator[Doubt]:
     if history is None or not (history.replicas and history.replicas.replicas):
         cause = NO_COUNTS if history else "no usage was given; add --usage or --prometheus"
         reason = f"The costs are those of the input's moment, and not of a month, since {cause}."
         yield Doubt("replica counts", reason)
+    else:
+        yield from short_history(after)
     if queued := [key for key, gang in cluster.gangs.items() if gang.queued]:
         yield Doubt(
             "queued jobs", f"The nodes for {some(queued)}, now queued, are in neither cost."
         )
-    counts = [step.nodes for step in before.timeline]
-    dumped = sum(not node.ailment for node in cluster.nodes)
-    low, high = min(counts) * (1 - _TRUSTED_ERROR), max(counts) * (1 + _TRUSTED_ERROR)
-    hidden = "Something that the input does not show may be deciding the nodes."
-    if real := before.recorded:
-        if abs(real.error) > _TRUSTED_ERROR:
-            reason = (
-                f"The replay of today's settings misses the real node count by {real.error:+.0%}"
-            )
-            yield Doubt("the node count", f"{reason}. {hidden}")
-    elif cluster.pods and dumped and before.load == 1 and not low <= dumped <= high:
-        replayed = " to ".join(map(str, sorted({min(counts), max(counts)})))
-        reason = f"The dump has {counted(dumped, 'node')}, and the replay of it {replayed}"
-        yield Doubt("the node count", f"{reason}. {hidden}")
+    yield from disagreements(before, cluster, pools)
     waited = {each.workload: each.hours for each in before.pending_workloads}
     waiting = after.pending_workloads
     if longer := [each.workload for each in waiting if each.hours > waited.get(each.workload, 0)]:
         yield Doubt("pending pods", f"The pods of {some(longer)} wait for a node more than today.")
+
+
+def _foreign_rollouts(cluster: Cluster, sequencing: Sequencing) -> Iterator[Doubt]:
+    """No cordon can guard these, as it does on fixed nodes, since nodes come and go."""
+    foreign = foreign_nodes(cluster.pods, cluster.nodes)
+    if exposed := [key for key in sequencing.order if key in foreign]:
+        yield Doubt(
+            "systems and architectures",
+            f"New pods of {some(exposed)} may land on a system or architecture that they do not "
+            "run on today. Give them a nodeSelector first, or name with --arch what all run on.",
+        )
 
 
 def _bare(result: ReplayResult) -> ReplayResult:

@@ -2,9 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 
+from tonnage.autoscaling.settings import unmatched_groups
 from tonnage.model.cluster import Cluster
 from tonnage.model.definitions import dump_files, is_dumped
-from tonnage.model.node_labels import KARPENTER_POOL
+from tonnage.model.node_labels import KARPENTER_POOL, is_spot
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import Doubt
 from tonnage.model.wording import amount_text, counted, resource_noun, some
@@ -90,6 +91,18 @@ def doubts_of(
             f"Karpenter chooses {counted(len(owned), 'node')} of these, and may replace what is "
             "removed. The costs are those of one moment, and not of a month of scaling.",
         )
+    if groups := unmatched_groups(cluster):
+        yield Doubt(
+            "autoscaler settings",
+            f"cluster-autoscaler scales {some(groups)}, but no node's name or pool label matches. "
+            "The nodes are taken as fixed, and it may undo what is added or removed.",
+        )
+    if onto_spot := _new_on_spot(layout, cluster):
+        yield Doubt(
+            "spot capacity",
+            f"The plan puts {some(onto_spot)} on spot {node_noun}s, where none of their "
+            f"{pod_noun}s runs today. Select on-demand for what cannot bear that, and plan again.",
+        )
     moved = {move.pod for each in layout.removals for move in each.moves}
     specs = {id(pod.spec): pod for pod in layout.pods if pod.key in moved}.values()
     unsized = {pod.workload for pod in specs if not {CPU, MEMORY} <= pod.spec.requests().keys()}
@@ -105,3 +118,11 @@ def doubts_of(
             "The dump has pods, but no controllers or disruption budgets, so it cannot show "
             "autoscalers or what would stop a drain. See docs/tasks/live-cluster.md.",
         )
+
+
+def _new_on_spot(layout: Layout, cluster: Cluster) -> list[str]:
+    """The scheduler may put them there anyway, but only their owners know if they bear it."""
+    spot = {node.name for node in (*cluster.nodes, *layout.nodes) if is_spot(node.labels)}
+    running = {pod.workload for pod in cluster.pods if pod.node and not pod.per_node}
+    used_to_it = {pod.workload for pod in cluster.pods if pod.node in spot}
+    return sorted({pod.workload for pod in layout.pods if pod.node in spot} & running - used_to_it)

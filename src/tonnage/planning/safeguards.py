@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node, NodePool
+from tonnage.model.partial_dump import why_partial
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.model.selectors import ARCH, OS, Requirement, Selector
-from tonnage.model.wording import counted
 from tonnage.planning.options import PlanOptions
 from tonnage.planning.resizing import changes_something, with_specs
 from tonnage.scheduling.eviction import EvictionRules, node_obstacle, unmodelled_features
@@ -21,8 +21,6 @@ from tonnage.scheduling.snapshot import KUBERNETES
 
 #: Says which recommendations no patch can carry out.
 Unpatchable = Callable[[Sequence[Recommendation]], Iterable[Refusal]]
-
-_MIN_BARE_NODES = 3
 
 
 @dataclass(frozen=True)
@@ -145,28 +143,3 @@ def _wanted_by_unmodelled(cluster: Cluster) -> dict[str, str]:
         for index in np.flatnonzero(node_class.selected & node_class.tolerated):
             pinned[cluster.nodes[index].name] = reason
     return pinned
-
-
-def why_partial(cluster: Cluster) -> str | None:
-    """A whole cluster has system pods, and nearly always a pod on every node."""
-    machines = [node for node in cluster.nodes if not node.ailment]
-    # Only a kubelet reports images, so these are not nodes that someone typed to try something.
-    reported = any(node.images for node in machines)
-    running = [pod for pod in cluster.pods if pod.node and not pod.finished]
-    if not running:
-        from_a_server = any(each.version and each.version.uid for each in cluster.workloads)
-        return (
-            "it has nodes, but no running pod" if machines and (reported or from_a_server) else None
-        )
-    namespaces = {pod.namespace for pod in running}
-    bare = len({node.name for node in machines} - {pod.node for pod in running})
-    if reported and len(namespaces) == 1:
-        return f"all its pods are in the namespace {min(namespaces)}"
-    if any(name == "kube-system" or name.startswith("openshift-") for name in namespaces):
-        return None
-    if reported:
-        return "it has no pod of kube-system"
-    if bare >= _MIN_BARE_NODES and bare > len(machines) / 2:
-        among = f"{bare:,} of {counted(len(machines), 'node')}"
-        return f"it has no pod of kube-system, and no pod at all on {among}"
-    return None

@@ -3,10 +3,12 @@
 import dataclasses
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+import numpy as np
 from msgspec.structs import replace
 
+from tonnage.engine.kernel import Longs
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
@@ -57,13 +59,39 @@ class Serverless:
         pods = ((pod, node) for node in self._nodes for pod in self._pods[node.name])
         return {pod.workload: f"{pod.key} runs on a {node.serverless} node" for pod, node in pods}
 
-    def added_to(self, layout: Layout) -> Layout:
-        """Each node costs what its platform bills for its pods."""
+    def on_machines(self, replicas: Mapping[str, Longs]) -> dict[str, Longs]:
+        """Replica counts over time, less the pods on virtual nodes."""
+        dumped, wholly = self._pod_counts(), self._wholly_virtual()
+        return {
+            key: np.maximum(counts - (counts if key in wholly else dumped[key]), 0)
+            for key, counts in replicas.items()
+        }
+
+    def at_mean_counts(self, replicas: Mapping[str, Longs]) -> Layout:
+        """The virtual nodes alone, priced for the pods that `on_machines` takes away."""
+        dumped, rest = self._pod_counts(), self.on_machines(replicas)
+        presence = {
+            key: float((replicas[key] - rest[key]).mean()) / dumped[key]
+            for key in dumped.keys() & replicas.keys()
+        }
+        return self.added_to(Layout([], []), presence)
+
+    def _pod_counts(self) -> Counter[str]:
+        return Counter(p.workload for pods in self._pods.values() for p in pods if not p.per_node)
+
+    def _wholly_virtual(self) -> set[str]:
+        return self._pod_counts().keys() - {pod.workload for pod in self.machines.pods}
+
+    def added_to(self, layout: Layout, presence: Mapping[str, float] = {}) -> Layout:
+        """Each node costs what its platform bills for its pods, times their `presence`."""
         nodes, pods, kept = [*layout.nodes], [*layout.pods], [*layout.kept]
         for node in self._nodes:
             own = self._pods[node.name]
             sizes = [_billed_size(node, pod.spec.requests()) for pod in own]
-            price = sum(_price(node, size, self._rates) for size in sizes)
+            price = sum(
+                _price(node, size, self._rates) * presence.get(pod.workload, 1)
+                for pod, size in zip(own, sizes, strict=True)
+            )
             billed = {**node.allocatable, **total(sizes)}
             nodes.append(
                 replace(

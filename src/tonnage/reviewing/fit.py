@@ -4,8 +4,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from tonnage.engine.ledger import NO_NODE
+from tonnage.model.assumed_volumes import with_assumed_volumes
 from tonnage.model.cluster import Cluster
-from tonnage.planning.pod_demand import with_assumed_volumes
 from tonnage.planning.rollout import Rollouts
 from tonnage.reviewing.comparison import Change, replaced
 from tonnage.reviewing.result import UnplacedPods

@@ -12,6 +12,7 @@ from tonnage.autoscaling.prices import PriceList
 from tonnage.autoscaling.settings import is_autoscaled
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import Config
+from tonnage.model.partial_dump import why_partial
 from tonnage.model.prices import HOURS_PER_MONTH
 from tonnage.model.replicas import model_replica
 from tonnage.model.resources import CPU, MEMORY, UNLIMITED
@@ -22,7 +23,6 @@ from tonnage.planning.ecs.on_instances import translate
 from tonnage.planning.ecs.planner import is_ecs
 from tonnage.planning.ecs.reservations import INTERFACES
 from tonnage.planning.options import PlanOptions
-from tonnage.planning.safeguards import why_partial
 from tonnage.reviewing.bill import NodeBill, Tariff, fixed_bill, replayed_bill, reserved, resolved
 from tonnage.reviewing.comparison import Change, Comparison, When
 from tonnage.reviewing.findings import Used, new_findings

@@ -20,7 +20,7 @@ from tonnage.rightsize.autoscaling import (
 from tonnage.rightsize.container_rules import size_requests, undo_small_decreases
 from tonnage.rightsize.doubts import raise_doubts
 from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, rounded_up
-from tonnage.rightsize.evidence import gather_evidence
+from tonnage.rightsize.evidence import gather_evidence, most_replicas
 from tonnage.rightsize.history import UsageHistory, as_groups
 from tonnage.rightsize.limits import KILL_RISK, size_limits
 from tonnage.rightsize.options import SizingOptions
@@ -76,7 +76,12 @@ def full_advice(
     decline_unmerged(pods, cluster.superseded)
     bounds, days = PodBounds(cluster), options.days(newest_day)
     scalings = [_size_workload(pod, bounds, summary, days, options) for pod in pods]
-    decline_above_quotas(pods, cluster.quotas)
+    peaks = {
+        pod.workload.key: max(most_replicas(summary, each.series, days) for each in pod.containers)
+        for pod in pods
+        if cluster.quotas and pod.workload.autoscaler and pod.containers
+    }
+    decline_above_quotas(pods, cluster.quotas, peaks)
     # 4. Replica counts and risks at the final sizes.
     replicas = [
         replayed(pod, scaling.retarget(), summary)

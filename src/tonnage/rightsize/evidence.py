@@ -119,6 +119,14 @@ def replicas_swing(summary: UsageSummary, series: list[int], days: slice) -> boo
     return bool(np.count_nonzero(known & (busy >= _SWING * quiet)) > max(known.sum() / 2, 1))
 
 
+def most_replicas(summary: UsageSummary, series: list[int], days: slice) -> int:
+    """The most pods at once: as the table states it, or over the busiest hour."""
+    if summary.has_replicas and summary.replicas.samples[series, days].any():
+        return round(float(summary.replicas.peak[series, days].max()))
+    by_pod = summary.hours[MEMORY].within(series, days)
+    return round(float(by_pod.sum(axis=0).max() / max(by_pod.max(initial=0), 1)))
+
+
 def _pods_per_sample(summary: UsageSummary, rows: Ints, days: slice) -> Floats:
     if not summary.has_replicas:
         return np.zeros(len(rows))

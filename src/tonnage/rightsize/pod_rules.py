@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -227,8 +227,13 @@ def _decline_unless_fitting(pod: PodDraft, sizes: set[tuple[int, ...]]) -> None:
     pod.warn(f"what it needs fits no {node}: add larger {node}s, or split its work")
 
 
-def decline_above_quotas(pods: Sequence[PodDraft], quotas: Sequence[ResourceQuota]) -> None:
-    """Withhold increases that exceed a ResourceQuota, which would stop even a rolling update."""
+def decline_above_quotas(
+    pods: Sequence[PodDraft], quotas: Sequence[ResourceQuota], peaks: Mapping[str, int]
+) -> None:
+    """Withhold increases that exceed a ResourceQuota, which would stop even a rolling update.
+
+    `peaks` has the most pods that each autoscaled workload was seen with.
+    """
     by_namespace = defaultdict(list)
     for pod in pods:
         if pod.workload.platform == "kubernetes":
@@ -236,17 +241,19 @@ def decline_above_quotas(pods: Sequence[PodDraft], quotas: Sequence[ResourceQuot
     for quota in quotas:
         for key in () if quota.scoped else quota.hard:
             if counted(key)[1] in RESOURCES:
-                _keep_within(quota, key, by_namespace[quota.namespace])
+                _keep_within(quota, key, by_namespace[quota.namespace], peaks)
 
 
-def _keep_within(quota: ResourceQuota, key: str, pods: Sequence[PodDraft]) -> None:
+def _keep_within(
+    quota: ResourceQuota, key: str, pods: Sequence[PodDraft], peaks: Mapping[str, int]
+) -> None:
     """The largest increases are withheld until the rest fit."""
     block, resource = counted(key)
-    charges = [_charges(pod, block, resource) for pod in pods]
+    charges = [_charges(pod, block, resource, peaks) for pod in pods]
     if (block, resource) == ("limits", MEMORY) and sum(c[1] for c in charges) > quota.hard[key]:
         for pod in pods:
             _trim_raised_limits(pod)
-        charges = [_charges(pod, block, resource) for pod in pods]
+        charges = [_charges(pod, block, resource, peaks) for pod in pods]
     total = sum(after for _, after in charges)
     why = f"the namespace would need {spelled(resource, total)} of {key}, above quota {quota.name}"
     growths = [after - before for before, after in charges]
@@ -259,14 +266,14 @@ def _keep_within(quota: ResourceQuota, key: str, pods: Sequence[PodDraft]) -> No
         total -= growth
 
 
-def _charges(pod: PodDraft, block: str, resource: str) -> tuple[int, int]:
+def _charges(pod: PodDraft, block: str, resource: str, peaks: Mapping[str, int]) -> tuple[int, int]:
     """What its replicas take of the quota, today and with the advice."""
     workload = pod.workload
     today = replace(workload.template, containers=tuple(each.container for each in pod.containers))
     # CronJobs seldom all run at once, so only the pods that they are seen to have count.
     declared = 0 if workload.kind == "CronJob" else max(workload.replicas, int(workload.per_node))
     fewest = workload.autoscaler.min_replicas if workload.autoscaler else 0
-    count = max(len(workload.live_pods), declared, fewest)
+    count = max(len(workload.live_pods), declared, fewest, peaks.get(workload.key, 0))
     return count * charge(today, block, resource), count * charge(new_spec(pod), block, resource)
 
 

@@ -69,7 +69,8 @@ def _node_pool(
         "spec": {
             "template": {"metadata": {"labels": labels}, "spec": claim},
             "disruption": {
-                "consolidationPolicy": "WhenEmptyOrUnderutilized",
+                # Or Karpenter would have replaced the GPU nodes of the dump long ago.
+                "consolidationPolicy": "WhenEmpty" if name == "gpu" else "WhenEmptyOrUnderutilized",
                 "consolidateAfter": "30m",
             },
         },
