@@ -233,14 +233,14 @@ def test_under_an_hpa_request_and_target_change_together(result):
         {"metadata": {"type": "Utilization", "value": 40}},
     ],
 )
-def test_a_keda_trigger_counts_as_an_hpa_and_no_patch_breaks_it(result, one, trigger):
+def test_a_keda_trigger_counts_as_an_hpa_and_is_patched_with_the_request(result, one, trigger):
     spec = {"scaleTargetRef": {"name": "web"}, "triggers": [{"type": "cpu", **trigger}]}
     scaled = {"kind": "ScaledObject", "metadata": {"name": "web"}, "spec": spec}
     frame = series(cpu=noisy(0.5), pod="a")
     answer = result([web(), scaled], frame, patches=True)
     assert answer.recommendations == [one([web(), hpa(40, high=100)], frame)]
-    assert "KEDA" in answer.patches.left_alone[0].reason
-    assert not [each for each in answer.patches.changes if "cpu" in each.setting]
+    changed = {each.setting: each.new for each in answer.patches.changes}
+    assert (changed["cpu request"], changed["cpu target"]) == ("942m", "85%")
 
 
 def test_an_hpa_that_never_scaled_does_not_start_to(one):
