@@ -8,8 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, TypeVar
 
-from tonnage.model.result import Skipped
+from tonnage.model.result import Doubt, Skipped
 from tonnage.model.wording import some
+
+_FEW_DOUBTS = 6
 
 Tone = Literal["plain", "good", "warning", "bad", "muted"]
 #: Where a block shows. The page has all but `summary`, which stands in for blocks that only the
@@ -326,6 +328,12 @@ def see_the_page(what: str) -> NextCommand:
 
 def workload_cell(workload: str) -> Cell:
     return Cell(workload, workload=workload)
+
+
+def in_doubt(doubts: Sequence[Doubt]) -> Notes:
+    """A few are never shortened to fit the screen."""
+    brief = _FEW_DOUBTS if len(doubts) > _FEW_DOUBTS else None
+    return Notes("In doubt", [each.reason for each in doubts], "warning", brief)
 
 
 def left_out(skipped: Sequence[Skipped]) -> Notes:

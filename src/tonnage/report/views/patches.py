@@ -11,6 +11,7 @@ from tonnage.report.formatting import NO_VALUE
 from tonnage.report.layout import (
     About,
     Block,
+    Cell,
     Code,
     Column,
     NextCommand,
@@ -49,7 +50,8 @@ def patch_blocks(patches: Patches | None, changes_shown: Shown = "always") -> li
     if patches is None:
         return []
     changes = shown_in(changes_shown, changes_table(patches))
-    return [Paragraph(summary(patches)), changes, *notes_and_diff(patches), *_commands(patches)]
+    first: list[Block] = [Paragraph(summary(patches)), changes, parts_table(patches)]
+    return [*first, *notes_and_diff(patches), *_commands(patches)]
 
 
 def changes_table(patches: Patches) -> Table:
@@ -73,7 +75,6 @@ def changes_table(patches: Patches) -> Table:
 def notes_and_diff(patches: Patches) -> list[Block]:
     left = [About(_left_alone(each), [each.workload]) for each in patches.left_alone]
     return [
-        _parts(patches),
         Notes("Left alone", left, "warning", 8),
         Notes("About the patches", patches.notes, "muted", 4),
         _diff(patches),
@@ -104,11 +105,11 @@ def _commands(patches: Patches) -> Iterator[Code]:
         yield Code(f"Commands for stage {_STAGE_NAMES[stage]}", parts, "sh", shown="page")
 
 
-def _parts(patches: Patches) -> Table:
+def parts_table(patches: Patches) -> Table:
     columns = [Column("Team"), Column("Workloads"), Column("Values"), Column("Files")]
-    rows = [
+    rows: list[Row] = [
         [
-            team,
+            Cell(team, team=team),
             f"{len({each.workload for each in part.changes}):,}",
             f"{len(part.changes):,}",
             some(sorted(part.files), 2) or "kubectl",

@@ -17,6 +17,7 @@ from tonnage.report.layout import (
     Row,
     Table,
     Trace,
+    in_doubt,
     left_out,
     numeric_columns,
     see_the_page,
@@ -34,7 +35,7 @@ _LIMITS = {
 def view(result: ReplayResult) -> Report:
     timeline = _timeline(result)
     blocks: list[Block] = [
-        Notes("In doubt", [each.reason for each in result.doubts], "warning"),
+        in_doubt(result.doubts),
         *_charts(result),
         _pools(result),
         Notes(

@@ -7,7 +7,18 @@ from tonnage.model.nouns import KUBERNETES_NOUNS, NOUNS
 from tonnage.model.prices import HOURS_PER_MONTH
 from tonnage.model.wording import counted
 from tonnage.report.formatting import NO_VALUE, bytes_text, cores_text, money_text
-from tonnage.report.layout import Block, Cell, Column, Figure, Notes, Report, Row, Table, left_out
+from tonnage.report.layout import (
+    Block,
+    Cell,
+    Column,
+    Figure,
+    Notes,
+    Report,
+    Row,
+    Table,
+    in_doubt,
+    left_out,
+)
 from tonnage.reviewing.result import OTHER_PLATFORM, ReviewResult, UnplacedPods
 
 _SHOWN = 8
@@ -20,7 +31,7 @@ def view(result: ReviewResult) -> Report:
         Notes("No room", unplaced, "bad", _SHOWN),
         Notes("New findings", list(map(_finding, result.findings)), "warning", _SHOWN),
         changes,
-        Notes("In doubt", [each.reason for each in result.doubts], "warning", 4),
+        in_doubt(result.doubts),
         Notes("Assumptions", result.assumptions if result.changes else [], "muted", 4),
         left_out(result.skipped),
     ]

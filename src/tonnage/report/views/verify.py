@@ -19,6 +19,7 @@ from tonnage.report.layout import (
     Report,
     Row,
     Table,
+    in_doubt,
     left_out,
     workload_cell,
 )
@@ -35,7 +36,7 @@ def view(result: VerifyResult[Patches]) -> Report:
         _promises(result),
         _changes("Not as planned", open_ones),
         Notes("Notes", [*result.notes, *_nodes_left(result)], "warning", _SHOWN),
-        Notes("In doubt", [each.reason for each in result.doubts], "warning", 4),
+        in_doubt(result.doubts),
         *patch_blocks(result.patches),
         left_out(result.skipped),
     ]

@@ -12,6 +12,7 @@ from tonnage.report.layout import (
     Paragraph,
     Report,
     Team,
+    in_doubt,
     in_tab,
     left_out,
     shown_in,
@@ -69,7 +70,7 @@ def _headline(result: PlanResult[Patches]) -> str:
 
 def _against_the_headline(result: PlanResult[Patches]) -> list[Block]:
     return [
-        Notes("In doubt", [each.reason for each in result.doubts], "warning", 6),
+        in_doubt(result.doubts),
         risks.unplaced(result),
         risks.uncovered_failures(result),
         *([autoscaled.limits(result.autoscaling)] if result.autoscaling else []),
@@ -88,7 +89,9 @@ def _savings(result: PlanResult[Patches], teams: Teams) -> list[Block]:
         shown_in("verbose" if result.by else "always", waterfall),
         *([] if replays else costs.beyond_the_scheduler(result)),
         *(autoscaled.charts(replays) if replays else ()),
-        workloads.largest(result),
+        shown_in(
+            "verbose" if result.by and not result.team else "always", workloads.largest(result)
+        ),
         fargate.services(result),
         shown_in("verbose" if waterfall.bars else "always", totals),
     ]
@@ -113,9 +116,10 @@ def _patches(result: PlanResult[Patches]) -> list[Block]:
     """The steps have the commands, and in the plan's own order."""
     if (found := result.patches) is None:
         return []
-    counts = Paragraph(patches.summary(found) if found.changes else "", shown="summary")
+    counts = Paragraph(patches.summary(found) if found.files else "", shown="summary")
     return [
-        *([] if result.sample else [counts]),
+        counts,
+        *in_tab(STEPS, shown_in("verbose", patches.parts_table(found))),
         *in_tab(STEPS, *patches.notes_and_diff(found)),
         *in_tab(WORKLOADS, shown_in("verbose", patches.changes_table(found))),
     ]

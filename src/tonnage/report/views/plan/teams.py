@@ -55,6 +55,11 @@ class Teams:
         )
         if result.nodes and before is not None and after < before:
             headline += f" What it frees leaves the bill only once {result.nouns.node}s go."
+        if pending := count(self._tally.pending, keys):
+            pod, _, a_node = result.nouns
+            headline += f" It leaves out {counted(pending, pod)} without {a_node}."
+        if killed := count(self._tally.killed, keys):
+            headline += f" On unseen days, {counted(killed, 'container')} would be OOM-killed."
         headline += costs.doubted(result)
         return Team(group.group, keys, headline, figures(result, before, after, self._tally, keys))
 
