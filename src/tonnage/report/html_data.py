@@ -28,7 +28,7 @@ from tonnage.report.layout import (
     has_content,
 )
 
-_COMPRESS_ABOVE_BYTES = 1_000_000
+_COMPRESS_ABOVE_BYTES = 200_000
 _DRAWN_DIGITS = 4
 _EXACT_DIGITS = 13
 _SORTED_DIGITS = 8
@@ -37,13 +37,30 @@ _Json = dict[str, object]
 
 
 def embedded(report: Report) -> Markup:
-    encoded = msgspec.json.encode(_report(report))
+    """A large block is packed apart, so that it is unpacked only once it is looked at."""
+    blocks, scripts = [], []
+    for index, block in enumerate(filter(has_content, report.blocks)):
+        head: _Json = {"kind": type(block).__name__, "shown": _shown(block)}
+        head |= _texts(block, "tab", "title", "title_for_one", "caption", "tone")
+        content = _content(block)
+        # Printing cannot wait, so what goes on paper is always at hand.
+        on_paper = block.shown in ("always", "summary") and not isinstance(block, Gallery | TileMap)
+        if on_paper or len(encoded := msgspec.json.encode(content)) <= _COMPRESS_ABOVE_BYTES:
+            blocks.append(head | content)
+        else:
+            blocks.append(head | {"packed": f"block-{index}"})
+            scripts.append(_script(f"block-{index}", encoded))
+    whole = msgspec.json.encode(_report(report) | {"blocks": blocks})
+    return Markup("\n").join([_script("report", whole), *scripts])
+
+
+def _script(name: str, encoded: bytes) -> Markup:
     if len(encoded) > _COMPRESS_ABOVE_BYTES:
         packed = base64.b64encode(gzip.compress(encoded, compresslevel=5, mtime=0)).decode()
-        return Markup(f'<script id="report" type="application/gzip">{packed}</script>')
+        return Markup(f'<script id="{name}" type="application/gzip">{packed}</script>')
     # Only "<" can end a script element, and JSON holds it only inside strings.
     text = encoded.decode().replace("<", "\\u003c")
-    return Markup(f'<script id="report" type="application/json">{text}</script>')
+    return Markup(f'<script id="{name}" type="application/json">{text}</script>')
 
 
 def _report(report: Report) -> _Json:
@@ -56,13 +73,6 @@ def _report(report: Report) -> _Json:
         "figures": _figures(report.figures),
         "tabs": _all(report.tabs),
         "teams": teams,
-        "blocks": [
-            {"kind": type(block).__name__, "shown": _shown(block), "tab": printable(block.tab)}
-            | _texts(block, "title", "title_for_one", "caption", "tone")
-            | _content(block)
-            for block in report.blocks
-            if has_content(block)
-        ],
     }
 
 

@@ -16,11 +16,18 @@ const PAPER = { width: 700, height: 1600, listLengths: [20, 12, 8, 6, 5, 4, 3, 2
 function bytesOf(base64) {
   if (Uint8Array.fromBase64) return Uint8Array.fromBase64(base64);
   const binary = atob(base64);
-  return new Uint8Array(binary.length).map((_, i) => binary.charCodeAt(i));
+  const bytes = new Uint8Array(binary.length);
+  for (let i = 0; i < bytes.length; i++) bytes[i] = binary.charCodeAt(i);
+  return bytes;
 }
 
-async function readReport() {
-  const script = document.getElementById("report");
+function unpack(blocks) {
+  const fill = (block) => (block.unpacking ??= embeddedData(block.packed).then((content) => Object.assign(block, content)));
+  return Promise.all(blocks.filter((block) => block.packed).map(fill));
+}
+
+async function embeddedData(id) {
+  const script = document.getElementById(id);
   if (script.type === "application/json") return JSON.parse(script.textContent);
   const packed = new Response(bytesOf(script.textContent)).body;
   return new Response(packed.pipeThrough(new DecompressionStream("gzip"))).json();
@@ -140,9 +147,11 @@ function setUpViews(report) {
   chooser.onchange = () => go({ team: chooser.value });
 
   let [tab, team] = [null, null];
-  const follow = () => {
-    const keys = address();
+  const follow = async () => {
+    const [hash, keys] = [location.hash, address()];
     const wanted = [report.tabs.find((each) => slug(each) === keys.get("tab")) ?? report.tabs[0], teams.get(keys.get("team"))];
+    await unpack(report.blocks.filter((block) => keys.has("workload") || tabOf(report, block) === wanted[0]));
+    if (hash !== location.hash) return;
     // Opening and closing the drawer keeps the tables' order, search and page.
     if (wanted[0] !== tab || wanted[1] !== team) {
       [tab, team] = wanted;
@@ -157,13 +166,13 @@ function setUpViews(report) {
   addEventListener("popstate", follow);
   addEventListener("beforeprint", () => drawPrinted(report, team));
   addEventListener("afterprint", () => document.getElementById("printed").replaceChildren());
-  follow();
+  return follow();
 }
 
 (async () => {
   const shortForm = Object.assign(document.getElementById("without-scripts"), { hidden: true });
   try {
-    setUpViews(await readReport());
+    await setUpViews(await embeddedData("report"));
   } catch (error) {
     shortForm.hidden = false;
     throw error;
