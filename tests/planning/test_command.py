@@ -117,6 +117,7 @@ def test_the_demo_is_labelled_and_leads_with_the_answer(cli, tmp_path, open_page
         "shop"
     }
     page.get_by_role("link", name="shop/Deployment/storefront").click()
+    page.get_by_role("dialog").wait_for()
     drawer = page.get_by_role("dialog").inner_text()
     assert all(each in drawer for each in ("old request 4\n", "deployment/storefront", "Why"))
 
@@ -168,7 +169,13 @@ def test_the_page_sorts_and_filters_and_keeps_names_as_text(tmp_path, cli, open_
     page.wait_for_function("rows => document.body.innerText.includes(rows)", arg=hostile)
     containers.locator("tbody tr").nth(1).wait_for(state="detached")
     assert column(containers, 0) == [hostile]
-    assert page.locator("img, b").count() == 0
+    containers.get_by_role("link", name=hostile).click()
+    page.get_by_role("dialog", name=hostile).wait_for()
+    page.keyboard.press("Escape")
+    for tab in page.locator("nav a").all():
+        tab.click()
+        page.locator("nav [aria-current]", has_text=tab.inner_text()).wait_for()
+        assert page.locator("img, b").count() == 0
 
 
 def test_the_table_of_containers_does_not_round_advice_down(tmp_path):

@@ -104,9 +104,22 @@ def test_a_large_page_is_small_and_all_of_it_can_be_reached(show, tmp_path):
     assert section(page, "Nodes").get_by_role("status").inner_text().startswith("node-4999 ")
 
 
+def test_a_large_block_of_another_tab_is_unpacked_for_its_tab_and_for_a_workload(show, tmp_path):
+    rows = [[workload_cell(f"w{number}"), f"reason {number}", "." * 99] for number in range(8000)]
+    large = Table("All", [*TABLE.columns, Column("Filler")], rows, shown="page", tab="Two")
+    page = show(replace(report_of(TABLE, large), tabs=["One", "Two"]))
+    assert "reason 7999" not in (tmp_path / "report.html").read_text()
+    page.evaluate("location.hash = 'workload=w7999'")
+    page.get_by_role("dialog").get_by_text("reason 7999").wait_for()
+    page.evaluate("location.hash = 'tab=two'")
+    page.get_by_text("1–20 of 8,000").wait_for()  # noqa: RUF001
+    assert column(section(page, "All"), 1)[19] == "reason 19"
+
+
 def test_markup_in_any_text_stays_text(show):
     page = show(report_saying(HOSTILE))
     page.get_by_label("Team").select_option(HOSTILE)
+    page.locator(".badge").first.wait_for()
     for button in page.locator(".more").element_handles():
         button.click()
     page.locator("canvas").press("ArrowRight")
@@ -188,6 +201,7 @@ def test_each_bar_of_a_waterfall_starts_where_the_last_one_ended(show):
 def test_a_team_narrows_every_block_and_the_address_keeps_the_view(show):
     page = show(TWO_TEAMS)
     page.get_by_label("Team").select_option("a")
+    page.locator(".badge").wait_for()
     assert page.locator(".headline").inner_text() == "Team a pays."
     assert page.locator(".value").all_text_contents() == ["$1"]
     assert column(section(page, "Sizes"), 0) == ["a/web"]
@@ -253,6 +267,7 @@ def test_a_narrow_dark_screen_does_not_scroll_sideways_and_can_turn_light(show):
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     chart_colour = "getComputedStyle(document.querySelector('.card')).backgroundColor"
     assert page.evaluate(chart_colour) == "rgb(23, 28, 36)"
+    assert page.locator("table.cards").count() == 1
     page.get_by_role("button", name="Light / dark").click()
     assert page.evaluate(chart_colour) == "rgb(255, 255, 255)"
 

@@ -28,7 +28,8 @@ from tonnage.report.layout import (
     has_content,
 )
 
-_COMPRESS_ABOVE_BYTES = 200_000
+#: Below this a page stays plain text, which can be searched before it is shared.
+_COMPRESS_ABOVE_BYTES = 1_000_000
 _DRAWN_DIGITS = 4
 _EXACT_DIGITS = 13
 _SORTED_DIGITS = 8
@@ -45,6 +46,7 @@ def embedded(report: Report) -> Markup:
         content = _content(block)
         # Printing cannot wait, so what goes on paper is always at hand.
         on_paper = block.shown in ("always", "summary") and not isinstance(block, Gallery | TileMap)
+        on_paper |= isinstance(block, Waterfall)
         if on_paper or len(encoded := msgspec.json.encode(content)) <= _COMPRESS_ABOVE_BYTES:
             blocks.append(head | content)
         else:

@@ -93,8 +93,8 @@ function drawTab(report, tab, team) {
 // What the terminal shows, and the first tab's charts. Lists are cut until it fits the paper.
 function drawPrinted(report, team) {
   const charts = report.blocks.filter((block) => block.kind === "Chart" && tabOf(report, block) === report.tabs[0]);
-  const isText = (block) => ["Paragraph", "Table", "Notes", "Code", "Waterfall"].includes(block.kind);
-  const isBrief = (block) => isText(block) && ["always", "summary"].includes(block.shown);
+  const isText = (block) => ["Paragraph", "Table", "Notes", "Code"].includes(block.kind);
+  const isBrief = (block) => block.kind === "Waterfall" || (isText(block) && ["always", "summary"].includes(block.shown));
   const blocks = report.blocks
     .filter((block) => isBrief(block) || charts.slice(0, 2).includes(block))
     .map((block) => forTeam(block, team))
