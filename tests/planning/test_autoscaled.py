@@ -180,6 +180,12 @@ def test_twice_the_load_doubles_the_cpu_of_pods_that_do_not_scale(tmp_path, labe
     assert result.recommendations[0].cpu_request_cores == pytest.approx(0.4, rel=0.02)
 
 
+def test_failover_room_that_was_asked_for_is_a_doubt(tmp_path):
+    plans = [planned(tmp_path, dump(3), None, survive=each) for each in (None, "zone")]
+
+    assert ["failover" in [d.about for d in each.doubts] for each in plans] == [False, True]
+
+
 def test_a_load_needs_usage(tmp_path):
     with pytest.raises(InputError, match="a load multiplies the usage"):
         planned(tmp_path, dump(3), None, load=2)

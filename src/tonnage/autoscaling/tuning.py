@@ -1,6 +1,7 @@
 """Tries changes to the autoscalers on two typical days, and offers those that pay."""
 
 import dataclasses
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
@@ -33,8 +34,8 @@ from tonnage.model.units import STEPS_PER_DAY
 _TRIAL_STEPS = 2 * STEPS_PER_DAY
 #: Pools that cost less than this share of the bill are not worth their replays.
 _LEAST_POOL_SHARE = 0.1
-#: Chance alone moves a replay's cost by up to this share.
-_LEAST_SAVING_SHARE = 0.03
+#: Chance moves a replay's cost by about the first share, so up to the second it is drawn twice.
+_LEAST_SAVING_SHARE, _SURE_SAVING_SHARE = 0.03, 0.1
 #: A type is worth allowing if it has this share of its pool's cost.
 _LEAST_TYPE_SHARE = 0.05
 #: The pools are looked at once an hour.
@@ -110,13 +111,19 @@ class Tuner:
         """The largest saving first. No change replaces a node that is `pinned`."""
         base, found = self._base.result, []
         for variant, result, _ in self._trials(pinned):
-            share = 1 - result.hourly_cost / max(base.hourly_cost, 1e-9)
+            share = _saved_share(result, base)
+            if _LEAST_SAVING_SHARE <= share < _SURE_SAVING_SHARE:
+                share = min(share, _saved_share(self._try(variant, 1).result, self._second_base))
             if variant and share >= _LEAST_SAVING_SHARE and _waiting(result) <= _waiting(base):
                 added = (result.evictions - base.evictions) * 24 / base.hours
                 figures = round(share * self._hourly_cost, 6), round(added, 1)
                 about = variant.kind, variant.pool, variant.description
                 found.append(AutoscalerOption(*about, *figures, variant.condition, variant.patches))
         return sorted(found, key=lambda each: -each.hourly_saving)
+
+    @functools.cached_property
+    def _second_base(self) -> ReplayResult:
+        return self._try(None, 1).result
 
     def _trials(self, pinned: Collection[str]) -> Iterator[_Trial]:
         costs = {pool: each.total() for pool, each in self._base.seen.costs.items()}
@@ -152,12 +159,12 @@ class Tuner:
             if pays and (narrow := variants.more_types(kind, used)):
                 yield trial if narrow.description == widest.description else self._try(narrow)
 
-    def _try(self, variant: Variant | None) -> _Trial:
+    def _try(self, variant: Variant | None, draw: int = 0) -> _Trial:
         advice, seen = self._advice, _PoolWatcher()
         if variant is not None:
             advice = Advice(advice.recommendations, _changed(advice.cluster, variant))
         pools = variant.pools if variant else self._pools
-        arguments = self._history, pools, self._planned.load, self._seed, [seen]
+        arguments = self._history, pools, self._planned.load, self._seed + draw, [seen]
         return _Trial(variant, replay_cluster(self._cluster, advice, *arguments), seen)
 
 
@@ -170,6 +177,10 @@ def _changed(cluster: Cluster, variant: Variant) -> Cluster:
     ]
     nodes = [node for node in cluster.nodes if node.name not in variant.replaced]
     return dataclasses.replace(cluster, workloads=workloads, nodes=nodes)
+
+
+def _saved_share(result: ReplayResult, base: ReplayResult) -> float:
+    return 1 - result.hourly_cost / max(base.hourly_cost, 1e-9)
 
 
 def _waiting(result: ReplayResult) -> int:

@@ -169,6 +169,11 @@ def plan_autoscaled(
         *after.result.doubts,
         *(e for e in before.result.doubts if all(e.about != d.about for d in after.result.doubts)),
     ]
+    if options.survive != "none" and options.buys_partial_cover:
+        reason = (
+            f"No room is kept for the loss of a {options.survive}: its pods wait for new nodes."
+        )
+        doubts.append(Doubt("failover", reason))
     assumed = [
         *assumptions.about_sizing(layout.pods, history, advice, holds_room=False),
         *assumptions.about_costs(serverless.types, options),
