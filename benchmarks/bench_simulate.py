@@ -1,4 +1,4 @@
-"""`simulate` beside SimPy, on the Helios log, at ten million jobs, and with a million waiting."""
+"""`simulate` beside SimPy, on Helios with and without Kueue, and with millions of jobs."""
 
 import functools
 import random
@@ -108,6 +108,48 @@ def helios():
         print(f"  {order}: {len(log) / replay:,.0f}; with reading the file {len(log) / whole:,.0f}")
 
 
+def helios_under_kueue(folder):
+    import numpy as np
+    import polars as pl
+
+    from tests.support import kueue
+    from tests.support.builders import write_list
+    from tonnage import simulate
+    from tonnage.api.inputs import open_cluster
+    from tonnage.simulation.nodes import NodeLayout
+    from tonnage.simulation.settings import Queues, Settings
+    from tonnage.simulation.study import Variant, run_study
+    from tonnage.sources.jobs.formats import read_work
+    from tonnage.sources.node_spec import make_nodes, parse_node_types
+
+    if (trace := shared("traces/helios/helios_trace.csv.gz")) is None:
+        return
+    jobs, draw, path = pl.read_csv(trace), np.random.default_rng(0), folder / "queued.csv"
+    jobs.select(
+        job="job_id",
+        submit="arrival_s",
+        duration="service_sec",
+        gpus="gpu_count",
+        queue=pl.Series(draw.integers(20, size=len(jobs))).cast(pl.String),
+        priority=pl.Series(draw.choice([0, 100, 1000], len(jobs), p=[0.7, 0.2, 0.1])),
+    ).write_csv(path)
+    policies = {"own": "LowerPriority", "reclaim": "Any"}
+    objects = [kueue.cluster_queue(str(n), 40, f"cohort-{n % 4}", **policies) for n in range(20)]
+    nodes, log = "count=100,gpu=8", read_work(path)
+    layout = NodeLayout(make_nodes(parse_node_types(nodes)))
+    print("Helios dealt at random to 20 queues of 40 GPUs in 4 cohorts, in jobs per CPU second:")
+    file = write_list(folder, *objects)
+    [run] = simulate(path, nodes=nodes, queues=file).runs
+    queues = Queues("benchmark", open_cluster(file).kueue)
+    settings = Settings(queues=queues, tiers_first=False, preempt_cost_seconds=0)
+    replay = median_cpu_seconds(functools.partial(run_study, log, [Variant(settings, layout)]))
+    whole = median_cpu_seconds(functools.partial(simulate, path, nodes=nodes, queues=file))
+    print(
+        f"  {run.jobs / replay:,.0f}; with reading the files {run.jobs / whole:,.0f} "
+        f"({run.preemptions:,} preemptions, mean wait {run.wait_seconds.mean:,.0f} s)"
+    )
+
+
 def long_queue(folder):
     from tonnage import simulate
 
@@ -126,6 +168,7 @@ def main():
         ten_million(Path(name))
         beside_simpy(Path(name))
         helios()
+        helios_under_kueue(Path(name))
         long_queue(Path(name))
 
 

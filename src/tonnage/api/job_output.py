@@ -20,6 +20,8 @@ def write_jobs(path: PathLike, studied: Sequence[Measured]) -> None:
         assert jobs is not None
         names = {"order": settings.order.name, "policy": settings.policy, "layout": layout.name}
         labels = {column: pl.lit(name) for column, name in names.items()}
+        if any(each.variant.settings.queues for each in studied):
+            labels["kueue"] = pl.lit(settings.queues.name if settings.queues else "")
         if dynamics is not None:
             labels["autopilot"] = pl.lit(dynamics.autopilot or "")
             labels["cpu_overcommit"] = pl.lit(settings.cpu_overcommit)

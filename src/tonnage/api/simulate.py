@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import os
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import get_args
@@ -26,19 +27,26 @@ from tonnage.rightsize.strategies import STRATEGIES
 from tonnage.simulation import options
 from tonnage.simulation.borg_like import BorgLike, borg_like_on, parse_tier_mix
 from tonnage.simulation.cluster_services import services_of
-from tonnage.simulation.constraints import log_for_nodes
 from tonnage.simulation.demand import borg_like_demand, borg_like_jobs
 from tonnage.simulation.jobs import teams_of
 from tonnage.simulation.nodes import NodeLayout, find_contention
 from tonnage.simulation.options import Duration, Figures
 from tonnage.simulation.orders import Order, OrderFunction, named_order, own_order
+from tonnage.simulation.recorded import check_before_sizing, check_recorded
 from tonnage.simulation.results import SimulateResult, Sizing
+from tonnage.simulation.schedulers import (
+    as_logged,
+    log_input,
+    rival_of_kueue,
+    scheduled,
+    variant_of,
+)
 from tonnage.simulation.services import service_demand, unchanging
 from tonnage.simulation.settings import Borrowing, Settings
 from tonnage.simulation.study import Variant, Work, run_study, sample_log, without_tiers
 from tonnage.simulation.summary import result_of
 from tonnage.simulation.sweep import DEFAULT_MAX_EVICTIONS, judge_sweeps, sweep_factors
-from tonnage.simulation.target import fewest_nodes, parse_target, sized_variant
+from tonnage.simulation.target import fewest_nodes, no_advice, parse_target, sized_variant
 from tonnage.simulation.variants import CellOptions, SimulationInput, cell_notes, cell_variants
 from tonnage.sources import openb
 from tonnage.sources.files import PathLike
@@ -53,6 +61,7 @@ Strategies = str | Strategy | Iterable[str | Strategy]
 
 _BORG_LIKE_NODES = "count=100,cpu=64,memory=256Gi"
 _SERVER_HISTORY_DAYS = 14
+_USUAL_COST = options.DefaultSeconds(Settings.preempt_cost_seconds)
 
 
 def simulate(
@@ -64,11 +73,12 @@ def simulate(
     policy: str | Iterable[str] = (),
     backfill: bool = False,
     non_blocking: bool = False,
+    queues: PathLike | Iterable[PathLike] = (),
     patience: Duration | None = None,
     las_thresholds: str | Sequence[Duration] = Settings.las_thresholds,
     preempt: bool = False,
     checkpoint: Duration | None = None,
-    preempt_cost: Duration = Settings.preempt_cost_seconds,
+    preempt_cost: Duration | None = _USUAL_COST,
     tiers: Mapping[str, str] | None = None,
     ignore_tiers: bool = False,
     overcommit: Figures = (),
@@ -102,18 +112,22 @@ def simulate(
         nodes: As in `count=100,gpu=8`. By default those that the source names.
         node_file: Take the nodes from an openb node list or a Kubernetes dump.
         order: Names, as in `fifo,sjf`, or functions. A function takes the job table as a Polars
-            frame and gives a number per job, or an expression; the lowest goes first.
+            frame and gives a number per job, or an expression; the lowest goes first. By
+            default `fifo`, as the log's own scheduler runs it.
         policy: How a node is chosen, as in `pack`. By default `best-fit`, or
             `least-allocated` where tasks follow usage.
         backfill: EASY backfill.
         non_blocking: Start whatever fits, as Kubernetes does.
+        queues: Admit jobs as Kueue would under the objects in this file, or in each of these.
+            They replace a dump's objects of the same names, and are compared with those.
         patience: For `tonnage`: how long others may pass a job.
         las_thresholds: For `las`: the GPU times at which a job's priority drops.
         preempt: Let a higher tier evict lower ones.
         checkpoint: How often jobs save their work. By default an evicted job starts over.
-        preempt_cost: How long an evicted job takes to start again.
+        preempt_cost: How long an evicted job takes to start again. By default 60 s, and
+            nothing under Kueue.
         tiers: The tier of a PriorityClass, QoS class, `tier` cell or range of priorities.
-        ignore_tiers: Treat all jobs as one tier.
+        ignore_tiers: Treat all jobs as one tier and priority.
         overcommit: The multiples of a node that are admitted, as in `cpu=1.5,memory=1.2`.
         batch_limit: Queue batch jobs while their tier holds this share of the nodes, as in `30%`.
         usage: Run workloads that follow this measured usage.
@@ -139,7 +153,9 @@ def simulate(
         executor: Where to run the replications. By default on this machine's cores.
     """
     # 1. Check the options that do not depend on the input.
-    check_outputs([Output(jobs_out, JOB_OUTCOMES, "--jobs-out")], [source, node_file])
+    queue_files = [queues] if isinstance(queues, str | os.PathLike) else list(queues)
+    check_outputs([Output(jobs_out, JOB_OUTCOMES, "--jobs-out")], [source, node_file, *queue_files])
+    refuse_if(queue_files and (usage or borg_like), "applies to a job log", "--queues")
     refuse_if(seed < 0, "must be 0 or more", "--seed")
     refuse_if(backfill and non_blocking, "choose this or --non-blocking", "--backfill")
     refuse_if(borrow not in get_args(Borrowing), "must be none, idle or reclaim", "--borrow")
@@ -170,7 +186,7 @@ def simulate(
         given = _read_services(source, usage, types, node_file, mapping, tier_mix, table_format)
         checkpoint, non_blocking = 0, not backfill
     elif source is not None:
-        given, types = _read_jobs(source, types, node_file, mapping, table_format)
+        given, types = _read_jobs(source, types, node_file, queue_files, mapping, table_format)
     else:
         raise InputError("name a job log or a scenario, or give --usage or --borg-like")
     work = _sized(without_tiers(given.work) if ignore_tiers else given.work, jobs, replications)
@@ -178,12 +194,16 @@ def simulate(
     contention, teams = find_contention(log, given.nodes), teams_of(log).names
 
     # 3. Settle the rules of each order and policy.
+    cost = options.optional_seconds(
+        None if preempt_cost is _USUAL_COST else preempt_cost, "--preempt-cost"
+    )
     common = Settings(
+        tiers_first=log.scheduler != "kubernetes" or bool(tiers) or preempt,
         backfill=backfill,
         non_blocking=non_blocking,
         preempt=preempt or cell.brings_work,
         checkpoint_seconds=options.optional_seconds(checkpoint, "--checkpoint"),
-        preempt_cost_seconds=options.seconds(preempt_cost, "--preempt-cost"),
+        preempt_cost_seconds=Settings.preempt_cost_seconds if cost is None else cost,
         cpu_overcommit=cpu_overcommit,
         memory_overcommit=memory_overcommit,
         batch_limit=None if batch_limit is None else options.batch_limit(batch_limit),
@@ -198,11 +218,26 @@ def simulate(
         for each_order in _orders(order, work, log)
         for each_policy in _policies(policy, cell.default_policy)
     ]
-
-    # 4. List the runs to compare. For a target, that takes a search for the fewest nodes.
     layouts = _layouts(given.nodes, _listed(split), partition, work, teams)
     one_pool = [each.name for each in layouts] == ["pool"]
+    queue_sets = given.queues if one_pool and not contention.by_server else ()
+    if queue_files or given.quota_only:
+        refuse_if(not one_pool, "needs one pool", "--queues")
+        refuse_if(contention.by_server, "the jobs request nothing that has a quota", "--queues")
+        rival = next(filter(None, map(rival_of_kueue, all_settings)), None)
+        refuse_if(rival, f"Kueue has its own rule in place of {rival}", "--queues")
+        cause = "only quota limits these jobs; add --nodes"
+        refuse_if(given.quota_only and (cell.active or goal), cause, work.source)
+    all_settings = [
+        settled
+        for each in all_settings
+        for settled in scheduled(each, log, queue_sets, cost, follows_log=not order)
+    ]
+    ways_it_ran = [all_settings[0], as_logged(log, queue_sets, cost, seed)]
+
+    # 4. List the runs to compare. For a target, that takes a search for the fewest nodes.
     sizing: list[Sizing] = []
+    recorded = None
     if cell.active:
         cause = "usage and failures cannot be combined with --target, --split or --partition"
         refuse_if(goal or not one_pool, cause, work.source)
@@ -210,22 +245,35 @@ def simulate(
     elif goal is not None:
         refuse_if(len(types) != 1, "needs one type of node, given with --nodes", "--target")
         refuse_if(not one_pool, "needs one pool", "--target")
-        sizing = [fewest_nodes(work, contention, types[0], s, goal, executor) for s in all_settings]
-        found = zip(all_settings, sizing, strict=True)
-        variants = [sized_variant(settings, given.nodes[0], each) for settings, each in found]
+        if log.start_us is not None:
+            recorded = check_before_sizing(log, given, types[0], contention, ways_it_ran, executor)
+        if recorded is None or recorded.agrees:
+            sizing = [
+                fewest_nodes(work, contention, types[0], s, goal, executor) for s in all_settings
+            ]
+            found = zip(all_settings, sizing, strict=True)
+            variants = [sized_variant(settings, given.nodes[0], each) for settings, each in found]
+        else:
+            sizing = [no_advice(settings, goal) for settings in all_settings]
+            todays = NodeLayout(given.own_nodes or [given.nodes[0]] * recorded.nodes)
+            variants = [Variant(settings, todays) for settings in all_settings]
     else:
-        variants = [Variant(settings, layout) for layout in layouts for settings in all_settings]
+        variants = [variant_of(log, each, layout) for layout in layouts for each in all_settings]
 
-    # 5. Run them, and sum them up.
+    # 5. Run them, check them against any recorded waits, and sum them up.
     studied = run_study(work, variants, executor, keep_jobs=jobs_out is not None)
     result = result_of(work, log, contention, studied)
+    if log.start_us is not None and not (recorded or cell.active):
+        todays = NodeLayout(given.own_nodes or given.nodes)
+        candidates = [variant_of(log, each, todays) for each in ways_it_ran]
+        recorded = check_recorded(log, candidates, studied, executor)
     sweeps = judge_sweeps(result.runs, cell.factors, cell.swept_on(given.nodes), max_evictions)
     notes = [*result.notes, *cell_notes(given, cell)]
     if not (goal or given.counts_nodes) and any(each.count is None for each in types):
         notes.append("a type of node with no count is one node; for more, add it, as in count=8")
     if jobs_out is not None:
         write_jobs(jobs_out, studied)
-    return dataclasses.replace(result, sizing=sizing, sweeps=sweeps, notes=notes)
+    return dataclasses.replace(result, recorded=recorded, sizing=sizing, sweeps=sweeps, notes=notes)
 
 
 def _borg_like(
@@ -263,14 +311,17 @@ def _read_jobs(
     source: PathLike,
     types: list[NodeType],
     node_file: PathLike | None,
+    queue_files: Sequence[PathLike],
     mapping: TierMapping,
     table_format: TableFormat | None,
 ) -> tuple[SimulationInput, list[NodeType]]:
     """Also returns the types of node, which a scenario may name."""
     work = read_work(source, table_format, mapping)
     if isinstance(work, JobLog):
-        nodes = _nodes(types, node_file, work.nodes)
-        return SimulationInput(log_for_nodes(work, nodes), nodes), types
+        edits = {os.fspath(file): open_cluster(file) for file in queue_files}
+        stated = _nodes(types, node_file, work.nodes) if types or node_file else ()
+        return log_input(work, stated, edits), types
+    refuse_if(queue_files, "applies to a job log, and this is a scenario", "--queues")
     if not (types or node_file):
         types = _node_types(work.nodes, f"{work.source}: nodes")
     return SimulationInput(work, _nodes(types, node_file, ())), types

@@ -1,14 +1,16 @@
 """A log of jobs, as one array per column so that ten million of them fit in memory."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from tonnage.model.cluster import Cluster
+from tonnage.model.gangs import GangRole
+from tonnage.model.kueue import Kueue
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
 from tonnage.model.result import Skipped
@@ -18,7 +20,7 @@ if TYPE_CHECKING:
 
 #: Times are whole microseconds, so that events order exactly and rounding does not add up.
 SECOND_US = 1_000_000
-NO_ESTIMATE = -1
+NO_ESTIMATE = NO_START = -1
 
 MAX_JOBS = 100_000_000
 MAX_SECONDS = 1e11
@@ -56,15 +58,26 @@ class JobPods(NamedTuple):
     """The pods behind a log's jobs, for their selectors, tolerations, volumes and GPU shares."""
 
     each: tuple[Pod, ...]
-    #: Only the input's nodes, claims and volumes, since it is sent to other processes.
+    #: Only the input's nodes, namespaces, claims and volumes, since it is sent to other processes.
     cluster: Cluster
     #: Label keys on which every node is taken to match.
     assumed_labels: frozenset[str] = frozenset()
+    #: For a job whose pods start together, by its first: each role's index, and its count.
+    gangs: Mapping[int, tuple[tuple[int, int], ...]] = {}
+    #: The pods that run beside the jobs throughout, such as services and daemons.
+    residents: tuple[Pod, ...] = ()
 
     @classmethod
     def of(cls, pods: Iterable[Pod], cluster: Cluster) -> Self:
         kept = Cluster(nodes=cluster.nodes, claims=cluster.claims, volumes=cluster.volumes)
+        kept.namespace_labels = cluster.namespace_labels
         return cls(tuple(pods), kept)
+
+    def members_of(self, pod: int) -> tuple[tuple[int, int], ...]:
+        return self.gangs.get(pod, ((pod, 1),))
+
+    def roles_of(self, pod: int) -> list[GangRole]:
+        return [GangRole(self.each[member], count) for member, count in self.members_of(pod)]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,6 +103,16 @@ class JobLog:
     job_class: Categories
     #: The GPU models that a job accepts, joined by `|`.
     gpu_models: Categories
+    #: Higher goes first.
+    priority: NDArray[np.float64] | None = None
+    #: Its LocalQueue, as `NAME` or `NAMESPACE/NAME`.
+    queue: Categories | None = None
+    #: When it really started, or `NO_START`.
+    start_us: NDArray[np.int64] | None = None
+    #: What ran the jobs, where the format says. Under Slurm, a job's class is its partition.
+    scheduler: Literal["kubernetes", "slurm"] | None = None
+    #: Kueue's queues in the input.
+    kueue: Kueue | None = None
     #: Where jobs are pods: those, and each job's index into them.
     pods: JobPods | None = None
     pod: NDArray[np.int32] | None = None

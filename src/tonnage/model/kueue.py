@@ -1,17 +1,17 @@
 """Kueue's objects: flavors, queues, cohorts, its settings, and the Workloads that it admits."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, Self
 
 import msgspec
 
 from tonnage.model.constraints import Taint, Toleration
-from tonnage.model.gangs import GangRole
+from tonnage.model.gangs import POD_GROUP, Gang, GangRole
 from tonnage.model.origin import GENERATED, Origin
 from tonnage.model.pod import Owner
-from tonnage.model.resources import CPU, Amounts, total
+from tonnage.model.resources import CLAIMED, CPU, Amounts, total
 from tonnage.model.selectors import Labels, Selector
 
 KUEUE_GROUP = "kueue.x-k8s.io"
@@ -107,8 +107,9 @@ class Configuration(msgspec.Struct, frozen=True):
     def charged(self, requests: Amounts) -> dict[str, int]:
         """The quota that a pod with these requests takes."""
         parts: list[Amounts] = []
-        for resource, amount in requests.items():
-            if resource.startswith(self.excluded_prefixes):
+        for name, amount in requests.items():
+            resource = self._claimed_as(name) if name.startswith(CLAIMED) else name
+            if not resource or resource.startswith(self.excluded_prefixes):
                 continue
             rule = self.transformations.get(resource)
             if rule is not None:
@@ -118,6 +119,12 @@ class Configuration(msgspec.Struct, frozen=True):
             if rule is None or not rule.replaces:
                 parts.append({resource: amount})
         return {resource: amount for resource, amount in total(parts).items() if amount}
+
+    def _claimed_as(self, devices: str) -> str:
+        """Drivers name a DeviceClass after themselves, and NVIDIA's has another for MIG slices."""
+        driver, _, kind = devices.removeprefix(CLAIMED).partition("/")
+        device_class = driver.replace("gpu.", "mig.", 1) if kind.startswith("mig-") else driver
+        return self.device_resources.get(device_class, "")
 
 
 class KueueWorkload(msgspec.Struct, frozen=True):
@@ -162,6 +169,25 @@ class Kueue:
     #: None where it is not in the input, so that the defaults are assumed.
     configuration: Configuration | None = None
     workloads: dict[str, KueueWorkload] = field(default_factory=dict)
+
+    def priority_of(self, gang: Gang) -> int:
+        """That of its WorkloadPriorityClass, or else of its pods."""
+        of_pods = next((role.pod.spec.priority or 0 for role in gang.roles), 0)
+        return self.priority_classes.get(gang.priority_class, of_pods)
+
+    def workloads_by_job(self, jobs: Iterable[str]) -> dict[str, KueueWorkload]:
+        """The latest Workload of each `NAMESPACE/KIND/NAME`, known by its owner or by its name."""
+        named = {}
+        for key in jobs:
+            namespace, kind, name = key.split("/", 2)
+            named[namespace, f"{kind.lower()}-{name}"] = key
+        keys, found = set(named.values()), dict[str, KueueWorkload]()
+        for each in sorted(self.workloads.values(), key=lambda each: each.created):
+            owners = [f"{each.namespace}/{kind}/{name}" for kind, name in each.owners]
+            by_name = named.get((each.namespace, each.name.rpartition("-")[0]), "")
+            group = f"{each.namespace}/{POD_GROUP}/{each.name}"
+            found |= dict.fromkeys(keys.intersection([*(owners or [by_name]), group]), each)
+        return found
 
     def edited(self, edits: Self) -> "Kueue":
         """The queues after `kubectl apply` of the others."""

@@ -21,6 +21,8 @@ INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 GPU_MODEL = "nvidia.com/gpu.product"
 #: The mebibytes of each GPU.
 GPU_MEMORY = "nvidia.com/gpu.memory"
+#: Its Slurm partitions, joined by `|`.
+PARTITIONS = "tonnage/partitions"
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,18}")
 

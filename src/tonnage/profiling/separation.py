@@ -1,5 +1,6 @@
 """What keeping hogs apart from mice would do to waits, by replaying the log."""
 
+import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -36,6 +37,7 @@ class Separation:
 
 def separate_hogs(log: JobLog, nodes: Sequence[Node]) -> tuple[list[Separation], list[str]]:
     """The arrangements, and notes on what could not be simulated."""
+    log = dataclasses.replace(log, priority=None)
     main = find_contention(log, nodes).main_amount
     together, notes = _waits(log, nodes, Settings(), main), []
     if unfit := int(np.isnan(together).sum()):

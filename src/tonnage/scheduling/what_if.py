@@ -16,6 +16,7 @@ from tonnage.model.selectors import parse_selector, selects
 from tonnage.model.wording import some
 from tonnage.model.workload import Workload, by_name
 from tonnage.scheduling.eviction import EvictionRules
+from tonnage.scheduling.kueue_holds import held_by_kueue
 from tonnage.scheduling.pods import PodOptions, PodSet, pods_of
 
 
@@ -75,17 +76,8 @@ def apply_changes(cluster: Cluster, changes: Changes) -> Situation:
         reason = f"not Kubernetes workloads: {some([each.key for each in others])}"
         situation.skipped.append(Skipped(others[0].origin.file, reason))
     _take_out_nodes(cluster, changes, situation)
-    situation.held = _held_by_kueue(cluster, changes)
+    situation.held = held_by_kueue(cluster, changes.added_files)
     return situation
-
-
-def _held_by_kueue(cluster: Cluster, changes: Changes) -> dict[str, str]:
-    """A dump shows that a job is held. One that is only being tried goes to the scheduler."""
-    return {
-        key: f"{gang.name} is held by Kueue in the queue {gang.queue}"
-        for key, gang in cluster.gangs.items()
-        if gang.queued and gang.created and gang.origin.file not in changes.added_files
-    }
 
 
 def _notes(workloads: Sequence[Workload], found: PodSet, options: PodOptions) -> Iterator[str]:

@@ -20,7 +20,7 @@ from tonnage.engine.events.state import (
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.model.job import NO_ESTIMATE, SECOND_US, JobLog, constant, is_constant
 from tonnage.model.tier import Tier
-from tonnage.simulation.jobs import combinations, for_engine, look_up, teams_of
+from tonnage.simulation.jobs import combinations, for_engine, look_up, priorities_of, teams_of
 from tonnage.simulation.nodes import AMOUNT_UNITS
 from tonnage.simulation.settings import Settings
 from tonnage.simulation.shapes import Shapes
@@ -74,8 +74,8 @@ def new_jobs(
         submit=np.require(log.submit_us, np.int64, ["C", "W"]),
         duration=np.require(log.duration_us, np.int64, ["C", "W"]),
         estimate=_estimates(log) if settings.queue == "backfill" else np.zeros(1, np.int64),
-        key=for_engine(settings.order.keys(log, weights), np.float64),
-        tier=for_engine(log.tier, np.uint8),
+        key=for_engine(_keys(log, settings, weights), np.float64),
+        tier=for_engine(log.tier, np.uint8) if settings.tiers_first else np.zeros(1, np.uint8),
         shape=for_engine(shape_of, np.int32),
         subqueue=for_engine(subqueue_of, np.int32),
         peers=peers,
@@ -104,11 +104,15 @@ def new_run(
     clock["free_slot"] = clock["free_piece"] = NONE
     # Lifted jobs keep their pieces while another takes their place.
     pieces = min(2 * shapes.most_pieces, count * int(shapes.records["wholes"].max(initial=0)))
+    if len(shapes.pod_sizes):
+        pods = shapes.records["pods"]
+        pieces += int(np.broadcast_to(pods[jobs.shape], count).sum() + pods.max())
     return LoopState(
         rules=rules,
         clock=clock,
         shapes=shapes.records,
-        active=np.zeros(count, state.ACTIVE),
+        pod_sizes=shapes.pod_sizes,
+        active=np.zeros(count + 1, state.ACTIVE),
         pieces=np.zeros(int(pieces) + 1, state.PIECE),
         subqueues=subqueues,
         nonempty=np.zeros(count, np.int32),
@@ -166,6 +170,17 @@ def band_limits(settings: Settings, main_amount: int) -> Floats:
 
 def _new_heap(jobs: int) -> Heap:
     return Heap(np.zeros(jobs + 1, state.TIMER), np.zeros(jobs, np.int32), np.zeros(1, np.int64))
+
+
+def _keys(log: JobLog, settings: Settings, weights: Floats) -> Floats:
+    """Priority comes before the order's own key."""
+    keys = settings.order.keys(log, weights)
+    if log.priority is None and settings.tiers_first:
+        return keys
+    order = np.lexsort((np.broadcast_to(keys, len(log)), -priorities_of(log)))
+    ranks = np.empty(len(log))
+    ranks[order] = np.arange(len(log))
+    return ranks
 
 
 def _estimates(log: JobLog) -> Longs:

@@ -6,17 +6,15 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
 from tonnage.errors import InputError
 from tonnage.model.admission import default_priority
 from tonnage.model.cluster import Cluster
-from tonnage.model.gpus import device_memory, gpu_request
 from tonnage.model.job import JobPods
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod, PodSpec
 from tonnage.model.replicas import by_workload, usual_pod
-from tonnage.model.resources import CPU, MEMORY, PODS, UNLIMITED, is_gpu, total
+from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import Skipped
 from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.tier import Tier
@@ -25,6 +23,7 @@ from tonnage.model.units import STEPS_PER_DAY
 from tonnage.model.workload import Workload, containers_of
 from tonnage.scheduling.pods import PodOptions, pods_of
 from tonnage.simulation.constraints import device_sizes, gpu_milli, pods_for_nodes
+from tonnage.simulation.nodes import less_pods
 from tonnage.simulation.services import Services, SimulatedService
 from tonnage.usage.grid import Curve, SeriesGrid, WorkloadUsage
 from tonnage.usage.matching import match_usage
@@ -94,21 +93,7 @@ def services_of(
             *maker.skipped,
         ],
     )
-    return services, [_less_daemons(node, maker.daemons.get(node.name, ())) for node in nodes]
-
-
-def _less_daemons(node: Node, daemons: Sequence[Pod]) -> Node:
-    taken = {**total([pod.spec.requests() for pod in daemons]), PODS: len(daemons)}
-    # The nodes have whole GPUs, so daemons that share one take all of it.
-    if gpus := math.ceil(sum(gpu_request(pod).held(device_memory(node)) for pod in daemons)):
-        vendor = next(filter(is_gpu, (*taken, *node.allocatable)), "")
-        taken[vendor] = gpus
-    left = {
-        name: max(node.allocatable[name] - amount, 0)
-        for name, amount in taken.items()
-        if node.allocatable.get(name, UNLIMITED) < UNLIMITED
-    }
-    return replace(node, allocatable={**node.allocatable, **left})
+    return services, [less_pods(node, maker.daemons.get(node.name, ())) for node in nodes]
 
 
 def _highest(cells: Iterable[str], mapping: TierMapping) -> str:

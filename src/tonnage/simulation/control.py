@@ -32,6 +32,7 @@ from tonnage.model.node import Node
 from tonnage.simulation import arrays
 from tonnage.simulation.jobs import combinations
 from tonnage.simulation.settings import Settings
+from tonnage.simulation.shapes import GANG
 from tonnage.simulation.simulator import Simulation
 
 
@@ -104,7 +105,7 @@ class ControlledSimulation(Simulation):
         shapes = self._jobs.shape.take(jobs, mode="clip")
         demands = self._shapes.demands[shapes]
         demands[:, CPU_AMOUNT], demands[:, MEMORY_AMOUNT] = cpu_milli, memory_bytes
-        single = self._shapes.records["wholes"][shapes] == 0
+        single = (self._shapes.records["wholes"][shapes] == 0) & (demands[:, GANG] == 0)
         return np.asarray(single & self._maker.fits_one_node(demands))
 
     def running(self) -> tuple[Longs, Ints]:

@@ -23,6 +23,11 @@ def teams_of(log: JobLog) -> Categories:
     return log.team if log.team.stated else log.user
 
 
+def priorities_of(log: JobLog) -> NDArray[np.float64]:
+    """In a log with no priorities, the tiers stand for them."""
+    return log.tier.astype(np.float64) if log.priority is None else log.priority
+
+
 def amount_columns(log: JobLog) -> list[NDArray[Any]]:
     return [log.cpu_milli, log.memory_bytes, log.gpu_milli]
 
@@ -94,6 +99,8 @@ def job_frame(log: JobLog) -> pl.DataFrame:
             "user": _text(log.user),
             "team": _text(log.team),
             "class": _text(log.job_class),
+            "queue": _text(log.queue or Categories.blank(len(log))),
+            "priority": np.zeros(len(log)) if log.priority is None else log.priority.copy(),
         }
     )
 

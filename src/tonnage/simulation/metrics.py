@@ -10,8 +10,9 @@ from numpy.typing import NDArray
 
 from tonnage.engine.events.state import CPU_AMOUNT, GPU_AMOUNT, MEMORY_AMOUNT, NEVER
 from tonnage.engine.kernel import Floats, Ints, Longs
-from tonnage.model.job import SECOND_US, Categories, JobLog, Selection, is_constant
+from tonnage.model.job import NO_START, SECOND_US, Categories, JobLog, Selection, is_constant
 from tonnage.model.tier import TIER_NAMES
+from tonnage.simulation.admission import AdmissionOutcome
 from tonnage.simulation.cell import CellTotals
 from tonnage.simulation.cell_metrics import timeline
 from tonnage.simulation.jobs import amount_columns, combinations, look_up
@@ -46,6 +47,16 @@ class Rejected(NamedTuple):
     example: str
 
 
+class Fidelity(NamedTuple):
+    """Mean seconds, over the jobs that have both a recorded and a simulated start."""
+
+    recorded: float
+    #: A log may give a preempted job's first start or its last, so both are kept.
+    to_first_start: float
+    wait: float
+    same_start_share: float
+
+
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
     """The figures of one replication."""
@@ -62,6 +73,8 @@ class Measurement:
     queue_by_quarter: Floats
     curves: RunCurves
     cell: CellTotals | None = None
+    admission: AdmissionOutcome | None = None
+    fidelity: Fidelity | None = None
 
 
 def measure(replay: JobReplay, window: slice | None, even_times: int) -> Measurement:
@@ -94,7 +107,18 @@ def measure(replay: JobReplay, window: slice | None, even_times: int) -> Measure
             queue_by_quarter=np.diff(areas[quarters, WAITING]) / np.diff(times[quarters]),
             curves=_curves(columns.wait_us, replay),
             cell=replay.cell,
+            admission=replay.admission,
+            fidelity=_fidelity(log, replay.start_us[ran], columns.wait_us),
         )
+
+
+def _fidelity(log: JobLog, start_us: Longs, wait_us: Longs) -> Fidelity | None:
+    if log.start_us is None or not (known := log.start_us != NO_START).any():
+        return None
+    waits = log.start_us - log.submit_us, start_us - log.submit_us, wait_us
+    recorded, to_first_start, wait = (float(each[known].mean()) / SECOND_US for each in waits)
+    same = float((np.abs(start_us - log.start_us)[known] < SECOND_US).mean())
+    return Fidelity(recorded, to_first_start, wait, same)
 
 
 class _Columns(NamedTuple):
@@ -129,16 +153,18 @@ def _figures(
         wait, total = columns.wait_us[jobs], columns.total_us[jobs]
         evictions = columns.evictions[jobs].sum() if evicted else 0
         lost = columns.lost_us[jobs].sum(dtype=np.float64) / SECOND_US if evicted else 0
-        return np.concatenate([[len(wait), evictions, lost], _summary(wait), _summary(total)])
+        return np.concatenate(
+            [[len(wait), evictions, lost], time_figures(wait), time_figures(total)]
+        )
 
     everyone = row(slice(None))
     yield EVERY_JOB, everyone
     for by, categories in _groupings(log, replay.contention).items():
-        for name, jobs in _members(categories):
+        for name, jobs in members(categories):
             yield (by, name), everyone if jobs is None else row(jobs)
 
 
-def _members(categories: Categories) -> Iterator[tuple[str, NDArray[np.intp] | None]]:
+def members(categories: Categories) -> Iterator[tuple[str, NDArray[np.intp] | None]]:
     """Each group that has jobs, with their positions, or None where that is all of them."""
     codes, names = categories
     if is_constant(codes) or codes.min() == codes.max():
@@ -156,7 +182,8 @@ def _members(categories: Categories) -> Iterator[tuple[str, NDArray[np.intp] | N
                 yield names[code], order[end - counts[code] : end]
 
 
-def _summary(microseconds: Longs) -> Floats:
+def time_figures(microseconds: Longs) -> Floats:
+    """The mean, p50, p95, p99 and max, in seconds."""
     return np.append(microseconds.mean() / SECOND_US, _quantiles(microseconds, _QUANTILES))
 
 
@@ -192,6 +219,8 @@ def _groupings(log: JobLog, contention: Contention) -> dict[str, Categories]:
         by["duration"] = _durations(log.duration_us)
     by |= {name: each for name, each in (("user", log.user), ("team", log.team)) if each.stated}
     by["tier"] = Categories(log.tier, TIER_NAMES)
+    if log.queue is not None and log.queue.stated:
+        by["queue"] = log.queue
     return by
 
 

@@ -1,6 +1,7 @@
 """The nodes of a run: what they have, what they admit, and how they are laid out."""
 
 import dataclasses
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -12,9 +13,21 @@ from numpy.typing import NDArray
 from tonnage.engine.events.state import CPU_AMOUNT, GPU_AMOUNT, MEMORY_AMOUNT
 from tonnage.engine.kernel import Floats
 from tonnage.errors import InputError
+from tonnage.model.gpus import device_memory, gpu_request
 from tonnage.model.job import MAX_SECONDS, NO_ESTIMATE, SECOND_US, JobLog, constant
 from tonnage.model.node import Node
-from tonnage.model.resources import CPU, GIB, MEMORY, PODS, UNLIMITED, WHOLE_GPU, gpu_count
+from tonnage.model.pod import Pod
+from tonnage.model.resources import (
+    CPU,
+    GIB,
+    MEMORY,
+    PODS,
+    UNLIMITED,
+    WHOLE_GPU,
+    gpu_count,
+    is_gpu,
+    total,
+)
 from tonnage.simulation.jobs import amount_columns, teams_of
 from tonnage.simulation.settings import Settings
 
@@ -88,6 +101,21 @@ def overcommitted(nodes: Sequence[Node], settings: Settings) -> Sequence[Node]:
         return msgspec.structs.replace(node, allocatable={**node.allocatable, **more})
 
     return [enlarged(node) for node in nodes]
+
+
+def less_pods(node: Node, pods: Sequence[Pod]) -> Node:
+    """The node with only what these pods leave of it."""
+    taken = {**total([pod.spec.requests() for pod in pods]), PODS: len(pods)}
+    # The nodes have whole GPUs, so pods that share one take all of it.
+    if gpus := math.ceil(sum(gpu_request(pod).held(device_memory(node)) for pod in pods)):
+        vendor = next(filter(is_gpu, (*taken, *node.allocatable)), "")
+        taken[vendor] = gpus
+    left = {
+        name: max(node.allocatable[name] - amount, 0)
+        for name, amount in taken.items()
+        if node.allocatable.get(name, UNLIMITED) < UNLIMITED
+    }
+    return msgspec.structs.replace(node, allocatable={**node.allocatable, **left})
 
 
 class Part(NamedTuple):

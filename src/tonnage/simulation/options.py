@@ -18,6 +18,10 @@ MAX_OVERCOMMIT = 100
 _MAX_SECONDS = 1e9
 
 
+class DefaultSeconds(float):
+    """A default that can be told from the same value when it is given."""
+
+
 def seconds(given: Duration, flag: str) -> float:
     try:
         value = float(given)

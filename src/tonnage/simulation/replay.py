@@ -1,6 +1,6 @@
 """Runs one log on one layout to its end, and keeps what became of each job."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,6 +12,7 @@ from tonnage.engine.kernel import Flags, Floats, Ints, Longs
 from tonnage.model.job import JobLog
 from tonnage.model.node import Node
 from tonnage.progress import Advance
+from tonnage.simulation.admission import AdmissionOutcome
 from tonnage.simulation.cell import CellTotals, SimulatedCell
 from tonnage.simulation.control import ControlledSimulation
 from tonnage.simulation.controllers.driver import Controller, drive, next_time
@@ -23,12 +24,14 @@ from tonnage.simulation.demand import TaskDemand, generated_demand
 from tonnage.simulation.nodes import (
     Contention,
     NodeLayout,
+    Part,
     as_servers,
     find_contention,
     node_amounts,
 )
 from tonnage.simulation.settings import Settings
 from tonnage.simulation.shapes import Obstacle
+from tonnage.simulation.slurm import separate_queues
 
 #: The last column of `JobReplay.areas`.
 WAITING = AMOUNTS
@@ -67,6 +70,7 @@ class JobReplay:
     times_us: Longs
     areas: Floats
     cell: CellTotals | None = None
+    admission: AdmissionOutcome | None = None
 
 
 def replay(
@@ -88,7 +92,7 @@ def replay(
         layout = NodeLayout(servers, layout.split, layout.partitions)
     columns = _Columns(len(log))
     histories = []
-    for nodes, jobs in layout.parts(log):
+    for nodes, jobs in _parts(log, layout, settings, dynamics):
         simulation = ControlledSimulation(
             log if jobs is None else log.take(jobs), nodes, settings, contention.main_amount
         )
@@ -105,6 +109,7 @@ def replay(
         times_us=np.fromiter(_times(times_us), np.int64, longest),
         areas=np.sum(padded, axis=0),
         cell=cell.totals() if controllers else None,
+        admission=simulation.admission_outcome(),
     )
 
 
@@ -135,6 +140,16 @@ def run_cell(
             on_progress(simulation.finished - finished)
             finished = simulation.finished
     simulation.run(until_us, on_progress)
+
+
+def _parts(
+    log: JobLog, layout: NodeLayout, settings: Settings, dynamics: Dynamics | None
+) -> Iterable[Part]:
+    """Quotas and fair shares count what a team holds in all partitions, so those run as one."""
+    counts_teams = settings.quotas or settings.batch_limit or settings.order.fair_between
+    if log.scheduler != "slurm" or layout.partitions or dynamics or settings.queues or counts_teams:
+        return layout.parts(log)
+    return separate_queues(log, layout.all_nodes)
 
 
 def _new_cell(

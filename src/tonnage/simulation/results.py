@@ -32,7 +32,7 @@ class Intervals:
 
 @dataclass(frozen=True, kw_only=True)
 class Group:
-    """The times of one class, size, user, team or tier of jobs. Counts are per replication."""
+    """The times of one class, size, user, team, tier or queue. Counts are per replication."""
 
     name: str
     jobs: int
@@ -178,7 +178,10 @@ class SimulatedRun:
     order: str
     policy: str
     queue: str
+    #: Under Kueue: `today` for the input's own queues, or else the file that gives them.
+    kueue: str | None = None
     layout: str
+    #: 0 where only quota limits jobs.
     nodes: int
     #: Whether the order or its backfill knows how long jobs will take, as no real one does.
     uses_true_durations: bool
@@ -203,6 +206,9 @@ class SimulatedRun:
     users: Sequence[Group]
     teams: Sequence[Group]
     tiers: Sequence[Group]
+    queues: Sequence[Group] = ()
+    #: The instants at which Kueue's preemption went round in a loop, and was stopped.
+    preemption_loops: int = 0
     #: The mean wait of the class that waits longest, less that of the one that waits least.
     class_gap_seconds: float | None
     #: Against the first run: all jobs, and the groups that wait longer, the worst first.
@@ -229,10 +235,35 @@ class Sizing:
 
     order: str
     target: str
-    #: None if no number of nodes meets the target.
+    #: None if no number of nodes meets the target. With no `trials` either, none was sought,
+    #: because the simulation does not reproduce the recorded waits.
     nodes: int | None
     hourly_cost: float | None
     trials: Sequence[NodeCountTrial]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RecordedQueue:
+    """The waits that a log records in one queue."""
+
+    name: str
+    jobs: int
+    wait_seconds: Times
+
+
+@dataclass(frozen=True, kw_only=True)
+class Recorded:
+    """The waits that the log records, and whether a simulation of how it ran gives them too."""
+
+    jobs: int
+    wait_seconds: Times
+    queues: Sequence[RecordedQueue]
+    #: Of the jobs that have both a recorded and a simulated start. None if there are none.
+    simulated_mean_wait_seconds: float | None
+    same_start_share: float | None
+    #: How many nodes that simulation had.
+    nodes: int
+    agrees: bool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -259,6 +290,8 @@ class SimulateResult(Result):
     #: None for a log.
     replications: int | None
     runs: Sequence[SimulatedRun]
+    #: Where the log has starts.
+    recorded: Recorded | None = None
     #: With a target: the fewest nodes for each order.
     sizing: Sequence[Sizing]
     #: With `sweep`: one for each setting of Autopilot.

@@ -4,14 +4,27 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from tonnage.model.kueue import Kueue
 from tonnage.simulation.orders import ORDERS, Order
 
 DEFAULT_POLICY = "best-fit"
 
 #: `strict`: the head holds up the rest. `backfill`: EASY. `non-blocking`: whatever fits starts.
-Queue = Literal["strict", "backfill", "non-blocking"]
+#: `kueue`: whatever Kueue has admitted and fits.
+Queue = Literal["strict", "backfill", "non-blocking", "kueue"]
 #: Whether a team may pass its quota: never, into idle capacity, or until the owner wants it back.
 Borrowing = Literal["none", "idle", "reclaim"]
+
+
+@dataclass(frozen=True)
+class Queues:
+    """Kueue's objects for one run."""
+
+    #: `today` for the input's own, and otherwise the file that edits them.
+    name: str
+    objects: Kueue
+    #: Whether there are no nodes, so that only quota limits a job.
+    quota_only: bool = False
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +35,9 @@ class Settings:
     policy: str = DEFAULT_POLICY
     backfill: bool = False
     non_blocking: bool = False
+    queues: Queues | None = None
+    #: Whether a higher tier goes first. Kubernetes and Kueue look only at priorities.
+    tiers_first: bool = True
     #: Whether a higher tier evicts lower ones.
     preempt: bool = False
     #: An evicted job keeps its work up to a multiple of this: all of it at 0, and none at None.
@@ -44,13 +60,15 @@ class Settings:
 
     @property
     def queue(self) -> Queue:
+        if self.queues is not None:
+            return "kueue"
         if self.backfill and not self.order.least_attained:
             return "backfill"
         return "strict" if self.blocking else "non-blocking"
 
     @property
     def blocking(self) -> bool:
-        return self.order.blocking and not self.non_blocking
+        return self.order.blocking and not self.non_blocking and self.queues is None
 
     @property
     def may_borrow(self) -> bool:

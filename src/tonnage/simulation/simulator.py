@@ -7,19 +7,21 @@ import numpy as np
 
 from tonnage.engine.events.backfill import new_reservation
 from tonnage.engine.events.loop import advance
-from tonnage.engine.events.state import CPU_AMOUNT, MEMORY_AMOUNT, NEVER, NONE
+from tonnage.engine.events.state import NEVER, NONE
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs
 from tonnage.engine.select import Site
 from tonnage.errors import InputError
-from tonnage.model.job import SECOND_US, JobLog, constant
+from tonnage.model.job import SECOND_US, JobLog
 from tonnage.model.node import Node
 from tonnage.model.units import DAY_SECONDS
 from tonnage.progress import Advance
+from tonnage.scheduling.interning import int32s
 from tonnage.simulation import arrays
-from tonnage.simulation.jobs import amount_columns, combinations, look_up
+from tonnage.simulation.admission import AdmissionOutcome, JobAdmission
+from tonnage.simulation.jobs import combinations, look_up
 from tonnage.simulation.nodes import node_amounts, overcommitted
 from tonnage.simulation.settings import Settings
-from tonnage.simulation.shapes import Obstacle, ShapeMaker
+from tonnage.simulation.shapes import Obstacle, QuotaOnlyShapes, ShapeMaker
 
 _SLICE_SECONDS = 0.1
 _MIX_SAMPLE = 20_000
@@ -38,23 +40,38 @@ class Simulation:
         self, log: JobLog, nodes: Sequence[Node], settings: Settings, main_amount: int
     ) -> None:
         self.settings = settings
-        self._maker = ShapeMaker(overcommitted(nodes, settings), log, main_amount)
-        columns = [*amount_columns(log), self._maker.node_class]
-        for amount in (CPU_AMOUNT, MEMORY_AMOUNT):
-            if all(np.isinf(self._maker.room[:, amount])):
-                columns[amount] = constant(0, len(log), np.int64)
+        queues = settings.queues
+        self._maker = (
+            QuotaOnlyShapes(log, main_amount)
+            if queues and queues.quota_only
+            else ShapeMaker(overcommitted(nodes, settings), log, main_amount)
+        )
+        columns = self._maker.columns()
         shape_of, examples = combinations(columns, len(log))
-        self._shapes = self._maker.make(np.column_stack([each[examples] for each in columns]))
+        demands = np.column_stack([each[examples] for each in columns])
+        admission = JobAdmission(log, queues.objects, self._maker, demands) if queues else None
+        self._shapes = self._maker.make(admission.demands if admission else demands)
         capacity = node_amounts(nodes)[:, main_amount].sum()
         quota = arrays.quota_amounts(log, settings, main_amount, capacity)
-        self.obstacles = self._find_obstacles(log, shape_of, quota, main_amount)
+        if admission:
+            shape_of, self.obstacles = admission.settle(shape_of, self._shapes.obstacles)
+        else:
+            self.obstacles = self._find_obstacles(log, shape_of, quota, main_amount)
+        self._kueue = admission.arrays(self.obstacles == 0) if admission else None
+        self._refused = admission.refused() if admission else []
         if self.obstacles.any():
             log, shape_of = log.take(self.obstacles == 0), shape_of[self.obstacles == 0]
         self.log = log
         _check_span(log)
 
-        owners, teams, subqueue_shapes = arrays.subqueue_columns(log, settings, shape_of)
-        subqueue_of, examples = combinations([owners, teams, subqueue_shapes], len(log))
+        if admission:
+            # Admission changes a job's shape, and so each shape has the subqueue of its number.
+            subqueue_of, examples = shape_of, np.arange(len(self._shapes.demands))
+            owners = teams = np.zeros(len(examples), np.int32)
+            subqueue_shapes = int32s(examples)
+        else:
+            owners, teams, subqueue_shapes = arrays.subqueue_columns(log, settings, shape_of)
+            subqueue_of, examples = combinations([owners, teams, subqueue_shapes], len(log))
         subqueues = arrays.new_subqueues(owners[examples], teams[examples])
         self._subqueue_shapes = subqueue_shapes[examples]
         self._jobs = arrays.new_jobs(log, settings, self._shapes, shape_of, subqueue_of)
@@ -72,7 +89,7 @@ class Simulation:
         self._lifted = np.zeros(len(log), np.int32) if settings.evicts else None
         self._reservation = None
         if self._run.rules.backfill:
-            pieces = int(self._shapes.records["wholes"].max()) + 1
+            pieces = len(nodes) + 1
             self._reservation = new_reservation(pieces, len(self._shapes.state.resources), len(log))
         self._steps = 256
 
@@ -107,6 +124,13 @@ class Simulation:
         restarted = (outcomes.evictions > 0) & (outcomes.end != NONE)
         return np.where(restarted, outcomes.lost + self._run.rules.restart_cost, outcomes.lost)
 
+    def admission_outcome(self) -> AdmissionOutcome | None:
+        if self._kueue is None:
+            return None
+        totals = self._kueue.totals[0]
+        example = self.log.job_id(int(totals.first_looping_job)) if totals.loops else ""
+        return AdmissionOutcome(self._refused, int(totals.loops), example)
+
     def areas(self) -> Floats:
         """Integrals over microseconds so far: of each amount held, and then of jobs waiting."""
         return np.append(self._run.allocation.area, self._run.clock["waiting_area"])
@@ -121,7 +145,7 @@ class Simulation:
         arguments = self._run, self._site, self._jobs, self.outcomes, self._reservation
         while not arrived:
             began, finished = time.monotonic(), self.finished
-            arrived = advance(*arguments, self._lifted, until_us, self._steps)
+            arrived = advance(*arguments, self._lifted, self._kueue, until_us, self._steps)
             if time.monotonic() - began > _SLICE_SECONDS:
                 self._steps = max(self._steps // 2, 1)
             elif not arrived:
@@ -141,7 +165,8 @@ class Simulation:
     def _new_site(self) -> Site:
         """Policies that know the mix of pods get it from a sample of the jobs' pieces."""
         shapes = self._shapes.records[self._jobs.shape[:: len(self._jobs.shape) // _MIX_SAMPLE + 1]]
-        mix = np.concatenate([shapes["size"], np.repeat(shapes["whole_size"], shapes["wholes"])])
+        wholes = np.repeat(shapes["whole_size"], shapes["wholes"])
+        mix = np.concatenate([shapes["size"], wholes, self._shapes.pod_sizes])
         state, settings = self._shapes.state, self.settings
         return state.site(
             settings.policy, mix[mix != NONE] if len(mix) else state.size_of, settings.seed

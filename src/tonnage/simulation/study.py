@@ -38,6 +38,11 @@ class Variant(NamedTuple):
     #: If these have a demand, its log is run in place of the study's work.
     dynamics: Dynamics | None = None
 
+    @property
+    def node_count(self) -> int:
+        queues = self.settings.queues
+        return 0 if queues and queues.quota_only else len(self.layout.nodes) * self.layout.split
+
 
 class Measured(NamedTuple):
     """A variant, and the figures of each of its replications."""
@@ -111,7 +116,8 @@ def sample_log(work: Work, seed: int) -> JobLog:
 
 def without_tiers(work: Work) -> Work:
     if isinstance(work, JobLog):
-        return dataclasses.replace(work, tier=np.broadcast_to(np.uint8(DEFAULT_TIER), len(work)))
+        tier = np.broadcast_to(np.uint8(DEFAULT_TIER), len(work))
+        return dataclasses.replace(work, tier=tier, priority=None)
     classes = tuple(dataclasses.replace(each, tier=DEFAULT_TIER) for each in work.classes)
     return dataclasses.replace(work, classes=classes)
 

@@ -27,7 +27,7 @@ from tonnage.simulation.theory import erlang_for, expected_load, student_t_975
 
 Key = tuple[str, str]
 
-_NOT_STATED = "(none)"
+NOT_STATED = "(none)"
 #: A queue that grows steadily is twice as long in the last quarter as in the second.
 _GROWTH = 1.5
 #: It must also hold this many jobs, and this share of all: more in a log, which has bursts.
@@ -42,7 +42,8 @@ def result_of(
     left_out = never_started(work.source, studied)
     if not all(any(each.figures for each in measured.replications) for measured in studied):
         reasons = "; ".join(each.reason for each in left_out)
-        raise InputError(f"no job can run on these nodes: {reasons}", work.source)
+        where = "under these queues" if studied[-1].variant.settings.queues else "on these nodes"
+        raise InputError(f"no job can run {where}: {reasons}", work.source)
     return SimulateResult(
         source=work.source,
         resource=contention.name,
@@ -82,8 +83,9 @@ def summarise(
         order=settings.order.name,
         policy=settings.policy,
         queue=settings.queue,
+        kueue=settings.queues.name if settings.queues else None,
         layout=layout.name,
-        nodes=len(layout.nodes) * layout.split,
+        nodes=measured.variant.node_count,
         uses_true_durations=settings.order.uses_true_durations
         or (settings.queue == "backfill" and bool(guesses)),
         jobs=everyone.jobs,
@@ -106,6 +108,8 @@ def summarise(
         users=by("user"),
         teams=by("team"),
         tiers=by("tier"),
+        queues=by("queue"),
+        preemption_loops=sum(each.admission.loops for each in replications if each.admission),
         class_gap_seconds=max(class_waits) - min(class_waits) if len(class_waits) > 1 else None,
         change=changes[0] if changes else None,
         losers=_losers(changes),
@@ -156,7 +160,7 @@ def _rows(measured: Measured, key: Key) -> Floats:
 def _group(name: str, rows: Floats, replications: int) -> Group:
     sums = rows.sum(axis=0) / replications
     return Group(
-        name=name or _NOT_STATED,
+        name=name or NOT_STATED,
         jobs=round(sums[JOBS]),
         wait_seconds=_times(rows[:, WAIT]),
         total_seconds=_times(rows[:, TOTAL]),
@@ -195,7 +199,7 @@ def _change(key: Key, first: Measured, measured: Measured) -> WaitChange | None:
     before, after = np.array(pairs)[:, :, WAIT.start].T
     return WaitChange(
         by=key[0],
-        name=key[1] or _NOT_STATED,
+        name=key[1] or NOT_STATED,
         jobs=round(np.mean([row[JOBS] for _, row in pairs])),
         before_seconds=float(before.mean()),
         after_seconds=float(after.mean()),

@@ -47,6 +47,11 @@ def sized_variant(settings: Settings, node: Node, sizing: Sizing) -> Variant:
     return Variant(settings, NodeLayout([node] * (sizing.nodes or sizing.trials[-1].nodes)))
 
 
+def no_advice(settings: Settings, target: Target) -> Sizing:
+    order = settings.order.name
+    return Sizing(order=order, target=target.text, nodes=None, hourly_cost=None, trials=[])
+
+
 def fewest_nodes(
     work: Work,
     contention: Contention,
@@ -69,7 +74,10 @@ def fewest_nodes(
         seconds, anyone_waits = _judge(work, contention, measured, target)
         met = seconds is not None and seconds <= target.seconds
         trials[count] = NodeCountTrial(nodes=count, seconds=seconds, meets_target=met)
-        return anyone_waits and not met
+        # Once only quota makes jobs wait, more nodes change nothing.
+        fewer = trials.get(count // 4)
+        is_level = settings.queues and seconds is not None and fewer and fewer.seconds == seconds
+        return anyone_waits and not met and not is_level
 
     failing, passing = 0, node_type.count or 1
     while attempt(passing) and passing < MAX_NODES:

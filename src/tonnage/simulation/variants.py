@@ -18,7 +18,7 @@ from tonnage.simulation.demand import TaskDemand
 from tonnage.simulation.nodes import NodeLayout, node_amounts, unlimited
 from tonnage.simulation.replay import Dynamics
 from tonnage.simulation.services import Services, service_demand
-from tonnage.simulation.settings import DEFAULT_POLICY, Settings
+from tonnage.simulation.settings import DEFAULT_POLICY, Queues, Settings
 from tonnage.simulation.study import Variant, Work
 from tonnage.simulation.sweep import FILL, nodes_needed
 
@@ -85,6 +85,14 @@ class SimulationInput:
     services: Services | None = None
     #: Whether there are as many of the one node as the services need.
     counts_nodes: bool = False
+    #: Kueue's queues, to run under in turn.
+    queues: Sequence[Queues] = ()
+    #: The nodes that a log names itself, as jobs find them, whether or not they are `nodes`.
+    own_nodes: Sequence[Node] = ()
+
+    @property
+    def quota_only(self) -> bool:
+        return any(each.quota_only for each in self.queues)
 
 
 def cell_variants(

@@ -18,16 +18,16 @@ from tonnage.model.resources import (
     UNLIMITED,
     gpu_count,
 )
-from tonnage.model.selectors import ARCH, GPU_MEMORY, GPU_MODEL, OS, ZONE
+from tonnage.model.selectors import ARCH, GPU_MEMORY, GPU_MODEL, OS, PARTITIONS, ZONE
 
 KUBELET_MAX_PODS = 110
 MAX_HOURLY_PRICE = 1e9
 
-_LABEL_KEYS = {"model": GPU_MODEL, "zone": ZONE, "arch": ARCH}
+_LABEL_KEYS = {"model": GPU_MODEL, "zone": ZONE, "arch": ARCH, "partition": PARTITIONS}
 _NAMED_RESOURCES = ("hugepages-", ATTACHED_VOLUMES)
 _KEYS = (
-    "count, cpu, memory, gpu, gpu-memory, pods, price, name, model, zone, arch, label.KEY and "
-    "taint.KEY"
+    "count, cpu, memory, gpu, gpu-memory, pods, price, name, model, zone, arch, partition, "
+    "label.KEY and taint.KEY"
 )
 
 

@@ -120,7 +120,8 @@ def test_each_parallel_pod_of_a_finished_kubernetes_job_is_a_job(read):
         ("ml/done#1", 5, 120, 2, 0.5),
         ("ml/failed#0", 5, 7, 2, 0.5),
     ]
-    assert (len(log), "have not ended" in reasons(log)[0]) == (4, True)
+    assert rows(log, "job", "duration")[-1] == ("ml/running#1", 120)
+    assert "still running, taken to end at the dump's last event" in log.notes[-1]
 
 
 def test_a_scenario_reads_the_same_from_toml_and_yaml(read):
@@ -147,7 +148,7 @@ def test_a_scenario_reads_the_same_from_toml_and_yaml(read):
         ("JobID    JobName\n-------- -------\n1  a\n", None, "--parsable2"),
         ("job,submit,duration,tier\na,1,1,gold\n", 2, "unknown tier 'gold'"),
         ("job,submit,duration\na,1,-1\n", None, "no usable jobs; 1 row with a negative"),
-        ("kind: Pod\nmetadata: {name: a}\n", None, "has no Jobs"),
+        ("kind: Node\nmetadata: {name: a}\n", None, "has no Jobs"),
     ],
 )
 def test_bad_input_names_its_line_and_cause(read, content, line, cause):

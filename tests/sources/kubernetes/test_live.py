@@ -13,7 +13,7 @@ import httpx
 import pytest
 import yaml
 
-from tests.support import autoscaled
+from tests.support import autoscaled, kueue
 from tests.support.control_plane import control_plane
 from tests.support.devices import CLASSES, claim_template, device_slice, gpu, wanted
 from tests.support.gangs import QUEUED, job_set
@@ -254,28 +254,48 @@ def test_a_server_that_the_kubeconfig_does_not_vouch_for_is_refused(plane, tmp_p
         open_cluster(LiveCluster(kubeconfig=tmp_path / "kubeconfig"))
 
 
-def test_the_documented_role_reads_the_node_autoscalers_settings(plane, as_user):
+def define(plane, group, version, kind, scope="Cluster"):
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     definition = manifest("apiextensions.k8s.io/v1", "CustomResourceDefinition", "", "")
-    definition["metadata"] = {"name": "nodepools.karpenter.sh"}
+    definition["metadata"] = {"name": (name := f"{kind.lower()}s.{group}")}
     definition["spec"] = {
-        "group": "karpenter.sh",
-        "scope": "Cluster",
-        "names": {"plural": "nodepools", "kind": "NodePool"},
-        "versions": [{"name": "v1", "served": True, "storage": True, "schema": schema}],
+        "group": group,
+        "scope": scope,
+        "names": {"plural": f"{kind.lower()}s", "kind": kind},
+        "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
     }
     path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
     plane.api.call("POST", path, definition)
 
     def established():
-        found = plane.api.call("GET", f"{path}/nodepools.karpenter.sh")["status"]["conditions"]
+        found = plane.api.call("GET", f"{path}/{name}")["status"]["conditions"]
         return any((c["type"], c["status"]) == ("Established", "True") for c in found or ())
 
     plane.wait("the definition", established)
+
+
+def test_the_documented_role_reads_the_node_autoscalers_settings(plane, as_user):
+    define(plane, "karpenter.sh", "v1", "NodePool")
     plane.api.call("POST", "/apis/karpenter.sh/v1/nodepools", autoscaled.node_pool(weight=7))
     status = autoscaled.status(main=(2, 9))
     plane.api.call("POST", "/api/v1/namespaces/kube-system/configmaps", status)
     cluster = open_cluster(as_user({"token": token_of(plane, "replayer", "tonnage")}))
     assert cluster.karpenter_pools["default"].weight == 7
     assert [(each.min_size, each.max_size) for each in cluster.node_groups] == [(2, 9)]
+    assert reasons(cluster) == [NO_METRICS]
+
+
+def test_the_documented_role_reads_kueue_in_either_version(plane, as_user):
+    define(plane, "kueue.x-k8s.io", "v1beta1", "ClusterQueue")
+    define(plane, "kueue.x-k8s.io", "v1beta2", "Workload", "Namespaced")
+    older = kueue.cluster_queue("team", 8) | {"apiVersion": "kueue.x-k8s.io/v1beta1"}
+    plane.api.call("POST", "/apis/kueue.x-k8s.io/v1beta1/clusterqueues", older)
+    plane.api.call("POST", f"/apis/{kueue.API}/namespaces/default/workloads", kueue.workload("a"))
+    plane.api.call("POST", "/api/v1/namespaces", {"metadata": {"name": "kueue-system"}})
+    settings = {"controller_manager_config.yaml": json.dumps(kueue.configuration(fairSharing={}))}
+    config_map = {"metadata": {"name": "kueue-manager-config"}, "data": settings}
+    plane.api.call("POST", "/api/v1/namespaces/kueue-system/configmaps", config_map)
+    cluster = open_cluster(as_user({"token": token_of(plane, "queuer", "tonnage")}))
+    assert [*cluster.kueue.cluster_queues, *cluster.kueue.workloads] == ["team", "default/a"]
+    assert cluster.kueue.configuration.fair_strategies
     assert reasons(cluster) == [NO_METRICS]

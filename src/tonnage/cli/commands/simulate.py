@@ -23,6 +23,10 @@ from tonnage.cli.output import show
 from tonnage.output_files.kinds import JOB_OUTCOMES
 
 
+class _Default(str):
+    """A default that can be told from the same value when it is given."""
+
+
 @Parameter(name="*", group="The queue")
 @dataclass(frozen=True, kw_only=True)
 class QueueFlags:
@@ -31,8 +35,8 @@ class QueueFlags:
     Parameters
     ----------
     order
-        One or more of fifo (default), sjf, gpu-time, fewest-gpus, qssf, las, drf, drf-team and
-        tonnage, as in fifo,tonnage.
+        One or more of fifo, sjf, gpu-time, fewest-gpus, qssf, las, drf, drf-team and tonnage, as
+        in fifo,tonnage. By default fifo, as the log's own scheduler runs it.
     policy
         How a node is chosen: one or more of pack's policies. By default best-fit, or
         least-allocated where tasks follow usage.
@@ -40,6 +44,9 @@ class QueueFlags:
         Let later jobs start if they do not delay the first (EASY).
     non_blocking
         Start whatever fits, as Kubernetes does.
+    queues
+        Admit jobs as Kueue would under the objects in this file, and compare that with a dump's
+        own. Repeatable.
     patience
         For tonnage: how long others may overtake a job. By default ten mean durations.
     las_thresholds
@@ -54,6 +61,7 @@ class QueueFlags:
     policy: tuple[str, ...] = ()
     backfill: bool = False
     non_blocking: bool = False
+    queues: tuple[Path, ...] = ()
     patience: str | None = None
     las_thresholds: str = "10m,100m,1000m"
     quota: tuple[str, ...] = ()
@@ -72,9 +80,9 @@ class PriorityFlags:
     checkpoint
         How often jobs save their work, or 0 to lose none. By default an evicted job starts over.
     preempt_cost
-        How long an evicted job takes to start again.
+        How long an evicted job takes to start again. Under Kueue, only if this is given.
     ignore_tiers
-        Treat all jobs as one tier.
+        Treat all jobs as one tier and priority.
     overcommit
         Admit requests up to these multiples of a node, as in cpu=1.5,memory=1.2.
     batch_limit
@@ -83,7 +91,7 @@ class PriorityFlags:
 
     preempt: bool = False
     checkpoint: str | None = None
-    preempt_cost: str = "60s"
+    preempt_cost: str = _Default("60s")
     ignore_tiers: bool = False
     overcommit: tuple[str, ...] = ()
     batch_limit: str | None = None
@@ -189,12 +197,13 @@ def run(
     from tonnage.parallel import dask_executor
     from tonnage.report.views.simulate import view
 
+    cost = None if isinstance(priority.preempt_cost, _Default) else priority.preempt_cost
     with dask_executor(dask) as executor:
         result = simulate(
             source,
             nodes=nodes or (),
             **asdict(queue),
-            **asdict(priority),
+            **asdict(priority) | {"preempt_cost": cost},
             **asdict(cell),
             **asdict(layout),
             usage=usage.source(NO_CLUSTER_FLAGS),

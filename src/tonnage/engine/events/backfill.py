@@ -129,7 +129,7 @@ def _keep_fitting(run: LoopState, site: Site, count: int) -> int:
         if subqueue.candidate != NONE:
             job = run.active[subqueue.candidate]
             allowed = could_fit(run.allocation, job.shape) and not over_limit(run, job)
-            if allowed and fits_now(site, run.shapes[job.shape]):
+            if allowed and fits_now(run, site, run.shapes[job.shape]):
                 run.eligible[kept] = run.eligible[index]
                 kept += 1
     return kept

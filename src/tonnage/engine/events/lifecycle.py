@@ -23,8 +23,8 @@ from tonnage.engine.select import Site
 
 
 @inline
-def arrive(run: LoopState, jobs: Jobs, outcomes: Outcomes) -> None:
-    """Queue the next job of the log."""
+def arrive(run: LoopState, jobs: Jobs, outcomes: Outcomes) -> Any:
+    """Give the next job of the log a slot, and return that."""
     clock = run.clock[0]
     index, slot = clock.arrived, clock.free_slot
     clock.arrived += 1
@@ -48,7 +48,7 @@ def arrive(run: LoopState, jobs: Jobs, outcomes: Outcomes) -> None:
         peers, size_peers = of_job(jobs.peers, index), of_job(jobs.size_peers, index)
         duration = predicted_duration(run.history, peers, size_peers)
         set_predicted_key(run.rules, clock, job, duration, run.shapes[job.shape].weight)
-    enqueue(run, slot)
+    return slot
 
 
 @inline

@@ -1,15 +1,21 @@
-"""The event loop. At each instant: ends, then arrivals, then one pass over the queue."""
+"""The event loop. At each instant: ends, arrivals, Kueue's admissions, a pass over the queue."""
 
 from typing import Any
 
+import numpy as np
+
+from tonnage.engine.events.admission import admit_jobs, submit
 from tonnage.engine.events.backfill import BackfillReservation, backfill
 from tonnage.engine.events.heap import earliest
 from tonnage.engine.events.lifecycle import arrive, demote, finish, start
 from tonnage.engine.events.placing import fits_now, place
 from tonnage.engine.events.preemption import could_evict, place_by_evicting
+from tonnage.engine.events.queue import enqueue
 from tonnage.engine.events.quota import could_fit, next_in_order, over_limit
 from tonnage.engine.events.state import AMOUNTS, NEVER, NONE, Jobs, LoopState, Outcomes
 from tonnage.engine.kernel import Ints, helper, inline, kernel
+from tonnage.engine.kueue.admitted import release_quota
+from tonnage.engine.kueue.state import Kueue
 from tonnage.engine.select import Site
 
 
@@ -32,7 +38,7 @@ def _keep_eligible(run: LoopState, site: Site, count: int) -> int:
         if (
             job.overdue <= run.clock[0].now
             or could_evict(run, job)
-            or (could_fit(run.allocation, job.shape) and fits_now(site, run.shapes[job.shape]))
+            or (could_fit(run.allocation, job.shape) and fits_now(run, site, run.shapes[job.shape]))
         ):
             run.eligible[kept] = run.eligible[index]
             kept += 1
@@ -104,13 +110,14 @@ def advance(
     outcomes: Outcomes,
     reservation: BackfillReservation | None,
     lifted: Ints | None,
+    kueue: Kueue | None,
     until: int,
     steps: int,
 ) -> bool:
     """Handle events up to and at `until`, at most `steps` instants, and say whether it got there.
 
-    `reservation` and `lifted` are scratch space for backfill and for eviction. None leaves that
-    feature out of the compilation.
+    `reservation` and `lifted` are scratch space for backfill and for eviction. For them and for
+    `kueue`, None leaves that feature out of the compilation.
     """
     clock = run.clock[0]
     for _ in range(steps):
@@ -125,10 +132,20 @@ def advance(
         while earliest(run.events) <= time:
             slot = run.events.timers[0].slot
             if run.active[slot].resumed + run.active[slot].remaining <= time:
+                if kueue is not None:
+                    release_quota(kueue, np.int64(slot))  # type: ignore[arg-type]
                 finish(run, site, jobs, outcomes, slot)
             elif lifted is not None:
                 demote(run, slot)
         while clock.arrived < len(jobs.submit) and jobs.submit[clock.arrived] <= time:
-            arrive(run, jobs, outcomes)
+            arrival_slot = arrive(run, jobs, outcomes)
+            if kueue is not None:  # noqa: SIM102
+                if submit(run, kueue, arrival_slot):
+                    continue
+            enqueue(run, arrival_slot)
+        more_to_admit = False
+        if kueue is not None:
+            more_to_admit = admit_jobs(run, site, outcomes, kueue)
         _dispatch(run, site, outcomes, reservation, lifted)
+        clock.needs_pass |= more_to_admit
     return False

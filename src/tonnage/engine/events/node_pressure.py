@@ -69,7 +69,8 @@ def list_residents(
         piece, last = job.piece, job.node
         while piece != NONE or last != NONE:
             if piece != NONE:
-                size, node, piece = shape.whole_size, run.pieces[piece].node, run.pieces[piece].next
+                size, node = run.pieces[piece].size, run.pieces[piece].node
+                piece = run.pieces[piece].next
             else:
                 size, node, last = shape.size, last, NONE
             each = residents[count]
@@ -79,7 +80,7 @@ def list_residents(
             each.memory_request = requests[size, MEMORY_ROW]
             each.cpu_cap, each.memory_limit = task.cpu_cap, task.memory_limit
             each.cpu_scale, each.memory_scale = task.cpu_scale, task.memory_scale
-            if shape.wholes:
+            if job.piece != NONE:
                 whole = run.allocation.amounts[job.shape]
                 each.cpu_scale *= each.cpu_request / max(whole[CPU_AMOUNT], 1.0)
                 each.memory_scale *= each.memory_request / max(whole[MEMORY_AMOUNT], 1.0)

@@ -85,7 +85,7 @@ def _insert(active: Records, subqueue: Any, slot: int) -> None:
 
 
 @helper
-def _delete(active: Records, subqueue: Any, slot: int) -> None:
+def take_from(active: Records, subqueue: Any, slot: int) -> None:
     job = active[slot]
     while job.left != NONE and job.right != NONE:
         left_rises = _tree_priority(active[job.left].job) > _tree_priority(active[job.right].job)
@@ -102,26 +102,33 @@ def _delete(active: Records, subqueue: Any, slot: int) -> None:
 
 
 @inline
+def add_to(active: Records, subqueue: Any, slot: int) -> None:
+    job = active[slot]
+    job.left = job.right = job.parent = NONE
+    job.shortest = job.estimate
+    if subqueue.root == NONE:
+        subqueue.root = subqueue.first = slot
+    else:
+        _insert(active, subqueue, slot)
+
+
+@inline
 def enqueue(run: LoopState, slot: int) -> None:
     clock, job = run.clock[0], run.active[slot]
     subqueue = run.subqueues[job.subqueue]
-    job.left = job.right = job.parent = NONE
-    job.shortest = job.estimate
     clock.waiting += 1
-    if subqueue.root != NONE:
-        _insert(run.active, subqueue, slot)
-        return
-    subqueue.root = subqueue.first = slot
-    subqueue.position = clock.nonempty
-    run.nonempty[clock.nonempty] = job.subqueue
-    clock.nonempty += 1
+    if subqueue.root == NONE:
+        subqueue.position = clock.nonempty
+        run.nonempty[clock.nonempty] = job.subqueue
+        clock.nonempty += 1
+    add_to(run.active, subqueue, slot)
 
 
 @inline
 def dequeue(run: LoopState, slot: int) -> None:
     clock, subqueue = run.clock[0], run.subqueues[run.active[slot].subqueue]
     clock.waiting -= 1
-    _delete(run.active, subqueue, slot)
+    take_from(run.active, subqueue, slot)
     if subqueue.root == NONE:
         clock.nonempty -= 1
         last = run.nonempty[subqueue.position] = run.nonempty[clock.nonempty]

@@ -1,7 +1,8 @@
 """The arrays that the event loop reads and changes.
 
 A job is an index into the log. From its arrival to its end it also has a slot in `active`. Slots
-are reused, so a long log with a short queue touches little memory. Times are in microseconds.
+are reused, so a long log with a short queue touches little memory. The last is for trials.
+Times are in microseconds.
 """
 
 from typing import Any, NamedTuple
@@ -35,9 +36,10 @@ def record(longs: str = "", floats: str = "", ints: str = "") -> np.dtype[Any]:
 
 
 #: `wholes` pieces of `whole_size` on as many nodes, and one of `size` unless that is `NONE`.
+#: A gang of pods has `pods` of `pod_sizes` from `first_pod` instead, and they may share nodes.
 #: `weight` is the job's GPUs, or their like: service is weight times time. A `small` job
 #: takes only part of a node.
-SHAPE = record(floats="weight", ints="size whole_size wholes small")
+SHAPE = record(floats="weight", ints="size whole_size wholes first_pod pods small")
 
 #: - `remaining`: the work left when it last started, of which it makes none before `resumed`.
 #: - `served`: its time on nodes before that start.
@@ -45,13 +47,13 @@ SHAPE = record(floats="weight", ints="size whole_size wholes small")
 #: - `overdue`, `deadline`: from these times only small jobs may pass it, and then none.
 #: - `left`, `right`, `parent`: its subqueue's tree while it waits. `parent` also links free slots.
 #: - `newer`, `older`: the list of its rank while it runs.
-#: - `node`, `held`: its single piece. `piece` is the first of its whole pieces.
+#: - `node`, `held`: its single piece. `piece` is the first of any others.
 ACTIVE = record(
     longs="remaining started resumed served estimate shortest overdue deadline held",
     floats="key",
     ints="job shape subqueue rank left right parent newer older node piece running",
 )
-PIECE = record(ints="node next")
+PIECE = record(longs="held", ints="size node next")
 #: Waiting jobs that the scheduler treats alike, so that only the first need be tried.
 #: `candidate` is the job to try next, and `position` the subqueue's index in `nonempty`.
 SUBQUEUE = record(ints="root first candidate owner team position")
@@ -149,6 +151,7 @@ class LoopState(NamedTuple):
     #: [1]
     clock: Records
     shapes: Records
+    pod_sizes: Ints
     active: Records
     pieces: Records
     subqueues: Records

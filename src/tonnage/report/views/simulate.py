@@ -1,7 +1,8 @@
 """The report of `simulate`: how long jobs wait, and how loaded the nodes are."""
 
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from pathlib import PurePath
 
 from tonnage.model.units import DAY_SECONDS
 from tonnage.model.wording import counted
@@ -20,8 +21,18 @@ from tonnage.report.layout import (
     Trace,
     left_out,
 )
+from tonnage.report.views.simulate_queues import has_queue_table, queue_table
 from tonnage.report.views.simulate_usage import usage_view
-from tonnage.simulation.results import Group, Interval, SimulatedRun, SimulateResult, Sizing, Times
+from tonnage.simulation.results import (
+    Group,
+    Interval,
+    Recorded,
+    SimulatedRun,
+    SimulateResult,
+    Sizing,
+    Times,
+)
+from tonnage.simulation.schedulers import TODAY
 
 _ORACLE_MARK = "*"
 Labelled = tuple[str, SimulatedRun]
@@ -30,7 +41,7 @@ _STATISTICS = {"mean": "Mean", "p50": "Median", "p95": "p95", "p99": "p99", "max
 _TIME_COLUMNS = [Column(title, numeric=True) for title in _STATISTICS.values()]
 #: Each field of a run, and what one of its groups is called.
 _GROUPINGS = {"classes": "Class", "tiers": "Tier", "sizes": "Size", "teams": "Team"}
-_GROUPINGS |= {"users": "User", "durations": "Duration"}
+_GROUPINGS |= {"users": "User", "durations": "Duration", "queues": "Queue"}
 _MOST_GROUPS = 200
 _LOSERS_PER_RUN = 5
 _MOST_BRIEF_ROWS = 24
@@ -41,11 +52,12 @@ def view(result: SimulateResult) -> Report:
     if result.runs[0].cell:
         return usage_view(result, [label for label, _ in runs], _warnings(result, runs))
     blocks: list[Block] = [
-        _sizing_table(result.sizing, generated=result.replications is not None),
-        _times_table(runs, result.replications),
+        _sizing_table(result.sizing, runs, generated=result.replications is not None),
+        _times_table(runs, result.replications, result.recorded),
         _load_table(runs, result.resource),
         _erlang_table(runs),
         *_charts(result, [label for label, _ in runs]),
+        queue_table(runs, result.recorded),
         *_group_tables(runs),
         _losers_table(runs),
         Notes("Notes", [*_warnings(result, runs), *result.notes]),
@@ -53,7 +65,7 @@ def view(result: SimulateResult) -> Report:
     ]
     return Report(
         title="tonnage simulate",
-        headline=_headline(result, runs),
+        headline=" ".join([*_doubts(result), _headline(result, runs)]),
         blocks=blocks,
         csv=_csv_table(result.runs),
         figures=[_figure(label, run) for label, run in runs[:5]],
@@ -64,10 +76,12 @@ def _labels(runs: Sequence[SimulatedRun]) -> list[str]:
     """Each run by what sets it apart from the others."""
     policies, layouts = {run.policy for run in runs}, {run.layout for run in runs}
     one_order = len({run.order for run in runs}) == 1
-    splits_only = "partitions" not in layouts
+    splits_only, queue_sets = "partitions" not in layouts, {run.kueue for run in runs}
 
     def label(run: SimulatedRun) -> str:
-        parts = [] if one_order and len(runs) > 1 else [run.order]
+        parts = [] if one_order and (len(runs) > 1 or run.kueue) else [run.order]
+        if len(queue_sets) > 1 or (run.kueue and not parts and len(runs) == 1):
+            parts.append(_queues_label(run.kueue, queue_sets))
         if len(policies) > 1:
             parts.append(run.policy)
         if len(layouts) > 1:
@@ -77,7 +91,33 @@ def _labels(runs: Sequence[SimulatedRun]) -> list[str]:
     return [label(run) for run in runs]
 
 
+def _queues_label(name: str | None, names: Collection[str | None]) -> str:
+    """A file by its base name, unless two have the same."""
+    if name is None or name == TODAY:
+        return "no Kueue" if name is None else "today's queues"
+    alike = sum(PurePath(each or "").name == PurePath(name).name for each in names)
+    return name if alike > 1 else PurePath(name).name
+
+
+def _doubts(result: SimulateResult) -> Iterator[str]:
+    """What could make the rest of the headline false."""
+    if (recorded := result.recorded) and not recorded.agrees:
+        simulated = recorded.simulated_mean_wait_seconds
+        nodes = f" on {counted(recorded.nodes, 'node')}" * bool(recorded.nodes)
+        gives = (
+            "starts none of those jobs" if simulated is None else f"gives {seconds_text(simulated)}"
+        )
+        yield (
+            "The simulation disagrees with the log, which records a mean wait of "
+            f"{seconds_text(recorded.wait_seconds.mean)}: a replay{nodes} {gives}."
+        )
+    if loops := max(run.preemption_loops for run in result.runs):
+        yield f"Kueue's preemption goes round in a loop {counted(loops, 'time')}."
+
+
 def _headline(result: SimulateResult, runs: Sequence[Labelled]) -> str:
+    if result.sizing and not result.sizing[0].trials:
+        return "No node count is advised."
     if result.sizing:
         answers = [
             f"{counted(each.nodes, 'node') if each.nodes else 'never met'} under {label}"
@@ -101,8 +141,12 @@ def _headline(result: SimulateResult, runs: Sequence[Labelled]) -> str:
     if len(steady) > 1:
         label, wait, total = min(steady[1:], key=lambda each: each[1].mean)
         sentences.append(f"With {label}, they {_outcome(wait, total)}.")
-    if never := max(run.never_started for _, run in runs):
-        sentences.append(f"{counted(never, 'job')} can never start.")
+    label, worst = max(runs, key=lambda each: each[1].never_started)
+    if never := worst.never_started:
+        differs = worst.kueue and any(run.never_started != never for _, run in runs)
+        sentences.append(
+            f"{counted(never, 'job')} can never start{f' with {label}' * bool(differs)}."
+        )
     return " ".join(sentences)
 
 
@@ -115,6 +159,11 @@ def _outcome(wait: Times, total: Times) -> str:
 
 def _warnings(result: SimulateResult, runs: Sequence[Labelled]) -> list[str]:
     warnings = []
+    if result.recorded and not result.recorded.agrees:
+        warnings.append(
+            "recorded and simulated waits disagree: check the nodes, and look for quotas, limits "
+            "per user, dependencies or other work that the input lacks"
+        )
     if any(run.uses_true_durations for _, run in runs):
         warnings.append(f"{_ORACLE_MARK} uses true durations, which no real scheduler knows")
     if any(run.unstable for _, run in runs):
@@ -168,8 +217,13 @@ def _charts(result: SimulateResult, labels: Sequence[str]) -> list[Chart]:
     return [chart for chart in charts if any(trace.x for trace in chart.traces)]
 
 
-def _times_table(runs: Sequence[Labelled], replications: int | None) -> Table:
+def _times_table(
+    runs: Sequence[Labelled], replications: int | None, recorded: Recorded | None
+) -> Table:
     rows: list[Row] = []
+    if recorded:
+        name = Cell("recorded", tone="plain" if recorded.agrees else "warning")
+        rows.append([name, "wait", *_cells(recorded.wait_seconds)])
     for label, run in runs:
         name = Cell(f"{label} (unstable)", tone="bad") if run.unstable else Cell(label)
         if run.wait_seconds and run.total_seconds:
@@ -177,6 +231,10 @@ def _times_table(runs: Sequence[Labelled], replications: int | None) -> Table:
                 [name], run, run.wait_seconds, run.total_seconds, _has_intervals(runs)
             )
     caption = ""
+    if recorded and recorded.same_start_share is not None:
+        caption = (
+            f"Replayed as they ran, {recorded.same_start_share:.0%} of the jobs start as recorded."
+        )
     if replications:
         caption = f"Over {counted(replications, 'replication')} on the same random numbers."
     return Table(
@@ -193,7 +251,7 @@ def _load_table(runs: Sequence[Labelled], resource: str) -> Table:
         [
             label,
             run.queue,
-            formatting.number(run.nodes),
+            formatting.number(run.nodes or None),
             formatting.number(run.jobs),
             formatting.share(run.offered_load, tone="bad" if run.unstable else "plain"),
             formatting.share(run.utilisation),
@@ -227,15 +285,17 @@ def _erlang_table(runs: Sequence[Labelled]) -> Table:
     return Table("Exact values (Erlang C)", columns, rows)
 
 
-def _sizing_table(sizing: Sequence[Sizing], generated: bool) -> Table:
+def _sizing_table(sizing: Sequence[Sizing], runs: Sequence[Labelled], generated: bool) -> Table:
     rows: list[Row] = []
-    for each in sizing:
+    for each, (label, _) in zip(sizing, runs, strict=False):
+        if not each.trials:
+            continue
         seconds = {trial.nodes: trial.seconds for trial in each.trials}
         nodes = each.nodes or each.trials[-1].nodes
         fewer = seconds.get(nodes - 1) if each.nodes else None
         rows.append(
             [
-                each.order,
+                label,
                 formatting.number(each.nodes),
                 formatting.seconds(seconds[nodes]),
                 formatting.seconds(fewer),
@@ -243,7 +303,7 @@ def _sizing_table(sizing: Sequence[Sizing], generated: bool) -> Table:
             ]
         )
     titles = ["Nodes", "Reached", "With one fewer", "Per hour"]
-    columns = [Column("Order"), *(Column(title, numeric=True) for title in titles)]
+    columns = [Column("Run"), *(Column(title, numeric=True) for title in titles)]
     caption = "The upper end of the 95% interval has to meet the target." if generated else ""
     return Table("Fewest nodes", columns, rows, caption=caption)
 
@@ -254,6 +314,8 @@ def _group_tables(runs: Sequence[Labelled]) -> Iterator[Table]:
     divided = [field for field, ranked in groupings.items() if len(ranked) > 1]
     evicts = any(run.preemptions for _, run in runs)
     leading = ["tiers"] if evicts and "tiers" in divided else divided[:1]
+    if has_queue_table(runs):
+        leading = []
     for field in divided:
         rows: list[Row] = []
         for label, group in (pair for pairs in groupings[field][:_MOST_GROUPS] for pair in pairs):
@@ -304,12 +366,14 @@ def _losers_table(runs: Sequence[Labelled]) -> Table:
         Column("Group"),
         *(Column(title, numeric=True) for title in titles),
     ]
-    return Table(f"Who waits longer than with {runs[0][0]}", columns, rows, _MOST_BRIEF_ROWS)
+    title = f"Who waits longer than with {runs[0][0]}"
+    return Table(title, columns, rows, _MOST_BRIEF_ROWS, detail=has_queue_table(runs))
 
 
 def _csv_table(runs: Sequence[SimulatedRun]) -> Table:
     """One row for each run, and one for each of its groups."""
     rows: list[Row] = []
+    under_kueue = any(run.kueue for run in runs)
     for run in runs:
         groups = [
             (noun.lower(), each)
@@ -320,10 +384,12 @@ def _csv_table(runs: Sequence[SimulatedRun]) -> Table:
             row: Row = [run.order, run.policy, run.layout, formatting.number(run.nodes)]
             row += [str(run.unstable).lower(), by, getattr(each, "name", "all")]
             row += [formatting.number(each.jobs), formatting.number(each.preemptions)]
-            rows.append([*row, *_cells(each.wait_seconds), *_cells(each.total_seconds)])
+            row += [*_cells(each.wait_seconds), *_cells(each.total_seconds)]
+            rows.append([*row, *[run.kueue or ""] * under_kueue])
     keys = ["order", "policy", "layout", "nodes", "unstable", "by", "group", "jobs", "preemptions"]
     keys += [f"{time}_{name}_seconds" for time in ("wait", "total") for name in _STATISTICS]
-    words = ("order", "policy", "layout", "unstable", "by", "group")
+    keys += ["kueue"] * under_kueue
+    words = ("order", "policy", "layout", "unstable", "by", "group", "kueue")
     return Table("Runs", [Column(key, numeric=key not in words, key=key) for key in keys], rows)
 
 

@@ -16,6 +16,7 @@ from tonnage.model.job import (
     MAX_MEMORY_BYTES,
     MAX_SECONDS,
     NO_ESTIMATE,
+    NO_START,
     SECOND_US,
     Categories,
     JobLog,
@@ -41,7 +42,7 @@ _LARGEST = {
 TINY_MEMORY = "with under 64Ki of memory: a bare number is bytes, so write 16Gi for gibibytes"
 #: An Int32 column: each row's index into `JobLog.pods`.
 POD = "pod_index"
-_TEXT = ("user", "team", "class", "gpu_models")
+_TEXT = ("user", "team", "class", "gpu_models", "queue")
 #: sacct lists a job that still ran in the period asked for, though it was submitted long before.
 _OUTLIER_GAP_US = 180 * int(DAY_SECONDS) * SECOND_US
 
@@ -49,8 +50,8 @@ _OUTLIER_GAP_US = 180 * int(DAY_SECONDS) * SECOND_US
 class JobLogBuilder:
     """A job log under construction, from frames with the job table's columns and `LINE`.
 
-    Times are Float64 seconds, `cpu` is cores and `memory` is bytes. A log that gives `start` may
-    list one run of a job at several stages, and the longest counts.
+    Times are Float64 seconds, `cpu` is cores and `memory` is bytes. `start` is as recorded. A log
+    that `lists_stages` may have one run of a job several times, and the longest counts.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class JobLogBuilder:
         *,
         spans_nodes: bool = False,
         arrays_share_ids: bool = False,
+        lists_stages: bool = False,
     ) -> None:
         self._table = source if isinstance(source, TableFile) else None
         self.source = source.name if isinstance(source, TableFile) else source
@@ -67,6 +69,7 @@ class JobLogBuilder:
         self.notes: list[str] = []
         self._spans_nodes = spans_nodes
         self._arrays_share_ids = arrays_share_ids
+        self._lists_stages = lists_stages
         self._count = 0
         self._ids: list[pl.Series] = []
         self._parts: defaultdict[str, list[NDArray[Any]]] = defaultdict(list)
@@ -100,8 +103,6 @@ class JobLogBuilder:
         if "tier" in rows:
             self._parts["tier"].append(self._tiers(rows))
         self._parts[LINE].append(rows[LINE].fill_null(0).cast(pl.UInt32).to_numpy())
-        if "start" in rows:
-            self._parts["start"].append(rows["start"].hash().to_numpy())
         if POD in rows:
             self._parts[POD].append(rows[POD].to_numpy())
         if "job" in rows:
@@ -111,6 +112,7 @@ class JobLogBuilder:
         if not self._count:
             reasons = _sentences(self._left_out)
             raise InputError("; ".join(["has no usable jobs", *reasons]), self.source)
+        starts = self._optional("start")
         log = JobLog(
             source=self.source,
             ids=pl.concat(self._ids) if self._ids else None,
@@ -125,13 +127,16 @@ class JobLogBuilder:
             team=self._categories("team"),
             job_class=self._categories("class"),
             gpu_models=self._categories("gpu_models"),
-            pod=self._column(POD, 0, np.int32) if POD in self._parts else None,
+            priority=self._optional("priority"),
+            queue=self._categories("queue") if "queue" in self._parts else None,
+            start_us=None if starts is None or (starts == NO_START).all() else starts,
+            pod=self._optional(POD),
             spans_nodes=self._spans_nodes,
             notes=(*self.notes, *_sentences(self._adjusted)),
         )
         rows = pl.DataFrame({LINE: self._column(LINE, 0, np.uint32), "submit": log.submit_us})
-        if "start" in self._parts:
-            rows = rows.with_columns(start=self._column("start", 0, np.uint64))
+        if self._lists_stages:
+            rows = rows.with_columns(start=starts)
         rows = rows.with_row_index("row")
         if not (in_order := bool(np.all(log.submit_us[:-1] <= log.submit_us[1:]))):
             rows = rows.sort("submit", maintain_order=True)
@@ -193,6 +198,12 @@ class JobLogBuilder:
             usable = estimate.is_between(0, MAX_SECONDS)
             self.remark(rows, ~usable, "with an estimate out of range, which is ignored")
             columns.append(_microseconds(pl.when(usable).then(estimate)).fill_null(NO_ESTIMATE))
+        if "start" in rows:
+            possible = pl.col("start").is_between(pl.col("submit"), MAX_SECONDS)
+            self.remark(rows, ~possible, "with a start before the submit time, which is ignored")
+            columns.append(_microseconds(pl.when(possible).then("start")).fill_null(NO_START))
+        if "priority" in rows:
+            columns.append(pl.col("priority").fill_nan(0).fill_null(0).clip(-(2**53), 2**53))
         if "gpus" in rows:
             milli = _thousandths(pl.col("gpus"))
             ragged = (milli > WHOLE_GPU) & (milli % WHOLE_GPU != 0)
@@ -227,6 +238,9 @@ class JobLogBuilder:
     def _column(self, name: str, default: int, dtype: DTypeLike) -> NDArray[Any]:
         parts = self._parts.pop(name, None)
         return np.concatenate(parts) if parts else constant(default, self._count, dtype)
+
+    def _optional(self, name: str) -> NDArray[Any] | None:
+        return np.concatenate(self._parts.pop(name)) if name in self._parts else None
 
     def _categories(self, name: str) -> Categories:
         return Categories(self._column(name, 0, np.int32), tuple(self._codes[name]) or ("",))

@@ -28,15 +28,32 @@ _COLUMNS = [
     CPU,
     MEMORY,
     *(TableColumn(name, "text") for name in ("tier", "user", "team", "class", "gpu_models")),
+    TableColumn("queue", "text"),
+    SUBMIT._replace(name="start"),
 ]
+_PRIORITY = TableColumn("priority", "number")
 
 
 def read_job_table(table: TableFile, tiers: TierMapping = DEFAULT_MAPPING) -> JobLog:
     builder = JobLogBuilder(table, tiers)
-    for batch in table.batches(_COLUMNS):
+    columns = [*_COLUMNS, _PRIORITY]
+    if _holds_words(table, _PRIORITY):
+        columns.remove(_PRIORITY)
+        builder.notes.append(
+            "the column 'priority' has no numbers, and is ignored; to read its words as tiers, "
+            "add --column tier=priority"
+        )
+    for batch in table.batches(columns):
         builder.add(batch)
     builder.notes += unread_sizes(table, _COLUMNS)
     return builder.finish()
+
+
+def _holds_words(table: TableFile, column: TableColumn) -> bool:
+    if not table.has(column):
+        return False
+    cells = table.read([column._replace(kind="text")])[column.name]
+    return cells.count() > 0 and not cells.str.contains(r"^[^\p{L}]*\d").any()
 
 
 def unread_sizes(table: TableFile, read: Sequence[TableColumn]) -> list[str]:

@@ -1,5 +1,7 @@
 """The output of Slurm's `sacct --parsable2`."""
 
+import dataclasses
+
 import polars as pl
 
 from tonnage.errors import InputError
@@ -10,8 +12,8 @@ from tonnage.sources.jobs.job_table import SUBMIT
 from tonnage.sources.tables.table import LINE, TableColumn, TableFile
 
 COMMAND = (
-    "sacct --allusers --allocations --parsable2 --starttime DATE "
-    "--format JobID,User,Account,Partition,State,Submit,Start,Elapsed,Timelimit,AllocTRES"
+    "sacct --allusers --allocations --duplicates --parsable2 --starttime DATE --format "
+    "JobID,User,Account,Partition,State,Submit,Eligible,Start,Elapsed,Timelimit,ReqTRES,AllocTRES"
 )
 
 _FIELDS = ("jobid", "jobidraw", "user", "account", "partition", "state", "elapsed")
@@ -23,11 +25,15 @@ _COLUMNS = [
     *(TableColumn(name, "text") for name in _TEXT),
     *(
         TableColumn(name, "number", empty_words=_NO_LIMIT)
-        for name in ("elapsedraw", "timelimitraw")
+        for name in ("elapsedraw", "timelimitraw", "restarts")
     ),
-    *(SUBMIT._replace(name=name, empty_words=("unknown",)) for name in ("submit", "start", "end")),
+    *(
+        SUBMIT._replace(name=name, empty_words=("unknown",))
+        for name in ("submit", "eligible", "start", "end")
+    ),
 ]
 _CLOCK = r"^(?:(?<d>\d+)-)?(?:(?<h>\d+):)?(?<m>\d+):(?<s>\d+(?:\.\d+)?)$"
+_JOB = pl.coalesce("jobid", "jobidraw")
 _POWERS = {suffix: 1024.0**power for power, suffix in enumerate("KMGTP", 1)}
 
 
@@ -45,7 +51,8 @@ def read_sacct(table: TableFile) -> JobLog:
     ):
         raise InputError(f"Submit and Elapsed are needed; run: {COMMAND}", table.name)
     table.ignore_quotes()
-    builder = JobLogBuilder(table, spans_nodes=True)
+    builder = JobLogBuilder(table, spans_nodes=True, lists_stages=True)
+    parts = []
     for batch in table.batches(_COLUMNS):
         absent = [
             pl.lit(None, pl.String if each.kind == "text" else pl.Float64).alias(each.name)
@@ -55,27 +62,35 @@ def read_sacct(table: TableFile) -> JobLog:
         rows = _jobs_only(builder, batch.with_columns(absent), has_start="start" in batch)
         _check_readable(rows, table.name)
         cpu = pl.coalesce(_amount(_tres("cpu"), 1), *(_amount(pl.col(n), 1) for n in _CPU_FIELDS))
-        builder.add(
+        parts.append(
             rows.select(
                 LINE,
                 "submit",
+                "eligible",
+                "restarts",
                 "user",
                 "start",
                 pl.col("partition").alias("class"),
-                job=pl.coalesce("jobid", "jobidraw"),
+                job=_JOB,
                 team="account",
                 duration=_duration(),
                 estimate=pl.coalesce(_seconds("timelimit"), pl.col("timelimitraw") * 60),
                 cpu=cpu,
                 memory=_memory(cpu),
                 gpus=_gpus(),
+                gpu_models=_gpu_types("reqtres" if "reqtres" in header else "alloctres"),
             )
         )
-    return builder.finish()
+    if parts:
+        builder.add(_from_when_ready(builder, pl.concat(parts)))
+    log = builder.finish()
+    held = "without Eligible, waits include time held or behind other jobs"
+    notes = log.notes if "eligible" in header else (*log.notes, held)
+    return dataclasses.replace(log, scheduler="slurm", notes=notes)
 
 
 def _jobs_only(builder: JobLogBuilder, rows: pl.DataFrame, *, has_start: bool) -> pl.DataFrame:
-    is_step = pl.coalesce("jobid", "jobidraw").str.contains(".", literal=True)
+    is_step = _JOB.str.contains(".", literal=True)
     rows = builder.leave_out(rows, is_step, "of steps, which run inside their jobs")
     state = pl.col("state").fill_null("")
     unstarted = state.str.contains("^(PENDING|CANCELLED)") | (pl.col("start").is_null() & has_start)
@@ -83,6 +98,26 @@ def _jobs_only(builder: JobLogBuilder, rows: pl.DataFrame, *, has_start: bool) -
     rows = builder.leave_out(rows, never_ran, "of jobs that never started")
     builder.remark(rows, state == "RUNNING", "of jobs still running, taken to end when sacct ran")
     return rows
+
+
+def _from_when_ready(builder: JobLogBuilder, rows: pl.DataFrame) -> pl.DataFrame:
+    """A job waits from when it is eligible, and if requeued from the end of its last run."""
+    submit, start, job = map(pl.col, ("submit", "start", "job"))
+    follows = (job == job.shift(1)) & (start > start.shift(1))
+    last_end = pl.when(follows).then((start + pl.col("duration")).shift(1))
+    ready = pl.min_horizontal(pl.max_horizontal(submit, "eligible", last_end), start)
+    builder.remark(rows, ready > submit, "held or requeued, which wait from when they could start")
+    unlisted = (pl.col("restarts") > 0) & ~job.is_duplicated()
+    builder.remark(rows, unlisted, "of requeued jobs whose earlier runs need sacct --duplicates")
+    return rows.with_columns(submit=pl.when(ready > submit).then(ready).otherwise(submit))
+
+
+def _gpu_types(field: str) -> pl.Expr:
+    """What a job was given stands in for what it asked, where the log lacks that."""
+    typed = pl.col(field).str.extract_all(r"gres/gpu:[^=,]+")
+    types = typed.list.eval(pl.element().str.strip_prefix("gres/gpu:")).list.join("|")
+    older = pl.coalesce("reqgres", "allocgres").str.extract(r"gpu:([^:,]+):\d")
+    return pl.coalesce(types.replace("", None), older)
 
 
 def _check_readable(rows: pl.DataFrame, file: str) -> None:

@@ -13,7 +13,7 @@ from tonnage.sources.jobs.builder import JobLogBuilder
 from tonnage.sources.tables.table import LINE
 
 _FIELDS = 18
-_JOB, _SUBMIT, _RUN, _PROCESSORS = 0, 1, 3, 4
+_JOB, _SUBMIT, _WAIT, _RUN, _PROCESSORS = range(5)
 _ASKED_PROCESSORS, _ASKED_TIME, _ASKED_KIB, _USER, _GROUP, _QUEUE = 7, 8, 9, 11, 12, 14
 _STATUS = 10
 #: A job that was checkpointed has a line for each part of its run, besides one for the whole.
@@ -71,6 +71,7 @@ def _rows(lines: pl.DataFrame, source: str) -> pl.DataFrame:
         name(_QUEUE).alias("class"),
         job=name(_JOB),
         submit=known(_SUBMIT),
+        start=known(_SUBMIT) + known(_WAIT),
         duration=known(_RUN),
         estimate=known(_ASKED_TIME),
         cpu=processors,

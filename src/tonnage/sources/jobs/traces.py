@@ -13,7 +13,7 @@ from tonnage.sources.openb import read_pods
 from tonnage.sources.tables.table import LINE, Kind, TableColumn, TableFile
 
 _KINDS: dict[str, Kind] = {"submit": "seconds", "duration": "seconds", "estimate": "seconds"}
-_KINDS |= {"gpus": "number", "cpu": "number"}
+_KINDS |= {"start": "seconds", "gpus": "number", "cpu": "number"}
 _IDENTIFYING = ("submit", "duration", "gpus")
 
 _TIMES = ("creation_time", "scheduled_time", "deletion_time")
@@ -34,7 +34,7 @@ _DIALECTS = (
     # Helios as published.
     Dialect(
         {"job": "job_id", "submit": "submit_time", "duration": "duration", "gpus": "gpu_num"}
-        | {"cpu": "cpu_num", "user": "user", "team": "vc"}
+        | {"cpu": "cpu_num", "user": "user", "team": "vc", "start": "start_time"}
     ),
     # Two conversions of it. The second's `walltime_limit_s` copies the duration: it is no estimate.
     Dialect(
@@ -49,7 +49,7 @@ _DIALECTS = (
     Dialect(
         {"job": "job_id", "submit": "submit_time", "duration": "run_time", "gpus": "gpus_req"}
         | {"cpu": "processors_req", "estimate": "wallclock_req", "user": "user"}
-        | {"team": "account", "class": "partition"},
+        | {"team": "account", "class": "partition", "start": "start_time"},
         arrays_share_ids=True,
     ),
 )
@@ -65,7 +65,11 @@ def read_trace(table: TableFile, dialect: Dialect) -> JobLog:
     if dialect.submit_in_microseconds:
         kinds["submit"] = "number"
     columns = [
-        TableColumn(title, kinds.get(name, "text"), holds_dates=title == "submit_time")
+        TableColumn(
+            title,
+            kinds.get(name, "text"),
+            holds_dates=title.endswith("_time") and name != "duration",
+        )
         for name, title in dialect.titles.items()
     ]
     builder = JobLogBuilder(table, spans_nodes=True, arrays_share_ids=dialect.arrays_share_ids)
@@ -88,6 +92,7 @@ def read_openb(table: TableFile, tiers: TierMapping) -> JobLog:
             *([pl.col("qos").alias("tier"), pl.col("qos").alias("class")] if "qos" in pods else []),
             job="name",
             submit=_CREATED,
+            start=_SCHEDULED,
             duration=_DELETED - _SCHEDULED,
             gpus=pl.when(count == 1).then(pl.col("gpu_milli") / 1000).otherwise(count),
             cpu=pl.col("cpu_milli") / 1000,
@@ -123,6 +128,7 @@ def read_alibaba_2025(table: TableFile) -> JobLog:
             pl.col("role").alias("class"),
             job="instance_sn",
             submit=_CREATED.fill_null(0),
+            start=pl.when(_CREATED.is_not_null()).then(_SCHEDULED),
             duration=_DELETED.fill_null(trace_end) - _SCHEDULED.fill_null(0),
             gpus="gpu_request",
             cpu="cpu_request",

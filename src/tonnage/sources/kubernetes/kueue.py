@@ -307,7 +307,7 @@ def _unmodelled(spec: _ClusterQueueSpec) -> Iterator[str]:
     if spec.admission_checks or spec.admission_checks_strategy:
         yield "admission checks"
     if spec.admission_scope.admission_mode == "UsageBasedAdmissionFairSharing":
-        yield "the order of LocalQueues by past use"
+        yield "LocalQueues that have used less"
 
 
 def _groups(groups: Sequence[_ResourceGroup], origin: Origin) -> tuple[ResourceGroup, ...]:
