@@ -40,7 +40,9 @@ def test_rates_can_be_changed(dump):
 def test_a_smaller_size_is_priced_patched_and_split_by_cause(dump, usage, cli):
     dump.fargate("web", 4, 4096, 8192, container={"command": ["node", "server.js"]})
     plan = "plan", dump.write(), "--usage", usage(web=(0.1, 300))
-    assert "On Fargate, from $577 to" in cli(*plan).out
+    out = cli(*plan).out
+    assert "On Fargate, from $577 to" in out
+    assert "Resize prod/Service/web" in out
     result = cli(*plan, "-o", "json", "--write").json()
     patched = json.loads((dump.folder / "web.json").read_text())
     vcpus, gb = int(patched["cpu"]) / 1024, int(patched["memory"]) / 1024

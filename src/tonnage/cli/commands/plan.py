@@ -105,10 +105,10 @@ def run(
     from tonnage.report.views.plan import view
     from tonnage.sources.config import config_path
 
-    source = usage.source(cluster)
+    source, inputs = usage.source(cluster), cluster.inputs(paths)
     with dask_executor(dask) as executor:
         result = plan(
-            cluster.inputs(paths),
+            inputs,
             usage=source,
             nodes=nodes or (),
             catalog=catalog_of(catalog, catalog_url, save_catalog),
@@ -130,7 +130,7 @@ def run(
             by=by,
             team=team,
             groups=html is not None,
-            patches=patch.choice() or (html is not None and bool(paths)),
+            patches=patch.choice() or (html is not None and bool(inputs)),
             config=config_path(config),
             seed=seed,
             table_format=table.table_format(),

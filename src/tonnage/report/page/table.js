@@ -46,7 +46,7 @@ function withColumns(block, keep) {
 
 function drawTable(block, section, view) {
   // An empty column, as of commands where there are none, only takes room.
-  const filled = (_, index) => block.items.some((row) => cellText(row[index]));
+  const filled = (_, index) => !index || block.items.some((row) => !["", "-"].includes(cellText(row[index])));
   const { columns, items: rows } = block.columns.every(filled) ? block : withColumns(block, filled);
   const headers = columns.map((column) => {
     const title = view.still || !column.title ? column.title : button(column.title, null);

@@ -132,7 +132,7 @@ def outside_the_diff(patches: Patches, report: Report) -> list[str]:
 
 
 def next_commands(patches: Patches | None) -> list[NextCommand]:
-    page = see_the_page("each workload's usage and patch")
+    page = see_the_page("each workload's usage and new sizes")
     also, saved = "and keep the plan for tonnage verify", "-o json > plan.json"
     if patches and patches.files:
         return [page, NextCommand(f"edit your files, {also}", f"--write {saved}")]

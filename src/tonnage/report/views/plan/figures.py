@@ -8,6 +8,7 @@ from tonnage.model.wording import counted, some
 from tonnage.planning.result import PlanResult
 from tonnage.report.layout import Figure, Tone
 from tonnage.report.views.plan.costs import by_month, monthly
+from tonnage.report.views.plan.steps import all_steps
 from tonnage.report.views.plan.tabs import RISKS, STEPS
 
 _MONTHS_PER_YEAR = 12
@@ -25,7 +26,7 @@ class Tally(NamedTuple):
     def of(cls, result: PlanResult[Any]) -> "Tally":
         killed = result.replay.after.containers_over_memory if result.replay else []
         return cls(
-            Counter({each.workload for each in result.steps if each.workload}),
+            Counter({each.workload for each in all_steps(result) if each.workload}),
             Counter({each.workload for each in result.left_alone}),
             Counter(each.workload for each in killed),
             Counter(each.workload for each in result.unplaced),

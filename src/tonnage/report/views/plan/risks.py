@@ -68,7 +68,7 @@ def verdict(result: PlanResult[Any]) -> Notes:
     parts = [kills]
     if over := len(after.containers_over_request):
         parts.append(f"{over:,} above the memory request")
-    if after.node_days:
+    if after.node_days and result.method != "fargate":
         parts.append(f"{counted(len(after.nodes_over_memory), result.nouns.node)} out of memory")
     parts.append(f"CPU above the request {after.cpu_samples_over_request_share:.1%} of the time")
     text = f"A plan made {counted(tested.days, 'day')} ago, tested on the usage since: "

@@ -8,17 +8,29 @@ from tonnage.model.nouns import KUBERNETES_NOUNS
 from tonnage.model.wording import counted, some
 from tonnage.patch.result import Patches
 from tonnage.planning.result import PlanResult, WorkloadChange
-from tonnage.planning.steps import Step
+from tonnage.planning.steps import Sequencing, Step, resize_steps
 from tonnage.report.formatting import bytes_text, cores_text, number
 from tonnage.report.layout import Column, Row, Table, workload_cell
 
 _STEP = Column("Step", numeric=True)
 
 
+def all_steps(result: PlanResult[Patches]) -> list[Step]:
+    """A service on Fargate needs no room, so the plan's own order leaves its resize out."""
+    ordered = {each.workload for each in result.steps}
+    resized = [
+        each.workload
+        for each in result.fargate
+        if (each.old_cpu_units, each.old_memory_mib) != (each.new_cpu_units, each.new_memory_mib)
+        and each.workload not in ordered
+    ]
+    return [*result.steps, *resize_steps(Sequencing(resized))]
+
+
 def summary(result: PlanResult[Patches]) -> Table:
     """Each run of like steps as one."""
-    drained = {each.node for each in result.steps if each.action == "drain"}
-    steps = [e for e in result.steps if not (e.action == "remove-node" and e.node in drained)]
+    drained = {each.node for each in all_steps(result) if each.action == "drain"}
+    steps = [e for e in all_steps(result) if not (e.action == "remove-node" and e.node in drained)]
     runs = itertools.groupby(
         steps, lambda each: (each.action, each.pool, each.deferred, each.evict)
     )
@@ -51,7 +63,7 @@ def every_step(result: PlanResult[Patches]) -> Table:
     caption = "Finish each step before the next."
     caption += " The autoscalers then remove the nodes that empty." * bool(result.autoscaling)
     caption += " --write edits the files." * bool(files)
-    rows = [row(turn, step) for turn, step in enumerate(result.steps, 1)]
+    rows = [row(turn, step) for turn, step in enumerate(all_steps(result), 1)]
     columns.append(Column("Command", commands=True))
     title = "The steps, in order"
     return Table(title, columns, rows, caption=caption, shown="page", title_for_one="What to do")
