@@ -131,28 +131,14 @@ def test_a_script_changes_nothing_once_an_object_has_changed(shell, change, caus
 
 
 def test_a_sidecars_annotations_and_a_scaled_object_are_set_on_a_real_cluster(shell):
-    schema = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}
-    version = {"name": "v1alpha1", "served": True, "storage": True}
-    definition = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "scaledobjects.keda.sh"},
-        "spec": {
-            "group": "keda.sh",
-            "scope": "Namespaced",
-            "names": {"plural": "scaledobjects", "kind": "ScaledObject"},
-            "versions": [version | {"schema": {"openAPIV3Schema": schema}}],
-        },
-    }
+    define(shell, "keda.sh v1alpha1 scaledobjects ScaledObject")
     trigger = {"type": "cpu", "metricType": "Utilization", "metadata": {"value": "45"}}
     scaled = {"apiVersion": "keda.sh/v1alpha1", "kind": "ScaledObject", "metadata": {"name": "k"}}
     scaled["spec"] = {"scaleTargetRef": {"name": "web"}, "triggers": [trigger]}
-    write_list(Path(), definition, name="crd.json")
     write_list(Path(), scaled, name="keda.json")
     injected = [container("app", "1"), container("istio-proxy", "100m", "128Mi", {"cpu": "2"})]
     write_list(Path(), pod("w", owner="Deployment/web", containers=injected), name="pods.json")
     dump = "kubectl get deploy,scaledobject -o json > dump.json"
-    shell("kubectl create -f crd.json; kubectl wait --for=condition=Established -f crd.json")
     shell(f"kubectl create -f keda.json; {dump}")
     Path("kustomization.yaml").write_text("resources: [before.json]\ncomponents: [out]\n")
     Path("before.json").write_text(Path("dump.json").read_text())
@@ -327,3 +313,82 @@ def test_someone_elses_kustomization_is_not_overwritten(tmp_path):
     with pytest.raises(InputError, match="did not write this file"):
         write_patches(patches, folder=".")
     assert Path("kustomization.yaml").read_text() == "resources: []\n"
+
+
+def define(shell, *kinds):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    definitions = [
+        {
+            "apiVersion": "apiextensions.k8s.io/v1",
+            "kind": "CustomResourceDefinition",
+            "metadata": {"name": f"{plural}.{group}"},
+            "spec": {
+                "group": group,
+                "scope": "Namespaced",
+                "names": {"plural": plural, "kind": kind},
+                "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+            },
+        }
+        for group, version, plural, kind in map(str.split, kinds)
+    ]
+    write_list(Path(), *definitions, name="crd.json")
+    shell("kubectl apply -f crd.json; kubectl wait --for=condition=Established -f crd.json")
+
+
+def owners(cpu, percent):
+    """Objects that make workloads or an HPA, each with a secret that a snapshot must not have."""
+
+    def of(api_version, kind, name, **spec):
+        return {"apiVersion": api_version, "kind": kind, "metadata": {"name": name}, "spec": spec}
+
+    def node_set(name, cpu):
+        own = container("elasticsearch", cpu, "1Gi", env=[{"name": "P", "value": "canary"}])
+        return {"name": name, "count": 1, "podTemplate": {"spec": {"containers": [own]}}}
+
+    app = container("app", cpu, "1Gi", env=[{"name": "P", "value": "canary"}])
+    triggers = [{"type": "redis", "metadata": {"value": "canary"}}]
+    triggers.append({"type": "cpu", "metricType": "Utilization", "metadata": {"value": percent}})
+    scaled = {"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": "api"}
+    template = {"spec": {"containers": [container("log", "0.10"), app]}}
+    sizes = {"resources": {"requests": {"cpu": cpu, "memory": "1Gi"}}} if cpu != "1" else {}
+    sets = [node_set("master", "1"), node_set("data", cpu)]
+    return [
+        of("argoproj.io/v1alpha1", "Rollout", "api", replicas=1, template=template),
+        of("keda.sh/v1alpha1", "ScaledObject", "api", scaleTargetRef=scaled, triggers=triggers),
+        of("postgresql.cnpg.io/v1", "Cluster", "db", instances=1, password="canary", **sizes),
+        of("elasticsearch.k8s.elastic.co/v1", "Elasticsearch", "logs", nodeSets=sets),
+    ]
+
+
+def test_a_snapshot_of_a_live_cluster_resizes_rollouts_and_what_operators_own(shell, plane):
+    define(
+        shell,
+        "argoproj.io v1alpha1 rollouts Rollout",
+        "keda.sh v1alpha1 scaledobjects ScaledObject",
+        "postgresql.cnpg.io v1 clusters Cluster",
+        "elasticsearch.k8s.elastic.co v1 elasticsearches Elasticsearch",
+    )
+    write_list(Path(), *owners("1", "45"), name="owners.json")
+    shell("kubectl create -f owners.json")
+    made = {"Cluster/db": "postgres", "StatefulSet/logs-es-data": "elasticsearch"}
+    pods = [
+        pod(name, on="n", owner=key, containers=[container(name, "1", "1Gi")])
+        | {"status": {"phase": "Running"}}
+        for key, name in made.items()
+    ]
+    live = tonnage.LiveCluster(kubeconfig=plane.kubeconfig)
+    tonnage.snapshot([live, write_list(Path(), *pods)], to="snapshot.json")
+    assert "canary" not in Path("snapshot.json").read_text()
+    kinds = {each.kind for each in read_cluster(["snapshot.json"]).workloads}
+    assert "Elasticsearch" not in kinds
+    wanted = [advice(0.25, workload=f"default/{key}", container=n) for key, n in made.items()]
+    wanted.append(advice(0.25, workload="default/Rollout/api", cpu_target_utilisation=0.6))
+    patches = write_folder("snapshot.json", wanted=wanted)
+    assert (patches.left_alone, patches.kustomize) == ([], {})
+    shell("sh out/2-*.sh; sh out/2-*.sh")
+    found = json.loads(shell("kubectl get -f owners.json -o json").stdout)["items"]
+    assert [each["spec"] for each in found] == [each["spec"] for each in owners("250m", "60")]
+    change = """'{"spec":{"resources":{"limits":{"cpu":"3"}}}}'"""
+    done = shell(f"kubectl patch cluster/db --type=merge -p {change}; sh out/2-*.sh", check=False)
+    assert "has changed since tonnage read it (cpu limit)" in done.stderr
+    shell("kubectl delete -f owners.json")

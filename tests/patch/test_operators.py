@@ -115,6 +115,36 @@ def test_an_operators_defaults_are_written_out_and_shards_are_left_alone():
     assert yaml.safe_load(Path("db.yaml").read_text())["spec"]["resources"] == RESIZED
 
 
+def test_sizes_that_an_override_hides_are_left_alone():
+    spec = {"resources": SIZES, "containers": [{"name": "prometheus", "resources": SIZES}]}
+    own = resource("monitoring.coreos.com/v1", "Prometheus", spec)
+    running = write_list(Path(), *dump("StatefulSet/prometheus-db", [sized("prometheus")], own))
+    wanted = advice(0.25, workload="default/StatefulSet/prometheus-db", container="prometheus")
+    [left] = written([running, save("db.yaml", own)], wanted).left_alone
+    assert "spec.containers[prometheus].resources wins" in left.reason
+
+
+def test_what_an_operator_makes_without_naming_an_owner_is_not_patched_itself():
+    spec = {"numberOfInstances": 3, "resources": SIZES}
+    own = resource("acid.zalan.do/v1", "postgresql", spec, uid="p")
+    assert [each.replicas for each in read_cluster([save("db.yaml", own)]).workloads] == [3]
+    items = dump("StatefulSet/db", [sized("postgres"), sized("app")], own)
+    del items[1]["metadata"]["ownerReferences"]
+    key = "default/StatefulSet/db"
+    wanted = [advice(0.25, workload=key, container=name) for name in ("postgres", "app")]
+    patches = make_patches(read_cluster([write_list(Path(), *items, own)]), wanted)
+    [command], [left] = patches.commands, patches.left_alone
+    assert " postgresql.acid.zalan.do/db " in command.command
+    assert left.reason.startswith("the postgresql db owns it")
+
+
+def test_a_clusters_faulty_scaled_object_is_left_out():
+    faulty = scaled_object("sixty")
+    faulty["metadata"]["uid"] = "k"
+    [left] = read_cluster([write_list(Path(), faulty, workload("web"))]).skipped
+    assert left.reason.startswith("the ScaledObject busy: ")
+
+
 def test_the_configuration_adds_an_operator():
     queue = resource("example.com/v1", "Queue", {"broker": {"size": SIZES}})
     paths = [write_list(Path(), *dump("StatefulSet/db-broker", [sized("app")], queue))]

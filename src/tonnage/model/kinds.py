@@ -22,6 +22,7 @@ _GROUPS = {
     "ScaledObject": ("keda.sh", "keda.k8s.io"),
 }
 
+ROLLOUT = "Rollout"
 VOLCANO_JOB = "Job.batch.volcano.sh"
 
 

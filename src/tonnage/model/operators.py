@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import msgspec
 
@@ -14,7 +14,7 @@ _KEY = r"[\w-]+(\[[^\[\]]+\])?"
 
 
 class CustomResource(NamedTuple):
-    """An object in a manifest."""
+    """An object in a manifest, or one of a built-in operator's in a cluster."""
 
     #: With its group: `Cluster.postgresql.cnpg.io`.
     kind: str
@@ -22,6 +22,9 @@ class CustomResource(NamedTuple):
     name: str
     labels: Labels
     origin: Origin
+    #: Set if it was read from a cluster. `outline` is then the object, cut down to its sizes.
+    uid: str = ""
+    outline: Any = None
 
 
 class Operator(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -33,15 +36,18 @@ class Operator(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     container: str
     #: Keys joined by dots. `[NAME]` or `[{item}]` picks the item of a list by its name.
     resources: Annotated[str, msgspec.Meta(pattern=rf"^{_KEY}(\.{_KEY})*$")]
+    #: Another such place, which wins where it is set.
+    override: Annotated[str, msgspec.Meta(pattern=rf"^({_KEY}(\.{_KEY})*)?$")] = ""
 
     def workload_of(self, resource: CustomResource) -> str:
         """With `{item}` left in it."""
         named = self.workload.replace("{name}", resource.name)
         return re.sub(r"\{label:(.*?)\}", lambda match: resource.labels.get(match[1], ""), named)
 
-    def steps(self, item: str = "") -> Iterator[tuple[str, str]]:
+    def steps(self, item: str = "", *, of_override: bool = False) -> Iterator[tuple[str, str]]:
         """Each key, with the name of the item to pick in it, if it is a list."""
-        for key, name in re.findall(r"([\w-]+)(?:\[(.*?)\])?", self.resources):
+        place = self.override if of_override else self.resources
+        for key, name in re.findall(r"([\w-]+)(?:\[(.*?)\])?", place):
             yield key, name.replace(ITEM, item)
 
 
@@ -54,6 +60,12 @@ def _plain(kind: str, workload: str, container: str, part: str = "") -> Operator
     return Operator(kind, workload, container, f"spec.{part}resources")
 
 
+def _merging(kind: str, workload: str, container: str, part: str = "") -> Operator:
+    """The operator merges a list of containers over its own."""
+    override = f"spec.{part}containers[{container}].resources"
+    return Operator(kind, workload, container, "spec.resources", override)
+
+
 _PROMETHEUS, _STRIMZI = "monitoring.coreos.com", "kafka.strimzi.io"
 _VICTORIA = "operator.victoriametrics.com"
 
@@ -62,14 +74,25 @@ OPERATORS = (
     _plain("Cluster.postgresql.cnpg.io", "Cluster/{name}", "postgres"),
     _plain("postgresql.acid.zalan.do", "StatefulSet/{name}", "postgres"),
     _plain("MariaDB.k8s.mariadb.com", "StatefulSet/{name}", "mariadb"),
-    _plain("RabbitmqCluster.rabbitmq.com", "StatefulSet/{name}-server", "rabbitmq"),
-    _plain(f"Prometheus.{_PROMETHEUS}", "StatefulSet/prometheus-{name}", "prometheus"),
-    _plain(f"PrometheusAgent.{_PROMETHEUS}", "StatefulSet/prom-agent-{name}", "prometheus"),
-    _plain(f"Alertmanager.{_PROMETHEUS}", "StatefulSet/alertmanager-{name}", "alertmanager"),
-    _plain(f"ThanosRuler.{_PROMETHEUS}", "StatefulSet/thanos-ruler-{name}", "thanos-ruler"),
-    _plain(f"VMAgent.{_VICTORIA}", "Deployment/vmagent-{name}", "vmagent"),
-    _plain(f"VMAlert.{_VICTORIA}", "Deployment/vmalert-{name}", "vmalert"),
-    _plain(f"VMSingle.{_VICTORIA}", "Deployment/vmsingle-{name}", "vmsingle"),
+    _merging(
+        "RabbitmqCluster.rabbitmq.com",
+        "StatefulSet/{name}-server",
+        "rabbitmq",
+        "override.statefulSet.spec.template.spec.",
+    ),
+    _merging(f"Prometheus.{_PROMETHEUS}", "StatefulSet/prometheus-{name}", "prometheus"),
+    *(
+        _merging(f"PrometheusAgent.{_PROMETHEUS}", f"{kind}/prom-agent-{{name}}", "prometheus")
+        for kind in ("StatefulSet", "DaemonSet")
+    ),
+    _merging(f"Alertmanager.{_PROMETHEUS}", "StatefulSet/alertmanager-{name}", "alertmanager"),
+    _merging(f"ThanosRuler.{_PROMETHEUS}", "StatefulSet/thanos-ruler-{name}", "thanos-ruler"),
+    *(
+        _merging(f"VMAgent.{_VICTORIA}", f"{kind}/vmagent-{{name}}", "vmagent")
+        for kind in ("Deployment", "StatefulSet", "DaemonSet")
+    ),
+    _merging(f"VMAlert.{_VICTORIA}", "Deployment/vmalert-{name}", "vmalert"),
+    _merging(f"VMSingle.{_VICTORIA}", "Deployment/vmsingle-{name}", "vmsingle"),
     *(
         _plain(
             "OpenTelemetryCollector.opentelemetry.io", f"{kind}/{{name}}-collector", "otc-container"
@@ -94,3 +117,4 @@ OPERATORS = (
     _elastic("ApmServer.apm", "Deployment/{name}-apm-server", "apm-server"),
     _elastic("Logstash.logstash", "StatefulSet/{name}-ls", "logstash"),
 )
+OPERATED_KINDS = frozenset(each.kind for each in OPERATORS)

@@ -75,18 +75,18 @@ def _patches(
     files, live, helm, refused = _assign(inputs, recommendations, order)
     edited = files.edited_files()
     resizes = sorted([*edited, *live.resizes], key=lambda resize: STAGES.index(resize.stage))
-    commands = kubectl.commands(live.resizes)
-    component = component_update(inputs.cluster, live.resizes, edited)
+    commands = kubectl.commands(live)
+    component = component_update(inputs.cluster, live.built_in, edited)
     return Patches(
         changes=[change for each in resizes for change in _changes(each, edited.get(each))],
         diff=files.diff(),
         commands=commands,
-        kustomize=component_files(component, {}) if live.resizes else {},
+        kustomize=component_files(component, {}) if live.built_in else {},
         left_alone=[_left_alone(resize, error) for resize, error in refused],
-        notes=[*files.notes(), *helm.notes()],
+        notes=[*files.notes(), *helm.notes(), *live.notes()],
         changed_lines=files.changed_lines(),
         files=files.rewrites(),
-        scripts=kubectl.scripts(live.resizes, commands),
+        scripts=kubectl.scripts(live, commands),
         component=component,
     )
 
@@ -110,7 +110,7 @@ def _assign(
     # 1. Set up the targets.
     cluster = inputs.cluster
     files, live = FileTarget(cluster, inputs.sources), ClusterTarget()
-    operators, helm = OperatorTarget(cluster, files, inputs.operators), HelmTarget(files)
+    operators, helm = OperatorTarget(cluster, files, live, inputs.operators), HelmTarget(files)
     templates = Counter((each.namespace, each.template_holder) for each in cluster.workloads)
 
     # 2. Give each resize to its operator's resource, its own source or the cluster, in that order.

@@ -29,6 +29,7 @@ from tonnage.sources.kubernetes.live import (
     DEVICE_OBJECTS,
     GANG_OBJECTS,
     KUEUE_OBJECTS,
+    OWNER_OBJECTS,
     POD_METRICS,
     RESOURCES,
 )
@@ -114,6 +115,7 @@ def test_the_documented_role_reads_what_kubectl_dumps(plane, as_user, tmp_path, 
     assert kinds.count(",") + 1 == len(
         set(RESOURCES)
         - {POD_METRICS, *AUTOSCALER_SETTINGS, *KUEUE_OBJECTS, *DEVICE_OBJECTS, *GANG_OBJECTS}
+        - set(OWNER_OBJECTS)
     )
     [script] = re.findall(r"^kinds=.*?> cluster.json$", manual, re.MULTILINE | re.DOTALL)
     path = os.pathsep.join([str(Path(program("kubectl")).parent), os.defpath])

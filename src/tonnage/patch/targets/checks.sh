@@ -52,6 +52,17 @@ add_sizes() {
   done
 }
 
+# NAMESPACE OBJECT PATH_OF_RESOURCES
+read_resource() {
+  fields=
+  for resource in cpu memory; do
+    for part in request limit; do
+      fields=$fields"$resource $part={$3.${part}s.$resource}"'{"\n"}'
+    done
+  done
+  read_object "$1" "$2" "$fields"
+}
+
 # NAMESPACE OBJECT
 read_autoscaler() {
   target='{.name} target={.target.averageUtilization}{"\n"}{end}'

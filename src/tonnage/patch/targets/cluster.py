@@ -1,15 +1,20 @@
 """Patches to Kubernetes objects, for workloads with no file to edit."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tonnage.model.container import Container
+from tonnage.model.kinds import ROLLOUT
+from tonnage.model.operators import CustomResource
+from tonnage.model.origin import Steps
 from tonnage.model.pod import PodSpec
 from tonnage.model.quantity import format_amount
 from tonnage.model.resources import CPU, MEMORY
+from tonnage.model.wording import some
 from tonnage.model.workload import Autoscaler, ScalingTarget, Workload
 from tonnage.patch.edits import CannotEditError
 from tonnage.patch.resize import Resize, Setting
+from tonnage.sources.documents.embedded import value_at
 
 API_VERSIONS = {
     **dict.fromkeys(["Deployment", "StatefulSet", "DaemonSet", "ReplicaSet"], "apps/v1"),
@@ -41,15 +46,44 @@ class MetricField(NamedTuple):
     resource: str
 
 
+class ResourcePatch(NamedTuple):
+    """New sizes for one container, in an operator's resource that is in the cluster."""
+
+    resource: CustomResource
+    #: The steps to the container's `resources`.
+    block: Steps
+    #: By `requests` or `limits`, and then by resource.
+    sizes: Mapping[str, Mapping[str, str]]
+
+
 class ClusterTarget:
     """Collects the resizes that `kubectl` and `kustomize` make."""
 
     def __init__(self) -> None:
         self.resizes: list[Resize] = []
+        #: Those of `resizes` that go to an operator's resource.
+        self.operated: dict[Resize, ResourcePatch] = {}
+
+    @property
+    def built_in(self) -> list[Resize]:
+        """Those that a strategic merge patch can make."""
+        own = (each for each in self.resizes if each not in self.operated)
+        return [each for each in own if each.workload.template_holder.kind in API_VERSIONS]
+
+    def notes(self) -> Iterator[str]:
+        built_in = set(self.built_in)
+        if custom := dict.fromkeys(e.workload.key for e in self.resizes if e not in built_in):
+            yield f"only the commands resize {some(list(custom))}; the component does not"
+
+    def add_operated(self, resize: Resize, patch: ResourcePatch) -> None:
+        self.resizes.append(resize)
+        self.operated[resize] = patch
 
     def add(self, resize: Resize) -> None:
         kind = resize.workload.template_holder.kind
-        if kind not in API_VERSIONS:
+        if kind == ROLLOUT and resize.workload.version:
+            rollout_operations(resize.settings)
+        elif kind not in API_VERSIONS:
             reason = f"kubectl cannot resize a {kind}; change the file that it is made from"
             raise CannotEditError(reason)
         new_targets(resize.workload, resize.settings)
@@ -111,6 +145,48 @@ def merge_patch(kind: str, sizes: Mapping[SizeField, str]) -> dict[str, Any]:
     for key in reversed(template_path(kind)[:-1]):
         patch = {key: patch}
     return patch
+
+
+def rollout_operations(settings: Iterable[Setting]) -> list[dict[str, Any]]:
+    """A JSON patch, since any other would replace a custom resource's list of containers."""
+    operations = []
+    for each in (each for each in settings if each.target is None):
+        container, block = each.container, f"{each.part}s"
+        if container is None or each.annotation or not getattr(container.written, block):
+            reason = "kubectl sets only the requests and limits that a Rollout's containers have"
+            raise CannotEditError(f"{reason}; pass its manifest")
+        path = _pointer([*template_path(ROLLOUT), *container.origin.path[-2:]])
+        size = f"{path}/resources/{block}/{each.resource}"
+        operations += [
+            {"op": "test", "path": f"{path}/name", "value": container.name},
+            {"op": "add", "path": size, "value": each.spelled(each.new)},
+        ]
+    return operations
+
+
+def resource_operations(patch: ResourcePatch) -> list[dict[str, Any]]:
+    """A JSON patch, which fails unless each list has its items in the order that was read."""
+    operations = []
+
+    def add(steps: Steps, old: Any, new: Any) -> None:
+        if not (isinstance(old, dict) and isinstance(new, dict)):
+            operations.append({"op": "add", "path": _pointer(steps), "value": new})
+            return
+        for key, value in new.items():
+            add((*steps, key), old.get(key), value)
+
+    outline, steps, new = patch.resource.outline, patch.block, dict[Any, Any](patch.sizes)
+    for end in (end for end, step in enumerate(steps, 1) if isinstance(step, int)):
+        name = (*steps[:end], "name")
+        operations.append({"op": "test", "path": _pointer(name), "value": value_at(outline, name)})
+    while value_at(outline, steps[:-1]) is None:
+        steps, new = steps[:-1], {steps[-1]: new}
+    add(steps, value_at(outline, steps), new)
+    return operations
+
+
+def _pointer(steps: Iterable[str | int]) -> str:
+    return "".join(f"/{each}" for each in steps)
 
 
 def new_targets(workload: Workload, settings: Sequence[Setting]) -> dict[MetricField, int]:

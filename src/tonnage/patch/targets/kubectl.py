@@ -3,46 +3,62 @@
 import json
 import shlex
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib.resources import files
 
+from tonnage.model.kinds import ROLLOUT
+from tonnage.model.operators import CustomResource
 from tonnage.model.quantity import Written, format_amount, parse_amount
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.workload import Autoscaler, Workload
 from tonnage.output_files.kinds import GENERATED_HEADER
-from tonnage.patch.resize import Resize, Setting
+from tonnage.patch.resize import Setting
 from tonnage.patch.result import STAGES, Command, Stage
 from tonnage.patch.targets.cluster import (
     ANNOTATIONS,
+    ClusterTarget,
+    ResourcePatch,
     SizeField,
     merge_patch,
     new_sizes,
     new_targets,
+    resource_operations,
+    rollout_operations,
     size_field,
     sizes_of,
     target_operations,
     template_path,
 )
+from tonnage.sources.documents.embedded import value_at
 
 #: Without a uid nothing tells one cluster's object from another's, so a person must name it.
 _NAMED_CONTEXT = '--context="${TONNAGE_CONTEXT:?name the context of the cluster that was read}"'
 _BINARY_UNITS = {"Ti": 2**40, "Gi": 2**30, "Mi": 2**20, "Ki": 2**10}
 _DECIMAL_UNITS = {"T": 10**12, "G": 10**9, "M": 10**6, "k": 10**3, "": 1}
 
+_Object = Workload | Autoscaler | CustomResource
 
-def commands(resizes: Iterable[Resize]) -> list[Command]:
+
+def commands(live: ClusterTarget) -> list[Command]:
     """One for each workload and stage, so that its pods are replaced as seldom as may be."""
     found = [
         Command(stage, workload.key, _command(workload, settings))
-        for workload, stages in _by_workload(resizes)
+        for workload, stages in _by_workload(live)
         for stage, settings in stages.items()
     ]
+    for resize, patch in live.operated.items():
+        operations = [_uid_test(patch.resource), *resource_operations(patch)]
+        command = _kubectl_patch(patch.resource.namespace, patch.resource, "json", operations)
+        found.append(Command(resize.stage, resize.workload.key, command))
     return sorted(found, key=lambda command: STAGES.index(command.stage))
 
 
-def scripts(resizes: Iterable[Resize], all_commands: Sequence[Command]) -> dict[str, str]:
+def scripts(live: ClusterTarget, all_commands: Sequence[Command]) -> dict[str, str]:
     """A shell script for each stage, by file name. Each checks every object before any change."""
-    checks = {each.key: "".join(_checks(each, stages)) for each, stages in _by_workload(resizes)}
+    checks = {each.key: "".join(_checks(each, stages)) for each, stages in _by_workload(live)}
+    for resize, patch in live.operated.items():
+        key = resize.workload.key
+        checks[key] = checks.get(key, "") + "".join(_resource_checks(patch))
     functions = files(__package__).joinpath("checks.sh").read_text(encoding="utf-8")
     texts = {}
     for number, stage in enumerate(STAGES, 1):
@@ -54,21 +70,30 @@ def scripts(resizes: Iterable[Resize], all_commands: Sequence[Command]) -> dict[
     return texts
 
 
-def _by_workload(resizes: Iterable[Resize]) -> list[tuple[Workload, dict[Stage, list[Setting]]]]:
+def _by_workload(live: ClusterTarget) -> list[tuple[Workload, dict[Stage, list[Setting]]]]:
     grouped: dict[str, tuple[Workload, dict[Stage, list[Setting]]]] = {}
-    for resize in resizes:
+    for resize in (each for each in live.resizes if each not in live.operated):
         _, stages = grouped.setdefault(resize.workload.key, (resize.workload, defaultdict(list)))
         stages[resize.stage] += resize.settings
     return list(grouped.values())
 
 
-def _uid(read: Workload | Autoscaler) -> str:
+def _uid(read: _Object) -> str:
+    if isinstance(read, CustomResource):
+        return read.uid
     return read.version.uid if read.version else ""
 
 
-def _object(read: Workload | Autoscaler) -> str:
+def _uid_test(read: _Object) -> dict[str, str]:
+    return {"op": "test", "path": "/metadata/uid", "value": _uid(read)}
+
+
+def _object(read: _Object) -> str:
+    if isinstance(read, CustomResource):
+        return f"{read.kind.lower()}/{read.name}"
     if isinstance(read, Workload):
-        return f"{read.template_holder.kind.lower()}/{read.template_holder.name}"
+        kind, name = read.template_holder
+        return f"{'rollout.argoproj.io' if kind == ROLLOUT else kind.lower()}/{name}"
     if read.is_scaled_object:
         return f"scaledobject.keda.sh/{read.scaled_object}"
     return f"hpa.v2.autoscaling/{read.name}"
@@ -78,30 +103,31 @@ def _command(workload: Workload, settings: Sequence[Setting]) -> str:
     """Halfway through, the autoscaler must see too much load and never too little."""
     lowered = [each for each in settings if each.target and each.stage == "increases"]
     raised = [each for each in settings if each.target and each.stage != "increases"]
+    steps = _retarget(workload, lowered), _resize(workload, settings), _retarget(workload, raised)
+    return " && ".join(step for step in steps if step)
+
+
+def _resize(workload: Workload, settings: Sequence[Setting]) -> str:
+    if workload.template_holder.kind == ROLLOUT:
+        operations = [_uid_test(workload), *rollout_operations(settings)]
+        return _kubectl_patch(workload.namespace, workload, "json", operations)
     patch = merge_patch(workload.template_holder.kind, new_sizes(settings))
     if uid := _uid(workload):
         # The server refuses to change a uid, so the patch fits no other object.
         patch = {"metadata": {"uid": uid}, **patch}
-    steps = [
-        _retarget(workload, lowered),
-        _kubectl_patch(workload.namespace, workload, "strategic", patch),
-        _retarget(workload, raised),
-    ]
-    return " && ".join(step for step in steps if step)
+    return _kubectl_patch(workload.namespace, workload, "strategic", patch)
 
 
 def _retarget(workload: Workload, targets: Sequence[Setting]) -> str:
     if not targets or workload.autoscaler is None:
         return ""
     operations = target_operations(new_targets(workload, targets))
-    if uid := _uid(workload.autoscaler):
-        operations.insert(0, {"op": "test", "path": "/metadata/uid", "value": uid})
+    if _uid(workload.autoscaler):
+        operations.insert(0, _uid_test(workload.autoscaler))
     return _kubectl_patch(workload.namespace, workload.autoscaler, "json", operations)
 
 
-def _kubectl_patch(
-    namespace: str, read: Workload | Autoscaler, patch_type: str, patch: object
-) -> str:
+def _kubectl_patch(namespace: str, read: _Object, patch_type: str, patch: object) -> str:
     words = shlex.join([f"--namespace={namespace}", _object(read), f"--type={patch_type}"])
     context = "" if _uid(read) else f" {_NAMED_CONTEXT}"
     argument = shlex.quote(json.dumps(patch, separators=(",", ":")))
@@ -133,6 +159,19 @@ def _checks(workload: Workload, stages: dict[Stage, list[Setting]]) -> Iterator[
             else:
                 yield _line("count_if", _label(field), *_spellings(field.resource, value))
         yield 'expect generation "$generation"\n'
+
+
+def _resource_checks(patch: ResourcePatch) -> Iterator[str]:
+    resource = patch.resource
+    path = "".join(f"[{each}]" if isinstance(each, int) else f".{each}" for each in patch.block)
+    yield _line("read_resource", resource.namespace, _object(resource), path)
+    yield _line("expect", "uid", resource.uid)
+    for block in ("requests", "limits"):
+        for each in (CPU, MEMORY):
+            old = value_at(resource.outline, (*patch.block, block, each))
+            old = "" if old is None else str(old)
+            new = patch.sizes.get(block, {}).get(each, old)
+            yield _line("expect", f"{each} {block.removesuffix('s')}", *dict.fromkeys([old, new]))
 
 
 def _identity_checks(
@@ -196,7 +235,8 @@ def _spellings(resource: str, written: Written | None) -> list[str]:
         return [""]
     amount = parse_amount(resource, written)
     if resource == CPU or not amount:
-        return [format_amount(resource, amount)]
+        # A custom resource keeps what was written.
+        return list(dict.fromkeys([format_amount(resource, amount), str(written)]))
     spellings = []
     for units in (_BINARY_UNITS, _DECIMAL_UNITS):
         exact = [f"{amount // size}{unit}" for unit, size in units.items() if amount % size == 0]

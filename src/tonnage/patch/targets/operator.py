@@ -17,6 +17,7 @@ from tonnage.model.wording import some
 from tonnage.model.workload import Workload, containers_of
 from tonnage.patch.edits import CannotEditError, Edit, NoSourceError, expect
 from tonnage.patch.resize import Resize, joined
+from tonnage.patch.targets.cluster import ClusterTarget, ResourcePatch
 from tonnage.patch.targets.files import FileTarget
 from tonnage.sources.documents.embedded import value_at
 
@@ -32,13 +33,18 @@ class _Match(NamedTuple):
 class OperatorTarget:
     """Takes the workloads that an operator owns, since it would undo a change to them."""
 
-    def __init__(self, cluster: Cluster, files: FileTarget, stated: Sequence[Operator]) -> None:
+    def __init__(
+        self, cluster: Cluster, files: FileTarget, live: ClusterTarget, stated: Sequence[Operator]
+    ) -> None:
+        self._live = live
         self._files = files
         self._operators = [*OPERATORS, *stated]
         self._dumps = dump_files(cluster)
         self._candidates: dict[str, list[tuple[CustomResource, Operator]]] = defaultdict(list)
         for resource in cluster.custom_resources:
-            for operator in (each for each in self._operators if each.kind == resource.kind):
+            # Of a cluster's resource, only the places of the built-in operators are kept.
+            known = OPERATORS if resource.uid else self._operators
+            for operator in (each for each in known if each.kind == resource.kind):
                 self._candidates[resource.namespace].append((resource, operator))
         self._siblings: dict[object, list[Workload]] = defaultdict(list)
         for each in cluster.workloads:
@@ -65,11 +71,38 @@ class OperatorTarget:
             raise CannotEditError("its autoscaler or its other containers would have to change too")
         [(name, container)] = containers.items()
         self._check_alone(workload, name)
-        block = self._block(self._chosen(matches[name], container))
-        self._files.add_edits(resize, list(self._edits(resize, block)))
+        match = self._chosen(matches[name], container)
+        block = self._block(match)
+        self._check_not_overridden(match)
+        edits = list(_edits(resize, block, self._lookup(match, block)))
+        if not match.resource.uid:
+            self._files.add_edits(resize, edits)
+        elif edits:
+            sizes: dict[str, dict[str, str]] = {}
+            for origin, value, _ in edits:
+                sizes.setdefault(str(origin.path[-2]), {})[str(origin.path[-1])] = str(value)
+            steps = block.path[len(match.resource.origin.path) :]
+            self._live.add_operated(resize, ResourcePatch(match.resource, steps, sizes))
+
+    def _lookup(self, match: _Match, origin: Origin) -> Any:
+        resource = match.resource
+        if resource.uid:
+            return value_at(resource.outline, origin.path[len(resource.origin.path) :])
+        return self._files.lookup(origin)
+
+    def _check_not_overridden(self, match: _Match) -> None:
+        if not match.operator.override:
+            return
+        try:
+            override = self._block(match, of_override=True)
+        except CannotEditError:
+            return
+        if self._lookup(match, override):
+            reason = f"{match.operator.override} wins in its custom resource; set the sizes there"
+            raise CannotEditError(reason, override)
 
     def _matches(self, workload: Workload, container: str) -> list[_Match]:
-        """One for each definition of the custom resource."""
+        """One for each manifest of the custom resource, or else the one in the cluster."""
         if workload.declared and not (workload.controller or is_dumped(workload, self._dumps)):
             return []
         found = []
@@ -79,9 +112,15 @@ class OperatorTarget:
             if named and operator.container == container:
                 found.append(_Match(resource, operator, named[1] if named.groups() else ""))
         last = max((each.operator for each in found), key=self._operators.index, default=None)
-        return [each for each in found if each.operator is last]
+        found = [each for each in found if each.operator is last]
+        return [each for each in found if not each.resource.uid] or found[-1:]
 
     def _unmatched(self, workload: Workload, containers: list[str]) -> CannotEditError:
+        for each in workload.template.containers:
+            for match in self._matches(workload, each.name):
+                kind, name = plain_kind(match.resource.kind), match.resource.name
+                reason = f"the {kind} {name} owns it and would undo a change"
+                return CannotEditError(f"{reason}; name its place as an [[operator]]")
         if workload.controller is None:
             manager = workload.labels.get(_MANAGER, "")
             if workload.declared or not manager.endswith("-operator"):
@@ -112,7 +151,7 @@ class OperatorTarget:
         """Of several definitions, the one with the sizes that run."""
 
         def runs(match: _Match) -> bool:
-            block = self._files.lookup(self._block(match))
+            block = self._lookup(match, self._block(match))
             return all(
                 _amount(block, "requests", each) == container.requests.get(each)
                 for each in (CPU, MEMORY)
@@ -124,13 +163,14 @@ class OperatorTarget:
             raise CannotEditError(f"its custom resource is in {files}; pass only the one to edit")
         return fitting[0]
 
-    def _block(self, match: _Match) -> Origin:
+    def _block(self, match: _Match, *, of_override: bool = False) -> Origin:
         origin = match.resource.origin
-        expect(self._files.lookup, origin.at("metadata", "name"), match.resource.name)
-        for key, name in match.operator.steps(match.item):
+        if not match.resource.uid:
+            expect(self._files.lookup, origin.at("metadata", "name"), match.resource.name)
+        for key, name in match.operator.steps(match.item, of_override=of_override):
             origin = origin.at(key)
             if name:
-                items = self._files.lookup(origin)
+                items = self._lookup(match, origin)
                 names = [value_at(each, ("name",)) for each in items or ()]
                 if name not in names:
                     reason = f"its custom resource has no {name} under {key}; add one, by name"
@@ -138,25 +178,25 @@ class OperatorTarget:
                 origin = origin.at(names.index(name))
         return origin
 
-    def _edits(self, resize: Resize, origin: Origin) -> Iterator[Edit]:
-        block = self._files.lookup(origin)
-        final = {
-            (of, part): _amount(block, f"{part}s", of)
-            for of in (CPU, MEMORY)
-            for part in ("request", "limit")
-        }
-        for each in resize.settings:
-            old = final[each.resource, each.part]
-            # What stays is written only where it would otherwise be lost, or follow a new limit.
-            is_at_risk = not block or (each.part == "request" and old is None)
-            if old != each.new and (each.differs or is_at_risk):
-                final[each.resource, each.part] = each.new
-                place = origin.at(f"{each.part}s", each.resource)
-                yield Edit(place, format_amount(each.resource, each.new))
-        for resource in (CPU, MEMORY):
-            request, limit = final[resource, "request"], final[resource, "limit"]
-            if request and limit and request > limit:
-                raise CannotEditError(f"it would request more than its {resource} limit", origin)
+
+def _edits(resize: Resize, origin: Origin, block: Any) -> Iterator[Edit]:
+    final = {
+        (of, part): _amount(block, f"{part}s", of)
+        for of in (CPU, MEMORY)
+        for part in ("request", "limit")
+    }
+    for each in resize.settings:
+        old = final[each.resource, each.part]
+        # What stays is written only where it would otherwise be lost, or follow a new limit.
+        is_at_risk = not block or (each.part == "request" and old is None)
+        if old != each.new and (each.differs or is_at_risk):
+            final[each.resource, each.part] = each.new
+            place = origin.at(f"{each.part}s", each.resource)
+            yield Edit(place, format_amount(each.resource, each.new))
+    for resource in (CPU, MEMORY):
+        request, limit = final[resource, "request"], final[resource, "limit"]
+        if request and limit and request > limit:
+            raise CannotEditError(f"it would request more than its {resource} limit", origin)
 
 
 def _amount(block: Any, part: str, resource: str) -> int | None:

@@ -137,10 +137,21 @@ def _target(metric: _ResourceMetric, origin: Origin) -> ScalingTarget:
     return ScalingTarget(name, None, amount, container, origin.at("averageValue"))
 
 
-class _Trigger(ApiStruct, frozen=True):
+_TRIGGER_KEYS = "value", "containerName", "type"
+
+
+class Trigger(ApiStruct, frozen=True):
+    """An entry of a ScaledObject's `triggers`."""
+
     type: str
     metric_type: str = ""
     metadata: dict[str, wire.Scalar | None] = {}
+
+    def without_secrets(self) -> "Trigger":
+        """Other triggers hold addresses, queries and passwords."""
+        keys = _TRIGGER_KEYS if self.type in (CPU, MEMORY) else ()
+        kept = {key: self.metadata[key] for key in keys if key in self.metadata}
+        return Trigger(self.type, self.metric_type, kept)
 
 
 class _ScaleTarget(ApiStruct, frozen=True):
@@ -161,17 +172,19 @@ class _ScaledObjectSpec(ApiStruct, frozen=True):
     scale_target_ref: _ScaleTarget
     min_replica_count: wire.Count = 0
     max_replica_count: wire.Count = 100
-    triggers: tuple[_Trigger, ...] = ()
+    triggers: tuple[Trigger, ...] = ()
     advanced: _Advanced = _Advanced()
 
 
-class _ScaledObject(wire.VersionedObject, frozen=True):
+class ScaledObject(wire.VersionedObject, frozen=True):
+    """KEDA's ScaledObject."""
+
     spec: _ScaledObjectSpec
 
 
 def read_scaled_object(document: Document) -> tuple[str, Autoscaler]:
     """The key of the workload that it scales, and the autoscaler."""
-    scaled, origin = document.decode(_ScaledObject), document.origin
+    scaled, origin = document.decode(ScaledObject), document.origin
     spec, target = scaled.spec, scaled.spec.scale_target_ref
     targets = tuple(
         _trigger_target(trigger, origin.at("spec", "triggers", index, "metadata", "value"))
@@ -196,11 +209,9 @@ def read_scaled_object(document: Document) -> tuple[str, Autoscaler]:
     )
 
 
-def _trigger_target(trigger: _Trigger, origin: Origin) -> ScalingTarget:
+def _trigger_target(trigger: Trigger, origin: Origin) -> ScalingTarget:
     resource = trigger.type
-    value, container, older_type = (
-        text(trigger.metadata.get(key) or "") for key in ("value", "containerName", "type")
-    )
+    value, container, older_type = (text(trigger.metadata.get(key) or "") for key in _TRIGGER_KEYS)
     if (trigger.metric_type or older_type) != "Utilization":
         amount = amounts({resource: value}, origin)[resource]
         return ScalingTarget(resource, None, amount, container or None, origin)

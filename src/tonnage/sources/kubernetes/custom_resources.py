@@ -19,11 +19,11 @@ from tonnage.sources.documents.document import Document, ParsedDocument
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import (
     amounts,
-    kept_annotations,
     name_of,
     namespace_of,
     text,
     version_of,
+    workload_annotations,
 )
 from tonnage.sources.kubernetes.operators import as_its_operator_names_it
 from tonnage.sources.kubernetes.pods import claim_names, pod_spec
@@ -37,7 +37,8 @@ _POLICY_GROUP = re.compile(r"(.*\.)?(kyverno\.io|gatekeeper\.sh|karpenter\.sh|ku
 #: Kinds, by their endings, whose pods are made by some other object.
 _BLUEPRINTS = ("Template", "Runtime", "HelmRelease", "Application", "ApplicationSet")
 #: Keys that multiply the pods below them.
-_COUNT_KEYS = ("replicas", "parallelism", "numOfHosts", "numNodes", "instances")
+_COUNT_KEYS: tuple[str, ...] = ("replicas", "parallelism", "numOfHosts", "numNodes", "instances")
+_COUNT_KEYS += ("numberOfInstances", "replicaCount", "count")
 _OUTLINE_KEYS = (*_COUNT_KEYS, "completions", "size", "name", "groupName", "image", "schedulerName")
 #: Keys that say nothing of what a pod is for.
 _PLAIN_KEYS = re.compile(r"spec|template|.*(Specs?|Template|Config)|components|templates|container")
@@ -102,7 +103,7 @@ def read_custom_resource(document: Document, kind: str, skipped: list[Skipped]) 
             each.spec,
             replicas=each.place.replicas if runs_pods else 0,
             labels=each.metadata.labels,
-            annotations=kept_annotations(metadata) | kept_annotations(each.metadata),
+            annotations=workload_annotations(metadata, each.metadata),
             pod_owner=Owner(kind, name),
             claims=each.claims,
             origin=document.origin,

@@ -92,6 +92,12 @@ def kept_annotations(metadata: wire.Metadata) -> dict[str, str]:
     return {key: text(annotations[key]) for key in kept} if kept else {}
 
 
+def workload_annotations(own: wire.Metadata, template: wire.Metadata) -> dict[str, str]:
+    """A sidecar's injector sees only those of the pod."""
+    kept = {k: v for k, v in kept_annotations(own).items() if k not in SIZE_ANNOTATIONS}
+    return kept | kept_annotations(template)
+
+
 @functools.lru_cache(maxsize=1024)
 def _kept_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
     """Most pods of a dump have the same keys."""

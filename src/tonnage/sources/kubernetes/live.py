@@ -100,6 +100,29 @@ GANG_OBJECTS = tuple(
     )
     for plural in plurals
 )
+_UNOWNED = "what they own cannot be resized"
+#: What would undo a change to a workload or its autoscaler, and so is patched in its place.
+OWNER_OBJECTS = tuple(
+    ApiResource(group, versions[0], plural, _UNOWNED, older=tuple(versions[1:]))
+    for group, versions, plurals in (
+        ("argoproj.io", ["v1alpha1"], ["rollouts"]),
+        ("keda.sh", ["v1alpha1"], ["scaledobjects"]),
+        ("postgresql.cnpg.io", ["v1"], ["clusters"]),
+        ("acid.zalan.do", ["v1"], ["postgresqls"]),
+        ("k8s.mariadb.com", ["v1alpha1"], ["mariadbs"]),
+        ("rabbitmq.com", ["v1beta1"], ["rabbitmqclusters"]),
+        ("monitoring.coreos.com", ["v1"], ["prometheuses", "alertmanagers", "thanosrulers"]),
+        ("monitoring.coreos.com", ["v1alpha1"], ["prometheusagents"]),
+        ("operator.victoriametrics.com", ["v1beta1"], ["vmagents", "vmalerts", "vmsingles"]),
+        ("opentelemetry.io", ["v1beta1", "v1alpha1"], ["opentelemetrycollectors"]),
+        ("kafka.strimzi.io", ["v1", "v1beta2"], ["kafkas", "kafkanodepools"]),
+        ("elasticsearch.k8s.elastic.co", ["v1"], ["elasticsearches"]),
+        ("kibana.k8s.elastic.co", ["v1"], ["kibanas"]),
+        ("apm.k8s.elastic.co", ["v1"], ["apmservers"]),
+        ("logstash.k8s.elastic.co", ["v1alpha1"], ["logstashes"]),
+    )
+    for plural in plurals
+)
 #: Pods come before nodes, so that a node that joins meanwhile leaves no pod without its node.
 RESOURCES = (
     ApiResource("", "v1", "pods", None),
@@ -130,6 +153,7 @@ RESOURCES = (
     *KUEUE_OBJECTS,
     *DEVICE_OBJECTS,
     *GANG_OBJECTS,
+    *OWNER_OBJECTS,
     POD_METRICS,
 )
 
@@ -219,10 +243,16 @@ def _reason_to_go_on(resource: ApiResource, refusal: "ApiRefusal") -> str | None
         what = f"the ConfigMap {resource.only}" if resource.only else resource.name
         if resource in DEVICE_OBJECTS + GANG_OBJECTS:
             what = resource.group if resource in DEVICE_OBJECTS else "some kinds of gang"
+        if resource in OWNER_OBJECTS:
+            what = "some Rollouts, ScaledObjects or operators' resources"
         return f"no permission to list {what}, so {resource.loss}"
     optional = AUTOSCALER_SETTINGS + KUEUE_OBJECTS + DEVICE_OBJECTS + GANG_OBJECTS
     if resource in optional and refusal.status == HTTPStatus.NOT_FOUND:
         return None
+    if resource in OWNER_OBJECTS:
+        # An operator that is down takes its conversion webhook with it.
+        is_absent = refusal.status == HTTPStatus.NOT_FOUND
+        return None if is_absent else f"{resource.name} cannot be listed, so {resource.loss}"
     if resource is POD_METRICS:
         state = "not installed" if refusal.status == HTTPStatus.NOT_FOUND else "not answering"
         return f"metrics-server is {state}, so {resource.loss}"

@@ -18,6 +18,7 @@ from tonnage.model.result import Skipped
 from tonnage.model.wording import folded, tallied
 from tonnage.model.workload import Autoscaler, Workload, workload_key
 from tonnage.sources.documents.document import Document
+from tonnage.sources.documents.embedded import value_at
 from tonnage.sources.kubernetes.autoscalers import read_autoscaler, read_scaled_object
 from tonnage.sources.kubernetes.config_maps import add_config_map
 from tonnage.sources.kubernetes.custom_resources import read_custom_resource
@@ -36,6 +37,7 @@ from tonnage.sources.kubernetes.nodes import read_node
 from tonnage.sources.kubernetes.operators import (
     as_it_runs,
     custom_resource_of,
+    is_operated,
     is_running_elsewhere,
 )
 from tonnage.sources.kubernetes.pods import PodDecoder, read_pod_metrics
@@ -75,6 +77,8 @@ class KubernetesReader:
         self._gangs = GangReader()
         self._devices = DeviceReader(cluster)
         self._custom: list[list[Workload]] = []
+        #: A cluster's resources of known operators, which count only where it shows no pods.
+        self._operated: list[list[Workload]] = []
         self._superseded: list[Workload] = []
         self._workload_refs: list[WorkloadRef] = []
         #: Where each environment has a folder, a superseded workload keeps its own autoscaler.
@@ -143,7 +147,7 @@ class KubernetesReader:
         elif kind in DEVICE_KINDS:
             self._devices.read(document, kind)
         elif kind in _AUTOSCALER_KINDS:
-            self._add_autoscaler(*_AUTOSCALER_KINDS[kind](document))
+            self._read_autoscaler(document, kind)
         elif reference := read_workload_ref(document, kind):
             self._workload_refs.append(reference)
         elif settings_shape(document, kind):
@@ -172,11 +176,23 @@ class KubernetesReader:
         elif workloads := read_custom_resource(document, kind, self._cluster.skipped):
             if is_gang_owner(document, kind):
                 workloads = self._gangs.read(document, kind, workloads)
-            self._custom.append(workloads)
-        else:
+            is_dumped = workloads[0].version and is_operated(document)
+            (self._operated if is_dumped else self._custom).append(workloads)
+        elif not (is_operated(document) and value_at(document.data, ("metadata", "uid"))):
             # A second `kind` may be one that is read.
             document.check_keys()
             self._unread_kinds[origin.file][kind] += 1
+
+    def _read_autoscaler(self, document: Document, kind: str) -> None:
+        try:
+            self._add_autoscaler(*_AUTOSCALER_KINDS[kind](document))
+        except InputError as error:
+            # The API server does not check a trigger, and one team's must not hide the cluster.
+            if kind != "ScaledObject" or not value_at(document.data, ("metadata", "uid")):
+                raise
+            name = value_at(document.data, ("metadata", "name"))
+            reason = f"the ScaledObject {name}: {error.cause}"
+            self._cluster.skipped.append(Skipped(document.origin.file, reason))
 
     def _add_autoscaler(self, key: str, autoscaler: Autoscaler) -> None:
         """A ScaledObject stands for the HPA that KEDA makes of it, whichever is read first."""
@@ -214,6 +230,8 @@ class KubernetesReader:
 
     def _add_custom_resources(self) -> None:
         """Where the input also has what an operator has made, that is what counts."""
+        if not any(pod.phase for pod in self._pods.values()):
+            self._custom[:0] = self._operated
         if not self._custom:
             return
         running = {(pod.namespace, pod.owner): pod for pod in self._pods.values()}

@@ -3,10 +3,11 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
+import msgspec
 from msgspec.structs import replace
 
 from tonnage.model.cluster import Cluster
-from tonnage.model.kinds import api_group
+from tonnage.model.kinds import ROLLOUT, api_group
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner
 from tonnage.model.result import Skipped
@@ -17,8 +18,6 @@ from tonnage.sources.documents.embedded import value_at
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import kept_annotations, name_of, namespace_of
 from tonnage.sources.kubernetes.workloads import DeclaredWorkload
-
-_ROLLOUT = "Rollout"
 
 
 class _Reference(ApiStruct, frozen=True):
@@ -41,10 +40,17 @@ class WorkloadRef(NamedTuple):
     origin: Origin
 
 
-def read_workload_ref(document: Document, kind: str) -> WorkloadRef | None:
-    if kind != _ROLLOUT or api_group(document.api_version) != "argoproj.io":
+def rollout_shape(document: Document, kind: str) -> type[msgspec.Struct] | None:
+    if kind != ROLLOUT or api_group(document.api_version) != "argoproj.io":
         return None
-    if value_at(document.data, ("spec", "workloadRef")) is None:
+    if value_at(document.data, ("spec", "workloadRef")) is not None:
+        return _Rollout
+    has_pods = value_at(document.data, ("spec", "template", "spec", "containers"))
+    return wire.ControllerObject if has_pods else None
+
+
+def read_workload_ref(document: Document, kind: str) -> WorkloadRef | None:
+    if rollout_shape(document, kind) is not _Rollout:
         return None
     return WorkloadRef(document.decode(_Rollout), document.origin)
 
@@ -79,11 +85,11 @@ def follow_workload_refs(
 def _as_rollout(lender: Workload, rollout: _Rollout, name: str) -> Workload:
     return replace(
         lender,
-        kind=_ROLLOUT,
+        kind=ROLLOUT,
         name=name,
         replicas=rollout.spec.replicas,
         annotations=kept_annotations(rollout.metadata) | dict(lender.annotations),
-        pod_owner=Owner(_ROLLOUT, name),
+        pod_owner=Owner(ROLLOUT, name),
         surge=0,
         rolling_update=None,
         own_labels={**lender.own_labels, **rollout.metadata.labels},

@@ -26,15 +26,17 @@ from tonnage.output_files.kinds import SNAPSHOT
 from tonnage.output_files.transaction import write_file
 from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
-from tonnage.sources.kubernetes.autoscalers import HorizontalPodAutoscaler
+from tonnage.sources.kubernetes.autoscalers import HorizontalPodAutoscaler, ScaledObject, Trigger
 from tonnage.sources.kubernetes.custom_resources import pod_outline
 from tonnage.sources.kubernetes.device_objects import DEVICE_KINDS
 from tonnage.sources.kubernetes.fields import kept_annotations, kind_of
 from tonnage.sources.kubernetes.gangs import GangObject, is_gang_owner, is_pod_group
 from tonnage.sources.kubernetes.kueue import configuration_in, kueue_shape
 from tonnage.sources.kubernetes.node_autoscalers import settings_shape
+from tonnage.sources.kubernetes.operators import is_operated, sizes_outline
 from tonnage.sources.kubernetes.pods import PodMetrics, pod_spec
 from tonnage.sources.kubernetes.policies import POLICY_KINDS
+from tonnage.sources.kubernetes.rollouts import rollout_shape
 from tonnage.sources.kubernetes.scheduler_config import SchedulerConfiguration
 from tonnage.sources.kubernetes.snapshot import SNAPSHOT_KIND, Header, snapshot_text
 from tonnage.sources.kubernetes.workloads import CONTROLLER_KINDS
@@ -48,6 +50,7 @@ SHAPES: dict[str, type[msgspec.Struct]] = {
     "Pod": wire.V1Pod,
     "Node": wire.V1Node,
     "HorizontalPodAutoscaler": HorizontalPodAutoscaler,
+    "ScaledObject": ScaledObject,
     "PodMetrics": PodMetrics,
     "KubeSchedulerConfiguration": SchedulerConfiguration,
 }
@@ -102,6 +105,14 @@ class SnapshotWriter(ClusterReader):
             or kueue_shape(document, kind)
         ):
             self._keep(kind, self._reducer.reduce(document, kind, shape))
+        elif shape := rollout_shape(document, kind):
+            reduced = self._reducer.reduce(document, kind, shape)
+            self._keep(kind, {"apiVersion": document.api_version, **reduced})
+        elif is_operated(document) and document.decode(wire.VersionedObject).metadata.uid:
+            reduced = self._reducer.reduce(document, kind, wire.VersionedObject)
+            self._keep(
+                kind, {"apiVersion": document.api_version, **reduced} | sizes_outline(document)
+            )
         elif is_gang_owner(document, kind) or is_pod_group(document, kind):
             self._keep(kind, self._reducer.reduce_gang(document))
         elif kind == "ConfigMap" and (configuration := configuration_in(document, [])):
@@ -141,6 +152,8 @@ class _Reducer:
             return replace(value, annotations=kept_annotations(value))
         if isinstance(value, wire.V1PodSpec):
             return self._scrubbed_spec(value, origin)
+        if isinstance(value, Trigger):
+            return value.without_secrets()
         if isinstance(value, SchedulerConfiguration):
             return _scrubbed_configuration(value)
         if isinstance(value, tuple):

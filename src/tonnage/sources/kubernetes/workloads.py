@@ -18,10 +18,10 @@ from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 from tonnage.sources.kubernetes.fields import (
     controller_of,
-    kept_annotations,
     name_of,
     namespace_of,
     version_of,
+    workload_annotations,
 )
 from tonnage.sources.kubernetes.gangs import GangReader
 from tonnage.sources.kubernetes.pods import claim_names, template_spec
@@ -71,7 +71,7 @@ def read_controller(document: Document, kind: str, gangs: GangReader) -> Declare
         as_daemon(template) if kind == "DaemonSet" else template,
         replicas=replicas,
         labels=spec.template.metadata.labels,
-        annotations=kept_annotations(metadata) | kept_annotations(spec.template.metadata),
+        annotations=workload_annotations(metadata, spec.template.metadata),
         pod_owner=Owner(kind, name),
         claims=claim_names(spec.template.spec),
         claim_templates=tuple(
