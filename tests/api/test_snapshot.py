@@ -23,6 +23,9 @@ def source(tmp_path):
     items[0]["profiles"][0]["pluginConfig"] = [{"name": "Custom", "args": {"token": SECRET}}]
     usage = [{"name": "node", "usage": {"cpu": "900m"}}]
     metrics = manifest("metrics.k8s.io/v1beta1", "PodMetrics", "bare", containers=usage)
+    scaling = {"scaleTargetRef": {"name": "deployment"}}
+    scaling["triggers"] = [{"type": "redis", "metadata": {"address": SECRET}}]
+    items.append(manifest("keda.sh/v1alpha1", "ScaledObject", "queue", "default", spec=scaling))
     return write_list(tmp_path, *items, metrics)
 
 

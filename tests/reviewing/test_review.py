@@ -347,3 +347,60 @@ def test_fargate_is_billed_by_the_task(ecs, tmp_path):
     result = tonnage.review(ecs.write(), head=manifests(tmp_path, "head", larger, more))
     task = 0.04048 + 2 * 0.004445
     assert result.hourly_cost_change == pytest.approx(4 * task - 3 * task / 2, abs=1e-6)
+
+
+def annotated(name="web", **annotations):
+    made = deployment(name)
+    made["spec"]["template"]["metadata"]["annotations"] = annotations
+    return made
+
+
+@pytest.mark.parametrize(
+    ("name", "key", "memory"),
+    [
+        ("istio-proxy", "sidecar.istio.io/proxyCPU", 2**30),
+        ("linkerd-proxy", "config.linkerd.io/proxy-cpu-request", 2**31),
+    ],
+)
+def test_a_sidecar_is_sized_by_its_annotations(review, name, key, memory):
+    injected = [container(name, "100m", "1Gi")]
+    cluster = [*nodes(3), *running(WEB, "n0", "n1", injected=injected)]
+    result = review(cluster, [annotated(**{key: "3100m"})], [WEB])
+    [change] = result.changes
+    assert (result.unplaced, change.new_cpu_cores, change.new_memory_bytes) == (2, 4.1, memory)
+    assert review(cluster, [annotated("new", **{key: "3100m"})]).unplaced == 2
+    misplaced = deployment("web")
+    misplaced["metadata"]["annotations"] = {key: "3100m"}
+    assert review(cluster, [misplaced]).changes == []
+    sized = annotated(**{key: "100m"})
+    cluster = [*nodes(3), *running(sized, "n0", "n1", injected=injected)]
+    assert review(cluster, [sized]).changes == []
+    assert [each.about for each in review(cluster, [WEB]).doubts] == ["sidecars"]
+    with pytest.raises(tonnage.InputError, match=key):
+        review(cluster, [annotated(**{key: "lots"})])
+
+
+def test_an_application_set_is_named_and_alone_does_not_pass(review):
+    spec = {"generators": [{"git": {"directories": [{"path": "apps/*"}]}}]}
+    spec["template"] = {"spec": {"source": {"path": "{{path}}"}}}
+    apps = {"apiVersion": "argoproj.io/v1alpha1", "kind": "ApplicationSet", "spec": spec}
+    apps["metadata"] = {"name": "all"}
+    with pytest.raises(tonnage.InputError, match=r"all is not expanded; .* \(apps/\*\)"):
+        review(shop(), [apps])
+    result = review(shop(), [apps, WEB])
+    assert [each.about for each in result.doubts] == ["what is not rendered"]
+    assert ["is not expanded" in each.reason for each in result.skipped] == [True]
+
+
+def test_a_base_that_cannot_be_read_is_a_doubt(review):
+    result = review(shop(), [WEB], [deployment("web", cpu="lots")])
+    assert [each.about for each in result.doubts] == ["the base"]
+
+
+def test_a_head_whose_workloads_are_all_in_unread_files_does_not_pass(tmp_path):
+    head = tmp_path / "head"
+    head.mkdir()
+    (head / "settings.yaml").write_text("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}")
+    (head / "web.yaml.j2").write_text("replicas: {{ count }}")
+    with pytest.raises(tonnage.InputError, match=r"no workload; .*web.yaml.j2"):
+        tonnage.review(dump(tmp_path, *shop()), head=head)

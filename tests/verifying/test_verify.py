@@ -219,3 +219,10 @@ def test_what_is_no_plan_of_this_cluster(tmp_path, text, cause):
     (path := tmp_path / "plan.json").write_text(text)
     with pytest.raises(tonnage.InputError, match=cause):
         tonnage.verify(path, shop.cluster(tmp_path))
+
+
+def test_manifests_alone_do_not_show_that_a_change_runs(saved, tmp_path):
+    files = manifests(tmp_path, "repo", *applied(saved).values())
+    assert tonnage.verify(saved, files).doubts[0].about == "the cluster"
+    running = tonnage.verify(saved, [shop.cluster(tmp_path, applied(saved)), files])
+    assert "the cluster" not in [each.about for each in running.doubts]

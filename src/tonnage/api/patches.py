@@ -22,6 +22,7 @@ from tonnage.sources.documents.decoding import decode_text
 from tonnage.sources.files import PathLike, unreadable
 from tonnage.sources.manifests import collector_paused
 from tonnage.sources.repository.components import renamings_after
+from tonnage.sources.shared_files import other_users
 
 
 class Owners(NamedTuple):
@@ -90,8 +91,16 @@ def _sources(cluster: Cluster) -> tuple[dict[str, Source], Path]:
     """The files that can be edited, and the folder that their names in a diff are relative to."""
     paths = {name: Path(name).resolve() for name in source_files(cluster) if _is_file(name)}
     top = _top_folder(list(paths.values()))
-    named = {name: path.relative_to(top).as_posix() for name, path in paths.items()}
-    return {name: Source(path, _read(name)) for name, path in named.items()}, top
+    has_compose = any(each.platform == "compose" for each in cluster.workloads)
+    users = other_users(paths.values(), of_compose=has_compose)
+    return {
+        name: Source(
+            path.relative_to(top).as_posix(),
+            _read(name),
+            [os.path.relpath(each) for each in users.get(path, ())],
+        )
+        for name, path in paths.items()
+    }, top
 
 
 def _component(patches: Patches, folder: Path) -> dict[str, str]:

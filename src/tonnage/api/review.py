@@ -20,7 +20,8 @@ from tonnage.reviewing.reviewer import Past, review_change
 from tonnage.rightsize.evidence import evidence_by_container
 from tonnage.sources.config import read_config
 from tonnage.sources.files import PathLike
-from tonnage.sources.manifests import collector_paused
+from tonnage.sources.manifests import collector_paused, refuse_nothing
+from tonnage.sources.repository.survey import UNRENDERED_KINDS
 from tonnage.sources.tables.options import TableFormat
 from tonnage.usage.matching import match_usage
 from tonnage.usage.summary import summarise
@@ -63,6 +64,8 @@ def review(
         keep_to_what_runs(today)
         old = _side(running, before) if before else Side(Cluster(), running.cluster)
         comparison = compare(today, old, _side(running, after))
+    if not comparison.changes:
+        _refuse_an_unread_head(after.cluster)
     types = open_catalog(catalog, node_rates, today.skipped, table_format)
     past = Past() if usage is None else _past(usage, comparison, days, table_format)
     options = PlanOptions(catalog=types, rates=node_rates, seed=seed)
@@ -77,9 +80,19 @@ def _side(running: Recording, files: Recording) -> Side:
 
 def _refuse_an_empty_head(head: Recording) -> None:
     """A gate must not pass because it was shown nothing."""
+    is_rendered = any(each.kind not in UNRENDERED_KINDS for each in head.cluster.workloads)
+    if head.unavailable and not (is_rendered or head.cluster.errors):
+        raise head.unavailable[0]
     if not (head.documents or head.cluster.errors):
         left_out = "".join(f"; {e.file}: {e.reason}" for e in head.cluster.skipped[:1])
         raise InputError(f"it holds no manifest or task definition{left_out}", "--head")
+
+
+def _refuse_an_unread_head(head: Cluster) -> None:
+    """Such as a ConfigMap beside the templates and values that hold the workloads."""
+    policies = head.autoscalers, head.quotas, head.limit_ranges, head.karpenter_pools
+    if head.skipped and not any(policies):
+        refuse_nothing(head)
 
 
 def _past(

@@ -1,6 +1,6 @@
 """What it takes to apply recommendations."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, get_args
 
@@ -21,6 +21,8 @@ class Source(NamedTuple):
     #: As the diff names it.
     path: str
     content: bytes
+    #: What other environments take it through. If there is any, it is only read.
+    shared_with: Sequence[str] = ()
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from tonnage.model.definitions import dump_files
 from tonnage.model.ecs import SERVICE, TASK_DEFINITION
 from tonnage.model.origin import GENERATED
 from tonnage.model.result import Doubt
+from tonnage.model.sidecars import ISTIO_PROXY, SIDECAR_ANNOTATIONS, as_annotated, stated_sizes
 from tonnage.model.wording import some
 from tonnage.model.workload import Autoscaler, Workload, containers_of
 from tonnage.reviewing.definitions import Definitions, Side, definitions_of
@@ -111,6 +112,12 @@ def compare(today: Cluster, base: Side, head: Side) -> Comparison:
     doubts = list(_doubts(old, new, [each.key for each in changes if each.matters], absent))
     for error in head.unrendered:
         doubts.append(Doubt("what is not rendered", f"A change to this is not seen: {error}"))
+    if unsized := list(_unsized_sidecars(changes)):
+        reason = f"{some(unsized)} goes back to its injector's sizes, and is counted as it runs."
+        doubts.append(Doubt("sidecars", reason))
+    for error in base.alone.errors[:1]:
+        reason = f"The cluster stands in for what cannot be read of the base: {error}"
+        doubts.append(Doubt("the base", reason))
     if missing and head.alone.errors:
         reason = f"The head lacks {some(sorted(missing))}, but has files that cannot be read"
         doubts.append(Doubt("broken files", f"{reason}, so nothing counts as removed."))
@@ -150,6 +157,30 @@ def _injected(running: Workload | None, written: Sequence[Workload]) -> list[Con
     return [each for each in containers_of(running) if each.name not in names]
 
 
+def _sidecars(
+    workload: Workload, running: Workload | None, injected: list[Container]
+) -> Iterator[Container]:
+    """The injected containers, as this version's annotations size them."""
+    annotations = workload.annotations
+    if running is None or not running.pods:
+        injected = [
+            Container(name) for name in SIDECAR_ANNOTATIONS if stated_sizes(name, annotations)
+        ]
+    for each in injected:
+        ran = stated_sizes(each.name, running.annotations) if running and running.pods else {}
+        is_same = stated_sizes(each.name, annotations) == ran
+        yield each if is_same else as_annotated(each, annotations, workload.template.origin)
+
+
+def _unsized_sidecars(changes: Iterable[Change]) -> Iterator[str]:
+    """Without an annotation, a size goes back to the injector's default, which no input has."""
+    for each in changes:
+        for name in SIDECAR_ANNOTATIONS if each.before and each.after else ():
+            old, new = (stated_sizes(name, w.annotations) for w in (each.before, each.after) if w)
+            if old.keys() - new.keys() and not (new and name == ISTIO_PROXY):
+                yield f"{each.key} ({name})"
+
+
 def _as_run(
     workload: Workload, running: Workload | None, injected: list[Container], keeps_count: bool
 ) -> Workload:
@@ -160,7 +191,7 @@ def _as_run(
     if scaler and replicas:
         replicas = min(max(replicas, scaler.min_replicas), scaler.max_replicas)
     names = {each.name for each in spec.containers}
-    if added := [each for each in injected if each.name not in names]:
+    if added := [each for each in _sidecars(workload, running, injected) if each.name not in names]:
         spec = replace(spec, containers=(*spec.containers, *added))
     pods = running.pods if running else ()
     return replace(workload, template=spec, replicas=replicas, pods=pods)

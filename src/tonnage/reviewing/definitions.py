@@ -15,7 +15,7 @@ from tonnage.model.origin import Steps
 from tonnage.model.running import RunningNames
 from tonnage.model.workload import Workload
 from tonnage.sources.kubernetes.operators import as_it_runs
-from tonnage.sources.repository.survey import APPLICATION, HELM_RELEASE
+from tonnage.sources.repository.survey import UNRENDERED_KINDS
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def definitions_of(side: Side, today: Cluster) -> Definitions:
     for written in (each for each in side.alone.workloads if each.declared):
         each = twins.get(_place(written), written)
         alike = [running[key] for key in names.made_from(each) if _may_be_of(running[key], each)]
-        if each.kind in (HELM_RELEASE[1], APPLICATION[1]):
+        if each.kind in UNRENDERED_KINDS:
             found.workloads.pop(each.key, None)
         elif each.ecs and each.kind == TASK_DEFINITION and services[each.ecs.family]:
             found.workloads.pop(each.key, None)

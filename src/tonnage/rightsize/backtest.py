@@ -14,10 +14,11 @@ from tonnage.engine.kernel import Floats
 from tonnage.engine.pooled import Groups
 from tonnage.engine.replay import Tally, tally_overruns
 from tonnage.errors import InputError
+from tonnage.model.nouns import Nouns
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.result import VIEW_ONLY, Result, Skipped
 from tonnage.model.units import DAY_MS
-from tonnage.model.workload import containers_of
+from tonnage.model.workload import containers_of, nouns_of
 from tonnage.parallel import map_ordered
 from tonnage.rightsize.history import Mask, ResourceHistory, UsageHistory, as_groups
 from tonnage.rightsize.limits import first_limits
@@ -63,6 +64,7 @@ class BacktestResult(Result):
     #: For each run and day of advice: the memory reserved, and the share of containers overrun.
     daily_memory_bytes: list[list[float]] = field(metadata=VIEW_ONLY, repr=False)
     daily_memory_overruns: list[list[float]] = field(metadata=VIEW_ONLY, repr=False)
+    nouns: Nouns = field(metadata=VIEW_ONLY, repr=False)
 
 
 @dataclass(frozen=True)
@@ -145,6 +147,7 @@ def compare(
     untried = f"{np.count_nonzero(~tried):,} containers have too little usage to be tried"
     daily_bytes, daily_overruns = _by_day(memory)
     return BacktestResult(
+        nouns=nouns_of(matching.workloads),
         horizon_days=horizon_days,
         history_days=history_days,
         containers=int(tried.sum()),

@@ -17,11 +17,12 @@ from tonnage.sources.documents.splitting import parse_documents
 from tonnage.sources.ecs.reader import EcsReader
 from tonnage.sources.files import Content, InputFile, PathLike, read_chunks
 from tonnage.sources.kubernetes.reader import KubernetesReader
+from tonnage.sources.repository.argo import unexpanded
 from tonnage.sources.repository.citing import rendered_documents
 from tonnage.sources.repository.discovery import find_inputs
 from tonnage.sources.repository.environment import Environment
-from tonnage.sources.repository.objects import UnavailableError
-from tonnage.sources.repository.survey import APPLICATION, HELM_RELEASE
+from tonnage.sources.repository.objects import Manifest, UnavailableError
+from tonnage.sources.repository.survey import APPLICATION_SET, UNRENDERED_KINDS
 from tonnage.sources.sniffing import TERRAFORM_SOURCE, NothingToReadError, lookalike
 
 _EMPTY_FILE = "the file is empty"
@@ -101,13 +102,16 @@ class ClusterReader:
             elif environment.named and rendered.has_failed and not self._skip_unknown:
                 raise error
             else:
-                self.unavailable.append(error)
-                place = "" if error.line is None else f"line {error.line}: "
-                self.cluster.skipped.append(Skipped(error.file or "", place + error.cause))
+                self._leave_out(error)
         self.cluster.skipped += rendered.workspace.notes
         self._deployers |= {(each.home.file, each.home.document) for each in rendered.deployers}
         for document in rendered_documents(environment):
             self.read_document(document)
+
+    def _leave_out(self, error: UnavailableError) -> None:
+        self.unavailable.append(error)
+        place = "" if error.line is None else f"line {error.line}: "
+        self.cluster.skipped.append(Skipped(error.file or "", place + error.cause))
 
     def read_document(self, document: Document) -> bool:
         """Say whether the document was in a known format."""
@@ -121,6 +125,8 @@ class ClusterReader:
         origin = document.origin
         if (origin.file, origin.document) in self._deployers and not origin.rendered_from:
             return True
+        if document.kind == APPLICATION_SET[1]:
+            self._leave_out(unexpanded(Manifest(document.data, origin.cited)))
         try:
             with collector_paused():
                 is_known = any(reader.read(document) for reader in self._formats)
@@ -136,7 +142,7 @@ class ClusterReader:
                 reader.finish()
         self._take_terraform_source()
         # Only an audit has a use for the sizes in the values of a release that is not rendered.
-        useless = () if self._tolerant else (HELM_RELEASE[1], APPLICATION[1])
+        useless = () if self._tolerant else UNRENDERED_KINDS
         has_any = self.cluster.nodes or any(w.kind not in useless for w in self.cluster.workloads)
         if self.unavailable and not (has_any or self.cluster.errors or self._skip_unknown):
             raise self.unavailable[0]

@@ -46,7 +46,7 @@ def verify_plan(
     plan = under_running_names(plan, workloads)
     outcomes = outcomes_of(plan.recommendations, workloads)
     _refuse_another_cluster(outcomes)
-    usage, doubts = None, list[Doubt]()
+    usage, doubts = None, list(_only_written(outcomes))
     if source is not None and matching is not None:
         start_ms = _start_ms(plan, source, since_ms, days, doubts)
         usage = usage_since(source, matching, outcomes, start_ms)
@@ -112,6 +112,14 @@ def _start_ms(
         doubts.append(Doubt("the usage", reason))
         return first
     return max(first, plan.usage_until_ms + 1)
+
+
+def _only_written(outcomes: Sequence[Outcome]) -> Iterator[Doubt]:
+    workloads = (each.workload for each in outcomes if each.workload)
+    written = (w for w in workloads if w.platform == "kubernetes" and w.declared)
+    if keys := list(dict.fromkeys(w.key for w in written if not (w.version or w.pods))):
+        reason = f"Only a manifest shows {some(keys)}, which may not be what runs"
+        yield Doubt("the cluster", f"{reason}; pass a snapshot, or use --live.")
 
 
 def _blind_spots(outcomes: Sequence[Outcome], usage: UsageSince | None) -> Iterator[Doubt]:

@@ -240,3 +240,9 @@ def test_an_empty_or_failed_plan_does_not_pass(cli, plan, cause):
     Path("plan.json").write_text(json.dumps({"format_version": "1.0", **plan}))
     outcome = cli("audit", "plan.json")
     assert (outcome.status > 0, cause in outcome.out + outcome.err) == (True, True)
+
+
+def test_a_backtest_of_services_says_tasks(cli):
+    usage = write_usage(*SERVICES)
+    text = cli("backtest", HERE / "shop" / "plan.json", "--usage", usage, "--horizon", "1d").out
+    assert "a task presses on its instance" in text

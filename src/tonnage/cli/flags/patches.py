@@ -74,7 +74,8 @@ class PatchFlags:
         write_patches(patches, edit=self.write, folder=self.patch_dir)
         if self.patch_dir is not None:
             commands = counted(len(patches.commands), "command")
-            progress.notice(f"Wrote {commands} and their Kustomize patches to {self.patch_dir}")
+            component = " and their Kustomize patches" if patches.kustomize else ""
+            progress.notice(f"Wrote {commands}{component} to {self.patch_dir}")
         if self.write:
             progress.notice(f"Edited {counted(len(patches.files), 'file')}")
 

@@ -49,9 +49,17 @@ def _edits(setting: Setting, container: Container, lookup: Lookup) -> Iterator[E
         raise CannotEditError(TEMPLATED, origin)
     if written is None and setting.old is not None:
         raise CannotEditError("its limit is set with cpu_quota; use cpus instead", container.origin)
-    yield Edit(origin, value, written)
+    yield _in_own_file(Edit(origin, value, written), container)
     if twin := container.places.get(f"twin.{key}"):
-        yield Edit(twin, value)
+        yield _in_own_file(Edit(twin, value), container)
+
+
+def _in_own_file(edit: Edit, container: Container) -> Edit:
+    """A file that other environments build on is overridden, and not changed."""
+    overlay = container.places.get("overlay")
+    if overlay is None or overlay.file == edit.origin.file:
+        return edit
+    return Edit(overlay.at(*edit.origin.path[len(overlay.path) :]), edit.value)
 
 
 def _spelled(setting: Setting, origin: Origin) -> str:

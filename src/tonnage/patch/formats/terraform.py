@@ -34,12 +34,15 @@ class TerraformSource:
             for origin in ecs_places(workload)
             if _address(origin)
         ]
-        #: The workloads of each resource, by the name of its block.
-        self._instances: dict[tuple[str, str, str], dict[Address, set[str]]] = defaultdict(dict)
+
+    @functools.cached_property
+    def _users(self) -> dict[tuple[str, int], set[str]]:
+        """The workloads that take a value from each literal."""
+        users = defaultdict(set)
         for workload, origin in self._places:
-            if address := _address(origin):
-                instances = self._instances[origin.file, address.type, address.name]
-                instances.setdefault(address, set()).add(workload.key)
+            if (last := self._trace_of(origin, workload).last) and last.kind == "literal":
+                users[last.source.name, last.start].add(workload.key)
+        return users
 
     def files(self) -> set[str]:
         traces = (self._trace_of(origin, workload) for workload, origin in self._places)
@@ -88,19 +91,11 @@ class TerraformSource:
 
     def _conflict(self, edit: Edit, traces: dict[Edit, Trace], workload: Workload) -> str | None:
         """Why a literal that was found may not be changed."""
-        trace, origin, address = traces[edit], edit.origin, _address(edit.origin)
+        trace, origin = traces[edit], edit.origin
         assert trace.last is not None
-        assert address is not None
         if not _is_same_value(trace.last.text, edit.old or _old_target(origin, workload)):
             return _STALE
-        path = _path(origin, workload)
-        others = {
-            key
-            for other, keys in self._instances[origin.file, address.type, address.name].items()
-            if _same_literal(trace, self._trace(origin.file, other, path))
-            for key in keys - {workload.key}
-        }
-        if others:
+        if others := self._users[trace.last.source.name, trace.last.start] - {workload.key}:
             return f"is shared with {some(sorted(others))}"
         twins = [each for each in traces if _same_literal(trace, traces[each])]
         followed = {place for each in twins for place in traces[each].followed}

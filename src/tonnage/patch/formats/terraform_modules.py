@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,6 +13,7 @@ from typing import NamedTuple
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin
 from tonnage.model.terraform import SOURCE_SUFFIXES, Address, ModuleCall
+from tonnage.model.wording import some
 from tonnage.patch.text.document import editable_text
 from tonnage.patch.text.hcl import (
     EACH_KEY,
@@ -22,10 +24,13 @@ from tonnage.patch.text.hcl import (
     parse_hcl,
     parse_json_template,
 )
+from tonnage.sources.repository.survey import source_bytes
+from tonnage.sources.repository.workspace import files_under
 
 #: Functions whose result holds their argument's value unchanged.
 _TRANSPARENT = ("jsonencode", "tostring", "tonumber", "tomap", "tolist", "sensitive")
 _FILE_NAME = re.compile(r"(\$\{path\.(?:module|root|cwd)\}/)?([^$]+)")
+_ASSIGNMENT = re.compile(rb"^([\w-]+)\s*=", re.MULTILINE)
 _MAX_STEPS = 100
 
 
@@ -79,6 +84,18 @@ def _source_files(folder: Path) -> list[Path]:
     """Override files come last, and `a.tofu` takes the place of `a.tf`."""
     files = {p.stem: p for suffix in SOURCE_SUFFIXES for p in sorted(folder.glob(f"*{suffix}"))}
     return sorted(files.values(), key=_is_override)
+
+
+def _alternative_variables(root: Path) -> list[Path]:
+    """The `.tfvars` files that set a variable which another sets too."""
+    setters: dict[bytes, list[Path]] = defaultdict(list)
+    for file in files_under(root):
+        if file.suffix == ".tfvars" and not re.search("example|sample", file.name):
+            between = (root / each for each in file.relative_to(root).parents[:-1])
+            if not any(map(has_source, between)):
+                for name in set(_ASSIGNMENT.findall(source_bytes(file))):
+                    setters[name].append(file)
+    return sorted({file for files in setters.values() if len(files) > 1 for file in files})
 
 
 def _is_override(path: Path) -> bool:
@@ -137,6 +154,17 @@ class RootModule:
             raise _DeadEndError("is in a module that other root modules may call")
         if ".terraform" in path.relative_to(root).parts:
             raise _DeadEndError("is in a downloaded module")
+        if self._environments:
+            raise _DeadEndError(f"is the same for {self._environments}")
+
+    @functools.cached_property
+    def _environments(self) -> str:
+        """What shows that the root module is deployed more than once, if anything."""
+        if files := _alternative_variables(self._folder):
+            return some([each.relative_to(self._folder).as_posix() for each in files])
+        references = (e for block in self._module(self._folder).blocks for e in block.references)
+        has_workspaces = any(e.steps[:2] == ("terraform", "workspace") for e in references)
+        return "every workspace" if has_workspaces else ""
 
     def _step(
         self, value: Expression, scope: _Scope, path: tuple[str, ...], trace: Trace

@@ -167,6 +167,8 @@ class FileTarget:
         except CannotEditError as error:
             error.origin = origin
             raise
+        if shared_with := self._sources[origin.file].shared_with:
+            raise CannotEditError(f"the file is shared, through {some(shared_with)}", origin)
         users = self._users.get((origin.file, origin.document, origin.path), set())
         if others := sorted(users - {workload.key}):
             raise CannotEditError(f"the value is shared with {some(others)}", origin)

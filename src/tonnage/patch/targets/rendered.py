@@ -73,7 +73,10 @@ def edits_to_sources(
         }
     owned = ownerships(cluster) if by_environment else {}
     for environment, resizes in by_environment.items():
-        outcomes |= RenderedTarget(environment, owned[environment], resizes).outcomes(sources)
+        files, name = owned[environment].files, environment.checkout.name
+        linked = {e for e in files if name(e) in sources and sources[name(e)].shared_with}
+        own = owned[environment]._replace(files=files - linked)
+        outcomes |= RenderedTarget(environment, own, resizes).outcomes(sources)
     return outcomes
 
 

@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 
+from tonnage.model.nouns import KUBERNETES_NOUNS
 from tonnage.model.resources import GIB
 from tonnage.model.wording import counted
 from tonnage.report import formatting
@@ -104,7 +105,9 @@ def _memory_table(result: BacktestResult) -> Table:
         ]
         for run in result.runs
     ]
-    caption = "Above its request a pod presses on its node, and may be evicted if that is full."
+    pod, node, _ = result.nouns
+    fate = "evicted" if result.nouns == KUBERNETES_NOUNS else "killed"
+    caption = f"Above its request a {pod} presses on its {node}, and may be {fate} if that is full."
     columns = _columns("Trials overrun", "Weighted by size")
     return Table("Memory requests", columns, rows, caption=caption)
 

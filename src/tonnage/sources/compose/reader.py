@@ -1,5 +1,6 @@
 """Recognises Compose files, and works out which of them make one project."""
 
+import glob
 import os
 import re
 from collections import defaultdict
@@ -11,6 +12,7 @@ from msgspec.structs import replace
 
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
+from tonnage.model.origin import Origin
 from tonnage.model.result import Skipped
 from tonnage.model.workload import Workload
 from tonnage.sources.compose.merge import Merger
@@ -25,7 +27,7 @@ _TOP_LEVEL_KEYS = "version name include services networks volumes secrets config
 _SERVICE_KEYS = frozenset(
     ["image", "build", "extends", "deploy", "command", "environment", "cpus", "mem_limit"]
 )
-_COMPOSE_NAME = re.compile("compose(?!r)")
+COMPOSE_NAME = re.compile("compose(?!r)")
 #: In the order in which Compose looks for them.
 _BASES = ("compose.yaml", "compose.yml", "docker-compose.yml", "docker-compose.yaml")
 _OVERRIDES = (
@@ -59,7 +61,7 @@ class ComposeReader:
 
     def read(self, document: Document) -> bool:
         file = document.origin.file
-        is_likely = _COMPOSE_NAME.search(Path(file).name) or (
+        is_likely = COMPOSE_NAME.search(Path(file).name) or (
             self._files and file in self._named_files
         )
         if found := _is_compose(document.data, bool(is_likely)):
@@ -91,12 +93,7 @@ class ComposeReader:
         """The files of a folder that another file includes or extends."""
         parts: set[str] = set()
         for name, file in self._files.items():
-            merger, folder = Merger([]), Path(name).parent
-            try:
-                merger.project(file, folder, _variables(folder))
-            except InputError:
-                continue  # it is reported when its project is read
-            parts |= merger.referenced - {os.path.realpath(name)}
+            parts |= files_referenced_by(Path(name), file)
         # A named file may be a base of `extends` and also a layer of the project.
         kept = {os.path.realpath(name) for name in self._files if name in self._named_files}
         everything = set(map(os.path.realpath, self._files))
@@ -128,11 +125,13 @@ class ComposeReader:
             return
         project = _project_name(stated if stated and UNSET not in stated else None, folder)
         active = {each.strip() for each in variables.get("COMPOSE_PROFILES", "").split(",")}
+        overlay = _own_overlay(files)
         for name, service in services:
             if only_from not in (None, service.origin.file):
                 continue
             try:
-                yield from self._workload(project, name, service, root, active)
+                for each in self._workload(project, name, service, root, active):
+                    yield _with_overlay(each, overlay) if overlay else each
             except InputError as error:
                 self._fail(error)
 
@@ -164,6 +163,35 @@ class ComposeReader:
             for path in filter(Path.is_file, map(base.with_name, _OVERRIDES)):
                 reason = "not named, though docker compose merges it by default; pass the folder"
                 self._cluster.skipped.append(Skipped(str(path), reason))
+
+
+def _own_overlay(files: list[_File]) -> Origin | None:
+    """The last file, if the base also has such files for other environments."""
+    base, last = Path(_name(files[0])), Path(_name(files[-1]))
+    if len(files) < 2 or last.name in _OVERRIDES:
+        return None
+    own = {os.path.realpath(_name(each)) for each in files}
+    for path in last.parent.glob(f"{glob.escape(base.stem)}[.-]*.y*ml"):
+        if path.name not in _OVERRIDES and os.path.realpath(path) not in own:
+            return files[-1][-1].origin
+    return None
+
+
+def _with_overlay(workload: Workload, overlay: Origin) -> Workload:
+    [container] = workload.template.containers
+    places = {**container.places, "overlay": overlay.at("services", workload.name)}
+    containers = (replace(container, places=places),)
+    return replace(workload, template=replace(workload.template, containers=containers))
+
+
+def files_referenced_by(path: Path, documents: _File | None = None) -> set[str]:
+    """The real paths of what it includes or extends. A fault is for its project to report."""
+    merger = Merger([])
+    try:
+        merger.project(documents or documents_of(path), path.parent, _variables(path.parent))
+    except InputError:
+        return set()
+    return merger.referenced - {os.path.realpath(path)}
 
 
 def _named_projects(files: list[_File]) -> list[_Project]:

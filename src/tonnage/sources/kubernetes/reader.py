@@ -53,7 +53,12 @@ from tonnage.sources.kubernetes.workloads import (
     add_workloads,
     read_controller,
 )
-from tonnage.sources.repository.survey import APPLICATION, FLUX_KUSTOMIZATION, HELM_RELEASE
+from tonnage.sources.repository.survey import (
+    APPLICATION,
+    APPLICATION_SET,
+    FLUX_KUSTOMIZATION,
+    HELM_RELEASE,
+)
 from tonnage.sources.workload_notes import defined_again
 
 T = TypeVar("T")
@@ -178,7 +183,7 @@ class KubernetesReader:
                 workloads = self._gangs.read(document, kind, workloads)
             is_dumped = workloads[0].version and is_operated(document)
             (self._operated if is_dumped else self._custom).append(workloads)
-        elif not (is_operated(document) and value_at(document.data, ("metadata", "uid"))):
+        elif not _is_accounted_for(document):
             # A second `kind` may be one that is read.
             document.check_keys()
             self._unread_kinds[origin.file][kind] += 1
@@ -281,6 +286,12 @@ class KubernetesReader:
             identity = "Pod", earlier.name, earlier.namespace, earlier.spec
             annotations, origin = earlier.annotations, earlier.origin
             self._superseded.append(Workload(*identity, annotations=annotations, origin=origin))
+
+
+def _is_accounted_for(document: Document) -> bool:
+    """An ApplicationSet is reported as not expanded, and a cluster's resource is kept to patch."""
+    is_kept = is_operated(document) and value_at(document.data, ("metadata", "uid"))
+    return bool(is_kept) or (document.kind == APPLICATION_SET[1] and not document.origin.path)
 
 
 def _misspelt_kind(document: Document, kind: str) -> str | None:

@@ -7,7 +7,8 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from tonnage.sources.documents.embedded import INSIDE, with_value
+from tonnage.model.wording import some
+from tonnage.sources.documents.embedded import INSIDE, leaves, with_value
 from tonnage.sources.repository.charts import (
     chart_home,
     is_chart,
@@ -18,7 +19,13 @@ from tonnage.sources.repository.charts import (
 from tonnage.sources.repository.helm import render_release
 from tonnage.sources.repository.kustomization import REMOTE, kustomization_in
 from tonnage.sources.repository.kustomize import build_kustomization
-from tonnage.sources.repository.objects import Manifest, Place, Release, in_namespace
+from tonnage.sources.repository.objects import (
+    Manifest,
+    Place,
+    Release,
+    UnavailableError,
+    in_namespace,
+)
 from tonnage.sources.repository.remotes import local_path
 from tonnage.sources.repository.values import layer_values, merged, set_path, set_value
 from tonnage.sources.repository.workspace import (
@@ -30,6 +37,21 @@ from tonnage.sources.repository.workspace import (
 )
 
 _IMAGE = re.compile(r"(?:([^=]+)=)?(.+?)(?::([\w.-]+))?(?:@(.+))?")
+
+
+def unexpanded(application_set: Manifest) -> UnavailableError:
+    """Its generators may ask clusters and servers, so they are not run."""
+    paths = dict.fromkeys(
+        str(value)
+        for steps, value in leaves(application_set.get("spec"))
+        if steps[-1:] == ("path",) and isinstance(value, str) and not value.startswith("{{")
+    )
+    where = f" ({some(list(paths))})" if paths else ""
+    cause = (
+        f"ApplicationSet {application_set.name} is not expanded; name the folders that it "
+        f"deploys{where}, or a file of its Applications from: argocd appset generate FILE -o yaml"
+    )
+    return UnavailableError(cause, application_set.home.file, application_set.home.line)
 
 
 def sources_of(application: Manifest) -> list[Place]:

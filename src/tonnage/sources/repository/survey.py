@@ -17,8 +17,11 @@ from tonnage.sources.repository.workspace import (
 )
 
 APPLICATION = "argoproj.io", "Application"
+APPLICATION_SET = "argoproj.io", "ApplicationSet"
 FLUX_KUSTOMIZATION = "kustomize.toolkit.fluxcd.io", "Kustomization"
 HELM_RELEASE = "helm.toolkit.fluxcd.io", "HelmRelease"
+#: Where such an object is not rendered, the sizes in its values are of use only to an audit.
+UNRENDERED_KINDS = HELM_RELEASE[1], APPLICATION[1], APPLICATION_SET[1]
 
 #: Anything larger is a dump.
 _MAX_SOURCE_BYTES = 8 * 2**20
