@@ -6,6 +6,7 @@ import pytest
 
 import tonnage
 from tests.support.builders import pod, write_list
+from tests.support.devices import CLASSES, claim, claim_template, device_slice, gpu, wanted
 from tests.support.mixed_cluster import SECRET, mixed_cluster, plain
 from tests.support.scenarios.parts import manifest
 from tonnage.api.inputs import open_cluster
@@ -26,6 +27,8 @@ def source(tmp_path):
     scaling = {"scaleTargetRef": {"name": "deployment"}}
     scaling["triggers"] = [{"type": "redis", "metadata": {"address": SECRET}}]
     items.append(manifest("keda.sh/v1alpha1", "ScaledObject", "queue", "default", spec=scaling))
+    items += [*CLASSES, device_slice("spare", [gpu(0)])]
+    items += [claim_template("cards", wanted()), claim("card", wanted())]
     return write_list(tmp_path, *items, metrics)
 
 
