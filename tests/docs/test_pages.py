@@ -108,6 +108,11 @@ def test_links_lead_to_files_and_headings(page):
     assert broken == []
 
 
+def test_the_readme_lists_every_page():
+    listed = {path for path, _ in links(ROOT / "README.md")}
+    assert {page.resolve() for page in ROOT.glob("docs/**/*.md")} - listed == set()
+
+
 def test_the_flag_page_is_current():
     is_current = flag_page.PAGE.read_text() == flag_page.render()
     assert is_current, "run: python -m tests.compatibility.refresh"
