@@ -54,8 +54,6 @@ def next_step(step: NextCommand, typed: str) -> tuple[str, str]:
 
 
 def _as_text(block: Block) -> _TextBlock | None:
-    if isinstance(block, Table | Code) and block.detail:
-        return None
     if isinstance(block, Waterfall):
         columns = [Column("Cause"), Column(block.unit, numeric=True), Column("What it is")]
         rows = [[bar.label, bar.amount, bar.meaning] for bar in block.bars if not bar.is_total]

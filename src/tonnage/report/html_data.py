@@ -41,7 +41,7 @@ def embedded(report: Report) -> Markup:
     """A large block is packed apart, so that it is unpacked only once it is looked at."""
     blocks, scripts = [], []
     for index, block in enumerate(filter(has_content, report.blocks)):
-        head: _Json = {"kind": type(block).__name__, "shown": _shown(block)}
+        head: _Json = {"kind": type(block).__name__, "shown": block.shown}
         head |= _texts(block, "tab", "title", "title_for_one", "caption", "tone")
         content = _content(block)
         # Printing cannot wait, so what goes on paper is always at hand.
@@ -76,10 +76,6 @@ def _report(report: Report) -> _Json:
         "tabs": _all(report.tabs),
         "teams": teams,
     }
-
-
-def _shown(block: Block) -> str:
-    return "page" if isinstance(block, Table | Code) and block.detail else block.shown
 
 
 def _content(block: Block) -> _Json:

@@ -77,8 +77,6 @@ class Table(_Placed):
     #: Without `--verbose`, at most this many rows show as text, and the rest are counted.
     brief_rows: int | None = None
     caption: str = ""
-    #: Shown only on the HTML page.
-    detail: bool = False
 
 
 @dataclass(frozen=True)
@@ -107,8 +105,6 @@ class Code(_Placed):
     #: The whole text, or its parts, each on lines of its own.
     text: str | Sequence[About]
     language: str = ""
-    #: Shown only on the HTML page.
-    detail: bool = False
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,8 @@ from tonnage.report.layout import (
     Table,
     Trace,
     left_out,
+    see_the_page,
+    shown_in,
 )
 from tonnage.report.views.simulate_queues import has_queue_table, queue_table
 from tonnage.report.views.simulate_usage import usage_view
@@ -68,6 +70,7 @@ def view(result: SimulateResult) -> Report:
         headline=" ".join([*_doubts(result), _headline(result, runs)]),
         blocks=blocks,
         csv=_csv_table(result.runs),
+        next_commands=[see_the_page("the waits and the queue over time")],
         figures=[_figure(label, run) for label, run in runs[:5]],
     )
 
@@ -335,7 +338,7 @@ def _group_tables(runs: Sequence[Labelled]) -> Iterator[Table]:
             rows,
             _MOST_BRIEF_ROWS,
             f"The {_MOST_GROUPS} that wait longest." * (len(groupings[field]) > _MOST_GROUPS),
-            detail=field not in leading or field == "durations",
+            shown="verbose" if field not in leading or field == "durations" else "always",
         )
 
 
@@ -367,7 +370,8 @@ def _losers_table(runs: Sequence[Labelled]) -> Table:
         *(Column(title, numeric=True) for title in titles),
     ]
     title = f"Who waits longer than with {runs[0][0]}"
-    return Table(title, columns, rows, _MOST_BRIEF_ROWS, detail=has_queue_table(runs))
+    table = Table(title, columns, rows, _MOST_BRIEF_ROWS)
+    return shown_in("verbose", table) if has_queue_table(runs) else table
 
 
 def _csv_table(runs: Sequence[SimulatedRun]) -> Table:

@@ -14,6 +14,7 @@ from tonnage.report.layout import (
     Notes,
     Report,
     Row,
+    Shown,
     Table,
     Tone,
     Trace,
@@ -66,9 +67,9 @@ def usage_view(result: SimulateResult, labels: Sequence[str], warnings: Sequence
     blocks: list[Block] = [
         *(_sweep_table(sweep, runs) for sweep in result.sweeps),
         *_sweep_charts(result.sweeps, runs),
-        _usage_table(runs, detail=bool(result.sweeps)),
+        _usage_table(runs, "verbose" if result.sweeps else "always"),
         *_timelines(result, shown, runs[shown].label),
-        _tier_table(runs, detail=len(runs) > 1 and bool(result.sweeps)),
+        _tier_table(runs, "verbose" if len(runs) > 1 and result.sweeps else "always"),
         Notes(
             "Notes",
             [
@@ -184,7 +185,7 @@ def _figures(shown: _UsageRun) -> list[Figure]:
     return figures
 
 
-def _usage_table(runs: Sequence[_UsageRun], detail: bool) -> Table:
+def _usage_table(runs: Sequence[_UsageRun], shown: Shown) -> Table:
     rows: list[Row] = [
         [
             label,
@@ -202,10 +203,10 @@ def _usage_table(runs: Sequence[_UsageRun], detail: bool) -> Table:
         "Held and used are shares of capacity, and slack of requests. Overrun is the share of "
         "steps with memory above the request, and OOMs counts those above the limit."
     )
-    return Table("Usage", _columns_of(["Run"], titles), rows, caption=caption, detail=detail)
+    return Table("Usage", _columns_of(["Run"], titles), rows, caption=caption, shown=shown)
 
 
-def _tier_table(runs: Sequence[_UsageRun], detail: bool) -> Table:
+def _tier_table(runs: Sequence[_UsageRun], shown: Shown) -> Table:
     rows: list[Row] = []
     for label, run, cell in runs:
         waits = {group.name: group.wait_seconds for group in run.tiers}
@@ -228,7 +229,7 @@ def _tier_table(runs: Sequence[_UsageRun], detail: bool) -> Table:
         "is a share of what running tasks wanted."
     )
     columns = _columns_of([*["Run"] * (len(runs) > 1), "Tier"], titles)
-    return Table("By tier", columns, rows, _MOST_BRIEF_ROWS, caption, detail)
+    return Table("By tier", columns, rows, _MOST_BRIEF_ROWS, caption, shown=shown)
 
 
 def _timelines(result: SimulateResult, index: int, label: str) -> Iterator[Chart]:
