@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -197,7 +197,7 @@ def run(
     from tonnage.parallel import dask_executor
     from tonnage.report.views.simulate import view
 
-    cost = None if isinstance(priority.preempt_cost, _Default) else priority.preempt_cost
+    cost: Any = None if isinstance(priority.preempt_cost, _Default) else priority.preempt_cost
     with dask_executor(dask) as executor:
         result = simulate(
             source,
