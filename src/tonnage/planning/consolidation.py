@@ -50,6 +50,8 @@ class ConsolidationTerms:
     #: Whether a rollout moves the pod anyway, and whether it may be moved at all.
     is_resized: Callable[[Pod], bool] = lambda _: False
     may_move: Callable[[Pod], bool] = lambda _: True
+    #: Whether one may be evicted to make room for a pending pod.
+    evicts: bool = True
     #: The workloads that must go on spanning zones, and the pods that do not count toward that.
     spanning: set[str] = field(default_factory=set)
     at_peak_only: set[str] = field(default_factory=set)
@@ -153,7 +155,7 @@ def _place_resized_pods(
 
     def is_movable(waiting: int, other: Pod) -> bool:
         """An evicted pod would take its room back, unless another is already waiting for it."""
-        runs = other.node is not None and other.key in existing
+        runs = terms.evicts and other.node is not None and other.key in existing
         evictable = runs and pods[waiting].key in existing and terms.may_move(other)
         return evictable or (terms.is_resized(other) and not other.per_node)
 

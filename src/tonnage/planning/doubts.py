@@ -77,7 +77,7 @@ def doubts_of(
         )
     for name, reason in (sequencing.stuck_workloads | sequencing.stuck_nodes).items():
         yield Doubt("the order of steps", f"No order was found that works for {name}: {reason}.")
-    if len(waiting := sequencing.still_waiting) > len(layout.unplaced) + len(layout.evictions):
+    if len(waiting := sequencing.still_waiting) > len(layout.unplaced):
         yield Doubt(
             "the order of steps",
             f"The rollouts may leave gaps that are too small for {some(waiting)}, now pending.",

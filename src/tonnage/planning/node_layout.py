@@ -127,6 +127,12 @@ def _why_unplaced(snapshot: ClusterSnapshot, pod: int) -> str:
     return never_fits(state, snapshot.size_of(pod), state.allocatable, snapshot.words)
 
 
+def with_unplaced(layout: Layout, keys: Collection[str], reason: str) -> Layout:
+    waiting = [Unplaced(pod.key, pod.workload, reason) for pod in layout.pods if pod.key in keys]
+    pods = [pod for pod in layout.pods if pod.key not in keys]
+    return dataclasses.replace(layout, pods=pods, unplaced=[*layout.unplaced, *waiting])
+
+
 def renumbered(layout: Layout, taken: Collection[str]) -> Layout:
     """New nodes named in sequence, and not by their place among the candidates."""
     free_names = (f"{'new' if taken else 'node'}-{n}" for n in itertools.count(1))

@@ -22,7 +22,7 @@ from tonnage.planning.cost_lp_builder import CostLpBuilder, supply_of_nodes, sup
 from tonnage.planning.doubts import doubts_of
 from tonnage.planning.holdout import Replay, overruns
 from tonnage.planning.memory_overcommit import Overcommit, overcommit_memory, small_node
-from tonnage.planning.node_layout import Layout, as_dumped, renumbered
+from tonnage.planning.node_layout import Layout, as_dumped, renumbered, with_unplaced
 from tonnage.planning.node_mix import MAX_PODS_FOR_SEARCH, NodeMix
 from tonnage.planning.node_pools import node_pools, priced, spare_pools
 from tonnage.planning.one_host import host_pool, limits_above_host
@@ -66,6 +66,7 @@ class _Setting:
     safeguards: Safeguards
     unpatchable: Unpatchable
     rough: bool = False
+    evicts: bool = True
 
     def today(self, peaks: Mapping[str, int]) -> Demand:
         return demand_of(self.cluster, self.options, peaks)
@@ -243,10 +244,21 @@ def _workable_draft(setting: _Setting, newest_day: int) -> _Draft:
         elif stuck := draft.sequencing.stuck_nodes:
             safeguards = dataclasses.replace(safeguards, pinned={**safeguards.pinned, **stuck})
             setting = dataclasses.replace(setting, safeguards=safeguards)
+        elif draft.layout.evictions and _leaves_pods_waiting(draft):
+            setting = dataclasses.replace(setting, evicts=False)
         else:
             break
         draft = _draft(setting, advice, refusals, newest_day)
+    if _leaves_pods_waiting(draft) and draft.sequencing.waiting_at_best:
+        why = "there is room in all, but the rollouts leave gaps that are too small for it"
+        layout = with_unplaced(draft.layout, draft.sequencing.waiting_at_best, why)
+        return dataclasses.replace(draft, layout=layout)
     return draft
+
+
+def _leaves_pods_waiting(draft: _Draft) -> bool:
+    """Whether the layout has a place for every pod, which the steps do not reach."""
+    return bool(draft.sequencing.still_waiting) and not draft.layout.unplaced
 
 
 def _draft(
@@ -299,6 +311,7 @@ def _find_nodes(
         spanning=set() if options.survive == "none" else spanning_zones(demand.cluster),
         at_peak_only=demand.pod_set.at_peak_only,
         rough=setting.rough,
+        evicts=setting.evicts,
     )
     consolidated = consolidate(demand.snapshot(todays), terms)
     if not pools:

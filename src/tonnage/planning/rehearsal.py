@@ -53,6 +53,11 @@ class Rehearsal:
         self._snapshot = ClusterSnapshot(cluster, nodes, pods, platform=today.platform)
         self._availability = Availability(self._snapshot, set(), set())
         self._waiting = [index for index, pod in enumerate(pods[:count]) if pod.node is None]
+        self._evicted = (
+            [n for n, pod in enumerate(pods[:count]) if pod.key in layout.evictions]
+            if layout.evictions
+            else []
+        )
         self._going = [self._snapshot.node_index.position[each.node] for each in layout.removals]
         self._workloads: Mapping[str, Workload] = {each.key: each for each in cluster.workloads}
         self._rollouts = Rollouts(self._snapshot, surge=surge)
@@ -97,6 +102,14 @@ class Rehearsal:
         lost = self._availability.lost_partner(running)
         return lost and f"in its rollout, {lost}"
 
+    def evict(self, rolled: Collection[str]) -> None:
+        """The plan's evictions. The pods that wait are ahead of the replacements."""
+        snapshot = self._snapshot
+        for pod in self._evicted:
+            if snapshot.pods[pod].workload not in rolled:
+                snapshot.move([pod], NO_NODE)
+                snapshot.schedule_with_retries([*self._waiting_beside("", rolled), pod])
+
     def drain(self) -> dict[str, str]:
         """Returns the nodes that have to stay, with the reasons."""
         snapshot, stuck = self._snapshot, {}
@@ -112,7 +125,10 @@ class Rehearsal:
         return stuck
 
     def still_waiting(self, rolled: Collection[str]) -> list[str]:
-        left = self._snapshot.schedule_with_retries(self._waiting_beside("", rolled))
+        snapshot = self._snapshot
+        evicted = [p for p in self._evicted if snapshot.pods[p].workload not in rolled]
+        queue = self._waiting_beside("", rolled) + [p for p in evicted if snapshot.node_of[p] < 0]
+        left = snapshot.schedule_with_retries(queue)
         return list(map(self.key_of, left))
 
     def _to_drain(self) -> list[int]:

@@ -61,8 +61,10 @@ class Sequencing:
     #: With the reasons.
     stuck_workloads: dict[str, str] = field(default_factory=dict)
     stuck_nodes: dict[str, str] = field(default_factory=dict)
-    #: The keys of the pods that wait today, and would still wait after the last step.
+    #: The keys of the pods that wait today or are evicted, and would wait after the last step.
     still_waiting: list[str] = field(default_factory=list)
+    #: The same where the races go best.
+    waiting_at_best: list[str] = field(default_factory=list)
 
     @property
     def works(self) -> bool:
@@ -152,8 +154,10 @@ def _order(
         found.cordon_at = 0 if cordon_first else first_deferred if late else len(found.order)
         cordon(True)
         for each in rehearsals:
+            each.evict(set(found.order))
             found.stuck_nodes = each.drain() | found.stuck_nodes
-        found.still_waiting = max((e.still_waiting(set(found.order)) for e in rehearsals), key=len)
+        left = sorted((each.still_waiting(set(found.order)) for each in rehearsals), key=len)
+        found.waiting_at_best, found.still_waiting = left[0], left[-1]
     return found
 
 

@@ -25,6 +25,9 @@ _FIGURE = re.compile(r"(?<![\w-])\d[\d.,]*[a-zA-Z]*")
 #: By workload key and container name.
 Used = dict[tuple[str, str], Evidence]
 
+#: A percentile of CPU moves by a few percent with the days that it is taken from.
+_CPU_MARGIN = 0.95
+
 
 def new_findings(comparison: Comparison, used: Used, config: Config) -> list[Finding]:
     """A finding whose figures change is not new, unless a namespace goes further over its quota."""
@@ -83,7 +86,8 @@ def _below_usage(change: Change, used: Used, today: Cluster) -> Iterator[Violati
         for resource, level in levels.items():
             was = _bounds(earlier[container.name], old, resource)
             for block, amount in _bounds(container, new, resource).items():
-                if amount < min(level, was.get(block, level)):
+                need = level * (_CPU_MARGIN if resource == CPU else 1)
+                if amount < min(need, was.get(block, need)):
                     yield _violation(new, container, block, resource, amount, level, bool(seen))
                     break
 
