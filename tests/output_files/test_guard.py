@@ -23,9 +23,10 @@ RELEASED = Path(__file__).with_name("written-by-0.1.0")
 MINE = "timestamp,workload,cpu_cores,memory_bytes\n1700000000,web,1,1\n"
 #: The options that take a path and only read it.
 READ_ONLY = {
-    *("PATHS", "--config", "--node-file", "--prometheus-ca"),
+    *("PATHS", "--config", "--node-file", "--prometheus-ca", "--queues"),
     *("--prometheus-password-file", "--prometheus-token-file"),
 }
+REQUIRED = {"review": ("--head", "absent"), "verify": ("absent",)}
 APP = build_app()
 ARGUMENTS = [
     (command, argument)
@@ -79,7 +80,7 @@ def test_a_foreign_file_survives_every_option_that_writes(cli, command, argument
     mine.write_text(MINE)
     before = tree()
     # No input is given, so only a refusal before the work starts can name the file.
-    outcome = cli(command, argument.name, target)
+    outcome = cli(command, *REQUIRED.get(command, ()), argument.name, target)
     assert outcome.status == 2
     assert f"{mine}: tonnage did not write this file" in outcome.err
     assert tree() == before

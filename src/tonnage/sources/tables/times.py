@@ -1,6 +1,7 @@
 """Dates, times and durations as people and programs write them."""
 
 import contextlib
+import calendar
 import datetime as dt
 import functools
 import re
@@ -138,6 +139,9 @@ def _parsed(
     elif re.search(UNORDERED_DATE, date):
         wanted, (month, day) = "mdy", numbers[:2]
     else:
+        return None
+    # dateparser would try a day that no year has in each of its languages, for seconds.
+    if not (1 <= int(month) <= 12 and int(day) <= calendar.monthrange(2000, int(month))[1]):
         return None
     time = _dateparser(text, wanted)
     return time if time and (time.month, time.day) == (int(month), int(day)) else None
