@@ -1,7 +1,7 @@
 """Dates, times and durations as people and programs write them."""
 
-import contextlib
 import calendar
+import contextlib
 import datetime as dt
 import functools
 import re
