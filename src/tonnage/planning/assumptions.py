@@ -39,7 +39,7 @@ def about_sizing(
     elif not history.held_out_days:
         yield "The plan is untested: a replay needs at least three days of usage."
     unadvised = [
-        f"{each.workload} ({each.container})"
+        f"{each.workload} ({each.container}{_only(each)})"
         for each in advice
         if each.cpu_request_cores is None or each.memory_request_bytes is None
     ]
@@ -50,6 +50,12 @@ def about_sizing(
     unsized = {pod.workload for pod in specs if not {CPU, MEMORY} <= pod.spec.requests().keys()}
     if unsized:
         yield f"What has no request and no known use gets no room: {some(sorted(unsized))}."
+
+
+def _only(advice: Recommendation) -> str:
+    if advice.cpu_request_cores is not None:
+        return ", memory"
+    return "" if advice.memory_request_bytes is None else ", CPU"
 
 
 def about_costs(estimated: Collection[str], options: PlanOptions) -> Iterator[str]:

@@ -109,7 +109,12 @@ def _steps(result: PlanResult[Patches]) -> list[Block]:
 
 
 def _safety(result: PlanResult[Patches]) -> list[Block]:
-    return [risks.verdict(result), *risks.replay(result), *risks.memory_overcommit(result)]
+    return [
+        risks.verdict(result),
+        risks.more_evictions(result),
+        *risks.replay(result),
+        *risks.memory_overcommit(result),
+    ]
 
 
 def _patches(result: PlanResult[Patches]) -> list[Block]:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from tonnage.model.prices import HOURS_PER_MONTH
 from tonnage.model.wording import counted, some
 from tonnage.planning.result import PlanResult
 from tonnage.report.layout import Figure, Tone
@@ -73,7 +74,8 @@ def figures(
 def _saving(before: float | None, after: float) -> Figure:
     if before is None:
         return Figure("Cost a month", monthly(after), "at the planned requests")
-    change = abs(before - after)
+    # The difference of the two rounded bills, so that the reader's own subtraction agrees.
+    change = abs((by_month(before).value or 0) - (by_month(after).value or 0)) / HOURS_PER_MONTH
     note = f"${(by_month(change).value or 0) * _MONTHS_PER_YEAR:,} a year"
     if after > before:
         return Figure("Extra cost a month", monthly(change), note, "warning")

@@ -27,6 +27,8 @@ _EVICTION = (
     "Under memory pressure the kubelet first evicts pods that are above their request, whatever "
     "their priority, so Guaranteed, stateful and system-critical pods are left alone."
 )
+#: Chance alone changes the evictions by less than this factor.
+_MORE_EVICTIONS = 1.25
 
 
 def unplaced(result: PlanResult[Any]) -> Notes:
@@ -74,6 +76,17 @@ def verdict(result: PlanResult[Any]) -> Notes:
     text = f"A plan made {counted(tested.days, 'day')} ago, tested on the usage since: "
     tone: Tone = "warning" if killed or after.nodes_over_memory else "good"
     return Notes("Is it safe?", [f"{text}{', '.join(parts)}."], tone)
+
+
+def more_evictions(result: PlanResult[Any]) -> Paragraph:
+    replays, text = result.autoscaling, ""
+    if replays and replays.after.evictions > _MORE_EVICTIONS * replays.before.evictions:
+        old, new = (round(e.evictions * 24 / e.hours) for e in (replays.before, replays.after))
+        if replays.has_history and new > old:
+            text = (
+                f"The autoscalers would evict {counted(new, 'pod')} a day, against {old:,} today."
+            )
+    return Paragraph(text, "warning")
 
 
 def replay(result: PlanResult[Any]) -> list[Block]:
