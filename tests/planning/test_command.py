@@ -95,6 +95,7 @@ def test_the_demo_is_labelled_and_leads_with_the_answer(cli, tmp_path, open_page
     assert lines[2].startswith("From $")
     assert max(map(len, lines)) <= 100
     assert len(lines) <= 60
+    assert any(line.startswith("The autoscalers would evict") for line in lines)
     page = open_page(tmp_path / "demo.html")
     assert page.get_by_text("Cost over the days").is_visible()
     assert len(re.findall(rb"/Type\s*/Page\b", page.pdf())) == 2
