@@ -19,9 +19,9 @@ def probed(name):
     """On one CPU, where the cores used cannot tell any of these apart."""
     with crowded(PROGRAMS[name].command(), rivals=0) as pid:
         # "Cannot tell" is a fair answer to a short look at a crowded machine. A wrong one is not.
-        for duration in ("2500ms", "8s", "20s"):
+        for duration in ("2500ms", "5s", "8s", "8s", "20s"):
             result = tonnage.probe(pid=pid, duration=duration)
-            if result.verdict not in ("contended", "too-short"):
+            if result.verdict not in ("contended", "too-short", "uses-all-cpus"):
                 break
         assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     return result

@@ -6,7 +6,7 @@ import tonnage
 from tests.support import autoscaled as auto
 from tests.support.builders import container
 from tests.support.ecs_cluster import EcsDump
-from tests.support.programs import program
+from tests.support.repositories import put_programs_on_path
 from tests.support.shop import deployment, dump, manifests, nodes, pods_of, running, usage
 from tonnage.reviewing.bill import NodeBill, resolved
 
@@ -280,8 +280,8 @@ def test_with_usage_a_lower_target_costs_the_pods_that_it_adds(tmp_path):
     assert (result.changes[0].new_pods, result.hourly_cost_change) == (4, 1)
 
 
-def test_an_overlay_is_rendered_on_both_sides(tmp_path):
-    program("kustomize")
+def test_an_overlay_is_rendered_on_both_sides(tmp_path, monkeypatch):
+    put_programs_on_path(monkeypatch)
     for side, replicas in (("base", 2), ("head", 9)):
         folder = manifests(tmp_path, side, WEB)
         overlay = {"resources": ["apps.yaml"], "replicas": [{"name": "web", "count": replicas}]}
@@ -290,8 +290,8 @@ def test_an_overlay_is_rendered_on_both_sides(tmp_path):
     assert unplaced(result) == [("web", 1, "after")]
 
 
-def test_a_chart_is_rendered_as_the_release_that_is_named(cli, tmp_path):
-    program("helm")
+def test_a_chart_is_rendered_as_the_release_that_is_named(cli, tmp_path, monkeypatch):
+    put_programs_on_path(monkeypatch)
     chart = tmp_path / "chart"
     (chart / "templates").mkdir(parents=True)
     (chart / "Chart.yaml").write_text("apiVersion: v2\nname: app\nversion: 1.0.0\n")
