@@ -60,8 +60,14 @@ def link(bindings: Bindings, pod: int, node: int, held: int) -> None:
 
 
 @helper
-def _unlink(bindings: Bindings, pod: int) -> None:
+def unbind(
+    ledger: Ledger, sizes: Sizes, devices: Devices, topology: Topology, bindings: Bindings, pod: int
+) -> None:
+    """Take the pod off its node, if it has one."""
     node = bindings.node[pod]
+    if node == NO_NODE:
+        return
+    lift(ledger, sizes, devices, topology, bindings, pod)
     if bindings.first[node] == pod:
         bindings.first[node] = bindings.following[pod]
     else:
@@ -85,10 +91,7 @@ def move_all(
 ) -> None:
     """Put distinct pods on nodes, or on `NO_NODE`, without any check. All leave, then all land."""
     for index in range(len(pods)):
-        pod = at(pods, index)
-        if bindings.node[pod] != NO_NODE:
-            lift(ledger, sizes, devices, topology, bindings, pod)
-            _unlink(bindings, pod)
+        unbind(ledger, sizes, devices, topology, bindings, at(pods, index))
     for index in range(len(pods)):
         if nodes[index] != NO_NODE:
             link(bindings, at(pods, index), at(nodes, index), held[index])

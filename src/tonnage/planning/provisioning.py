@@ -13,7 +13,7 @@ from tonnage.engine import reasons
 from tonnage.engine.ledger import PODS_ROW
 from tonnage.errors import InputError
 from tonnage.model.node import MAX_NODES, Node, NodePool, NodeType
-from tonnage.scheduling.failover import Disruption, Exposure, Survive, disruptions
+from tonnage.scheduling.failover import Disruption, Exposure, Survive, threats
 from tonnage.scheduling.snapshot import ClusterSnapshot, NodeScorer
 
 #: A node that is launched could fail too, so checking goes on until a round launches none.
@@ -75,7 +75,7 @@ def provision_failover(
     With `until_launch` it stops after the first that needs any.
     """
     found = FailoverHeadroom({}, [])
-    for disruption in disruptions(snapshot, survive):
+    for disruption in threats(snapshot, survive):
         launched: list[int] = []
         with snapshot.fork():
             if left := disruption.strike(snapshot):

@@ -13,11 +13,13 @@ from numpy.typing import ArrayLike
 
 from tonnage.engine import preemption, reasons, select
 from tonnage.engine.bindings import NO_POD, Bindings, move_all
-from tonnage.engine.devices import TIGHTEST
-from tonnage.engine.filter import NOT_PINNED, has_rules
+from tonnage.engine.devices import TIGHTEST, Devices
+from tonnage.engine.drains import STAYS
+from tonnage.engine.filter import NOT_PINNED, Constraints, has_rules
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs
-from tonnage.engine.ledger import ABSENT, DOWN, GPU_ROW, NO_NODE, UP, set_states
-from tonnage.engine.score_cache import new_score_cache
+from tonnage.engine.ledger import ABSENT, DOWN, GPU_ROW, NO_NODE, UP, Ledger, Sizes, set_states
+from tonnage.engine.plugins import Plugins
+from tonnage.engine.score_cache import ScoreCache, new_score_cache
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
@@ -70,6 +72,18 @@ class Preemption(NamedTuple):
     reasons: Longs
 
 
+class Engine(NamedTuple):
+    """The first arguments of the kernels that place a snapshot's pods."""
+
+    cache: ScoreCache
+    plugins: Plugins
+    ledger: Ledger
+    sizes: Sizes
+    devices: Devices
+    constraints: Constraints
+    bindings: Bindings
+
+
 @dataclass
 class Fork:
     """A trial. Unless it is committed, its changes are undone when it ends."""
@@ -113,6 +127,7 @@ class ClusterSnapshot:
         self.pods = [*pods, *missing_daemons(daemon_sets, standby)]
         self._profile, self._daemon_sets = profile or cluster_profile(cluster), daemon_sets
         self._forks: list[Fork] = []
+        self._queue_ranks = np.zeros(0, np.int64)
         #: By node, the daemons that come and go with it, and those that it is too small for.
         self._daemons: dict[int, list[int]] = {}
         self.oversized_daemons: dict[int, list[int]] = defaultdict(list)
@@ -329,9 +344,8 @@ class ClusterSnapshot:
             self._forks.pop()
             if not fork.committed:
                 self._revert(fork)
-            elif self._forks:
-                self._forks[-1].pods += fork.pods
-                self._forks[-1].nodes += fork.nodes
+            else:
+                self.record(fork)
 
     @contextmanager
     def copies_of(self, pod: int, count: int) -> Iterator[range]:
@@ -346,7 +360,7 @@ class ClusterSnapshot:
                 yield range(first, first + count)
         finally:
             self._bindings = _with_pods(self._bindings, slice(first))
-            self._is_ordinary = ordinary
+            self._is_ordinary, self._queue_ranks = ordinary, self._queue_ranks[:first]
             del self.pods[first:]
 
     # Placing
@@ -459,6 +473,41 @@ class ClusterSnapshot:
         self.move([pod for node in nodes for pod in self.pods_on(node)], NO_NODE)
         self._set_state(nodes, DOWN if registered else ABSENT)
         return self.schedule_with_retries(self.in_queue_order(residents))
+
+    # For `trials`
+
+    @property
+    def engine(self) -> Engine:
+        """The arrays of the main profile. Only this package may use them."""
+        cache, plugins = self._scoring[0]
+        return Engine(cache, plugins, *self.state.arrays, self._bindings)
+
+    def queue_ranks(self) -> Longs:
+        """Numbers in the order of `in_queue_order`, and `STAYS` for pods that are not residents."""
+        pods = self.pods
+        if len(self._queue_ranks) != len(pods):
+            times = [pod.created or "~" for pod in pods]
+            age = {time: rank for rank, time in enumerate(sorted(set(times)))}
+            urgency = np.unique(-self._bindings.priority, return_inverse=True)[1]
+            ranks = urgency * len(age) + np.array([age[time] for time in times], np.int64)
+            ranks[np.array([pod.per_node or pod.terminating for pod in pods], bool)] = STAYS
+            self._queue_ranks = ranks
+        return self._queue_ranks
+
+    def exceptional_pods(self) -> Mask:
+        """Those that the engine cannot place by itself, with the main profile."""
+        if self._nominations or self._scorer:
+            return np.ones(len(self.pods), bool)
+        by_shape = self._profile_of_shape != 0
+        if self._allocator:
+            by_shape |= [bool(each.spec.device_claims) for each in self._shapes.shapes]
+        return np.asarray(by_shape[self._bindings.shape] | (self.gangs.of_pod != NO_GANG))
+
+    def record(self, changes: Fork) -> None:
+        """Let the open fork undo what the engine has changed."""
+        if self._forks:
+            self._forks[-1].pods += changes.pods
+            self._forks[-1].nodes += changes.nodes
 
     # Explaining
 

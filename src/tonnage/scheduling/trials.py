@@ -1,0 +1,135 @@
+"""Many drains or rolling updates of a snapshot, in few calls to the engine.
+
+A trial that passes does just what the snapshot's own methods would. One that does not pass changes
+nothing, and may yet work with those methods, which retry and know every kind of pod.
+"""
+
+import copy
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tonnage import parallel
+from tonnage.engine.bindings import NO_POD
+from tonnage.engine.drains import NO_GROUP, Journal, Movers, Trials, run_trials
+from tonnage.engine.kernel import Ints
+from tonnage.engine.ledger import NO_NODE
+from tonnage.scheduling.interning import int32s, starts
+from tonnage.scheduling.node_classes import Mask
+from tonnage.scheduling.snapshot import BATCH_PODS, ClusterSnapshot, Engine, Fork, Indexes
+
+#: A further thread needs its own copy of the arrays, which pays from about this many trials on.
+_TRIALS_PER_THREAD = 250
+_MAX_COPIED_BYTES = 2**28
+
+
+def movers_of(snapshot: ClusterSnapshot) -> Movers:
+    """With no workload that must span zones."""
+    exceptional, nothing = snapshot.exceptional_pods().view(np.uint8), int32s([])
+    groups = np.full(len(exceptional), NO_GROUP, np.int32)
+    return Movers(snapshot.queue_ranks(), exceptional, groups, nothing, nothing, nothing)
+
+
+def would_drain(snapshot: ClusterSnapshot, nodes: Indexes, *, registered: bool = False) -> Mask:
+    """Whether the drain of each node passes, with all the others there."""
+    return _apart(snapshot, _drains(nodes, commits=False, registered=registered))
+
+
+def would_start(snapshot: ClusterSnapshot, queues: Sequence[Sequence[int]]) -> Mask:
+    """Whether each queue of pods without a node passes, with none of the others placed."""
+    return _apart(snapshot, _series(queues, commits=False))
+
+
+def drain_in_turn(
+    snapshot: ClusterSnapshot, nodes: Indexes, movers: Movers
+) -> Iterator[tuple[int, int]]:
+    """Drain and remove each node. Yields its position, and `NO_POD` or the pod at which it ends.
+
+    The caller may change the snapshot after one that does not pass, but not let it grow.
+    """
+    return _in_turn(snapshot, _drains(nodes, commits=True, registered=True), movers)
+
+
+def step_in_turn(
+    snapshot: ClusterSnapshot, series: Sequence[Sequence[int]], movers: Movers
+) -> Iterator[tuple[int, int]]:
+    """The same for lists of steps, each of which is a pod to place, or `~pod` to stop one."""
+    return _in_turn(snapshot, _series(series, commits=True), movers)
+
+
+def _drains(nodes: Indexes, *, commits: bool, registered: bool) -> Trials:
+    no_steps, stuck = np.zeros((2, len(nodes) + 1), np.int32)
+    return Trials(commits, registered, int32s(nodes), no_steps, int32s([]), stuck[:-1])
+
+
+def _series(series: Sequence[Sequence[int]], *, commits: bool) -> Trials:
+    nodes, stuck = np.full((2, len(series)), NO_NODE, np.int32)
+    steps = np.fromiter(itertools.chain.from_iterable(series), np.int32)
+    return Trials(commits, False, nodes, starts(series), steps, stuck)
+
+
+def _part(trials: Trials, first: int, end: int) -> Trials:
+    node, start, stuck = trials.node[first:end], trials.start[first:], trials.stuck[first:end]
+    return Trials(trials.commits, trials.registered, node, start, trials.steps, stuck)
+
+
+def _new_journal(engine: Engine) -> Journal:
+    # In one trial, each pod stops and starts at most once.
+    length = 2 * len(engine.bindings.node) + BATCH_PODS
+    pod, node, steps = np.empty((3, length), np.int32)
+    held, started = np.empty((2, length), np.int64)
+    return Journal(pod, node, held, started, steps)
+
+
+def _in_turn(
+    snapshot: ClusterSnapshot, trials: Trials, movers: Movers
+) -> Iterator[tuple[int, int]]:
+    engine, first = snapshot.engine, 0
+    journal = _new_journal(engine)
+    while first < len(trials.node):
+        rest, states = _part(trials, first, len(trials.node)), engine.ledger.state.copy()
+        ran, kept = run_trials(*engine, movers, rest, journal, BATCH_PODS)
+        if kept or rest.stuck[0] == NO_POD:
+            nodes: Ints = rest.node[:ran][rest.node[:ran] != NO_NODE]
+            pods: Any = tuple(each[:kept].copy() for each in journal[:4])
+            snapshot.record(Fork(True, [pods], [(nodes, states[nodes])]))
+        yield from enumerate(rest.stuck[:ran].tolist(), first)
+        first += ran
+
+
+def _apart(snapshot: ClusterSnapshot, trials: Trials) -> Mask:
+    """Each trial is undone, so it does not matter which thread runs it."""
+    engine, movers, count = snapshot.engine, movers_of(snapshot), len(trials.node)
+    copies = _MAX_COPIED_BYTES // (1 + engine.constraints.topology.counts.nbytes)
+    threads = max(1, min(parallel.local_cores(), count // _TRIALS_PER_THREAD, 1 + copies))
+    engines = [engine, *(_own_copy(engine) for _ in range(threads - 1))]
+    bounds = np.linspace(0, count, threads + 1).astype(int).tolist()
+
+    def run(thread: int) -> None:
+        first, journal = bounds[thread], _new_journal(engine)
+        while first < bounds[thread + 1]:
+            part = _part(trials, first, bounds[thread + 1])
+            first += run_trials(*engines[thread], movers, part, journal, BATCH_PODS)[0]
+
+    list(parallel.map_ordered(run, range(threads)) if threads > 1 else map(run, [0]))
+    return np.asarray(trials.stuck == NO_POD)
+
+
+def _own_copy(engine: Engine) -> Engine:
+    """It shares only arrays that trials do not write to."""
+    cache, plugins, ledger, sizes, devices, constraints, bindings = engine
+    topology = constraints.topology
+    return Engine(
+        copy.deepcopy(cache),
+        plugins._replace(gathered=copy.deepcopy(plugins.gathered)),
+        copy.deepcopy(ledger),
+        sizes,
+        copy.deepcopy(devices),
+        constraints._replace(
+            topology=topology._replace(counts=topology.counts.copy(), total=topology.total.copy()),
+            scratch=copy.deepcopy(constraints.scratch),
+        ),
+        copy.deepcopy(bindings),
+    )
