@@ -25,7 +25,8 @@ test: .venv/dev-ready
 test-bounds: .venv/dev-ready
 	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest --numprocesses auto --dist loadfile \
 		tests/simulation/test_against_references.py tests/engine/test_devices.py \
-		tests/scheduling/test_reference.py tests/scheduling/test_snapshot.py tests/usage
+		tests/scheduling/test_reference.py tests/scheduling/test_snapshot.py tests/usage \
+		tests/sources/kubernetes/test_copies.py
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

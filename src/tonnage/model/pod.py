@@ -16,6 +16,8 @@ from tonnage.model.storage import Claim
 QosClass = Literal["Guaranteed", "Burstable", "BestEffort"]
 
 DEFAULT_SCHEDULER = "default-scheduler"
+#: The phases in which a pod holds nothing.
+FINISHED = frozenset({"Succeeded", "Failed"})
 #: A pattern for one character of the random part of a name. Vowels and look-alikes are left out.
 RANDOM_CHARACTER = "[bcdfghjklmnpqrstvwxz2456789]"
 
@@ -155,8 +157,7 @@ class Pod(msgspec.Struct, frozen=True, gc=False):
 
     @property
     def finished(self) -> bool:
-        """Finished pods hold nothing."""
-        return self.phase in ("Succeeded", "Failed")
+        return self.phase in FINISHED
 
     @property
     def per_node(self) -> bool:

@@ -12,7 +12,7 @@ from tonnage.model.gangs import Gang
 from tonnage.model.kinds import plain_kind
 from tonnage.model.nouns import KUBERNETES_NOUNS, NOUNS, Nouns
 from tonnage.model.origin import GENERATED, Origin
-from tonnage.model.pod import Owner, Pod, PodSpec
+from tonnage.model.pod import FINISHED, Owner, Pod, PodSpec
 from tonnage.model.policies import scaled
 from tonnage.model.selectors import Labels
 from tonnage.model.storage import Claim
@@ -175,7 +175,7 @@ class Workload(msgspec.Struct, frozen=True):
 
     @property
     def live_pods(self) -> list[Pod]:
-        return [pod for pod in self.pods if not (pod.finished or pod.terminating)]
+        return [pod for pod in self.pods if not (pod.phase in FINISHED or pod.terminating)]
 
     @property
     def steady_replicas(self) -> int:

@@ -46,11 +46,19 @@ def unmodelled(
     mounting = {p.key: p for p in (*cluster.pods, *pods) if p.claims and not p.finished}
     volumes = VolumeIndex(cluster, (pod for pod in mounting.values() if not pod.terminating))
     holdings_known = not cluster.devices.devices or all(map(_holds_known_devices, cluster.pods))
+    spec, shared = None, []
     for pod in pods:
-        found = list(_unmodelled_in(pod, cluster, others.get(pod.spec.scheduler, profile)))
-        if pod.claims or pod.spec.ephemeral_claims:
+        if pod.spec is not spec:
+            spec = pod.spec
+            shared = list(_unmodelled_in(spec, cluster, others.get(spec.scheduler, profile)))
+        if not (shared or pod.resize or pod.claims or spec.ephemeral_claims or spec.device_claims):
+            continue
+        found = list(shared)
+        if pod.node and pod.resize and pod.resize.infeasible:
+            found.append("what a pod whose resize was refused would request on another node")
+        if pod.claims or spec.ephemeral_claims:
             found += sorted(volumes.caveats(pod))
-        if pod.spec.device_claims and not holdings_known:
+        if spec.device_claims and not holdings_known:
             found.append("devices that running pods hold; add resourceclaims to the dump")
         for what in found:
             carriers[what].append(pod.key)
@@ -66,8 +74,7 @@ def _holds_known_devices(pod: Pod) -> bool:
     return all(claim.requests or claim.amounts or not claim.unknown for claim in claims)
 
 
-def _unmodelled_in(pod: Pod, cluster: Cluster, profile: SchedulerProfile) -> Iterator[str]:
-    spec = pod.spec
+def _unmodelled_in(spec: PodSpec, cluster: Cluster, profile: SchedulerProfile) -> Iterator[str]:
     for what in dict.fromkeys(claim.unknown for claim in spec.device_claims if claim.unknown):
         yield f"dynamic resource allocation, with {what}"
     if spec.scheduler != profile.scheduler_name:
@@ -83,8 +90,6 @@ def _unmodelled_in(pod: Pod, cluster: Cluster, profile: SchedulerProfile) -> Ite
         yield "a sidecar's host port, which this release's scheduler does not keep free"
     if spec.has_inline_disk:
         yield "a disk that a pod names itself, with no PersistentVolume"
-    if pod.node and pod.resize and pod.resize.infeasible:
-        yield "what a pod whose resize was refused would request on another node"
 
 
 def quota_caveats(cluster: Cluster, pods: Sequence[Pod]) -> list[Unmodelled]:

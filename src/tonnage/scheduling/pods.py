@@ -3,8 +3,9 @@
 What a pod asks for is `PodSpec.requests` and, for GPUs, `model.gpus.gpu_request`.
 """
 
+import functools
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -13,7 +14,7 @@ from msgspec.structs import replace
 
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
-from tonnage.model.pod import Pod
+from tonnage.model.pod import FINISHED, Pod
 from tonnage.model.replicas import daemon_pods, new_replicas
 from tonnage.model.result import Skipped
 from tonnage.model.wording import counted
@@ -72,7 +73,8 @@ def pods_of(cluster: Cluster, nodes: Sequence[Node], options: PodOptions) -> Pod
     found = PodSet(daemon_sets=_daemon_sets(cluster))
     _add_daemons(found, cluster, nodes, options)
     _add_existing(found, cluster, {node.name for node in nodes}, options)
-    taken = {pod.key for pod in cluster.pods}
+    # Most workloads of a dump need no new pod, and so no free name.
+    taken = functools.cache(lambda: {pod.key for pod in cluster.pods})
     for workload in cluster.workloads:
         if not workload.per_node:
             _add_replicas(found, cluster, workload, taken, options)
@@ -137,7 +139,7 @@ def _add_existing(
     for pod in cluster.pods:
         home = pod.node or pod.pinned_to
         elsewhere = home is not None and home not in node_names
-        if pod.finished or (pod.terminating and not (options.terminating and pod.node)):
+        if pod.phase in FINISHED or (pod.terminating and not (options.terminating and pod.node)):
             left_out[pod.origin.file, "finished or deleted, and so holding nothing"] += 1
         elif not elsewhere:
             found.pods.append(pod)
@@ -155,7 +157,11 @@ def _add_existing(
 
 
 def _add_replicas(
-    found: PodSet, cluster: Cluster, workload: Workload, taken: set[str], options: PodOptions
+    found: PodSet,
+    cluster: Cluster,
+    workload: Workload,
+    taken: Callable[[], set[str]],
+    options: PodOptions,
 ) -> None:
     live, wanted = workload.live_pods, options.scaled.get(workload.key)
     if wanted is not None:
@@ -173,7 +179,9 @@ def _add_replicas(
         return
     steady, peak = _replica_range(workload, max(wanted, len(live)), options)
     surge = workload.surge if options.surge else 0
-    added = new_replicas(workload, peak - len(live) + surge, taken)
+    if peak + surge == len(live):
+        return
+    added = new_replicas(workload, peak - len(live) + surge, taken())
     found.pods += added[: peak - len(live)]
     found.at_peak_only.update(pod.key for pod in added[steady - len(live) : peak - len(live)])
     if surge:

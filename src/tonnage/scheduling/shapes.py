@@ -66,8 +66,23 @@ class ShapeTable:
 
     def _look_up(self, pods: Sequence[Pod], *, add: bool) -> list[int]:
         by_identity: dict[tuple[object, ...], int] = {}
-        numbers = []
+        numbers: list[int] = []
+        plain = None
         for pod in pods:
+            # Replicas come one after another, and most have nothing of their own.
+            is_plain = not (pod.claims or pod.resize or pod.terminating)
+            if (
+                is_plain
+                and plain is not None
+                and pod.spec is plain.spec
+                and pod.labels is plain.labels
+                and pod.owner == plain.owner
+                and pod.namespace == plain.namespace
+                and pod.annotations == plain.annotations
+            ):
+                numbers.append(numbers[-1])
+                continue
+            plain = pod if is_plain and not pod.spec.ephemeral_claims else None
             gpus = annotated_gpus(pod)
             identity = (
                 id(pod.labels),
@@ -81,7 +96,9 @@ class ShapeTable:
             )
             number = by_identity.get(identity)
             if number is None:
-                labels = {k: v for k, v in pod.labels.items() if k not in self._unused_labels}
+                labels = pod.labels
+                if not self._unused_labels.isdisjoint(labels):
+                    labels = {k: v for k, v in labels.items() if k not in self._unused_labels}
                 volumes = self.volumes.of(pod)
                 content = identity[2:], msgspec.msgpack.encode((labels, volumes))
                 if add and content not in self._numbers:

@@ -16,6 +16,7 @@ from tonnage.sources.documents.document import Document
 from tonnage.sources.documents.splitting import parse_documents
 from tonnage.sources.ecs.reader import EcsReader
 from tonnage.sources.files import Content, InputFile, PathLike, read_chunks
+from tonnage.sources.kubernetes.copies import replica_likeness
 from tonnage.sources.kubernetes.reader import KubernetesReader
 from tonnage.sources.repository.argo import unexpanded
 from tonnage.sources.repository.citing import rendered_documents
@@ -161,7 +162,7 @@ class ClusterReader:
                 self._broken(error, is_input=_is_input(file, start.replace(b"\0", b"")))
             return
         recognised, unread, errors = False, [], []
-        for document in parse_documents(content, file.name):
+        for document in parse_documents(content, file.name, likeness=replica_likeness):
             try:
                 if isinstance(document, InputError):
                     errors.append(document)

@@ -1,5 +1,6 @@
 """The files that set a server's threads, which a mount can put in place of the image's own."""
 
+import functools
 import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
@@ -38,6 +39,7 @@ def _replaces(mount: str, config: ConfigFile) -> bool:
     return config.path.is_relative_to(path) or path.parent == config.path
 
 
+@functools.lru_cache(maxsize=4096)
 def is_config_mount(mount: str) -> bool:
     return mount.startswith(("/etc/", "/usr/")) and any(
         _replaces(mount, each) for each in CONFIG_FILES.values()

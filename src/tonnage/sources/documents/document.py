@@ -2,8 +2,8 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from typing import Any, TypeVar
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
@@ -35,6 +35,34 @@ class CheckedTwins:
         self.colons: set[int] = set()
 
 
+class StringPath(NamedTuple):
+    """The strings at and below these keys, through any lists. The longest path that fits counts."""
+
+    keys: tuple[str, ...]
+    #: How the next key, or else the string, begins.
+    prefix: str = ""
+
+
+class Likeness(NamedTuple):
+    """In which strings the copy of an item may differ from it: any that is not in `same`."""
+
+    same: Sequence[StringPath]
+    #: Exceptions to `same`.
+    ignored: Sequence[StringPath]
+    #: Exceptions whose values are wanted.
+    columns: Sequence[StringPath]
+
+
+class Copies(NamedTuple):
+    """The items that follow one in a list, and differ from it only as a `Likeness` allows."""
+
+    origins: Sequence[Origin]
+    #: [column, copy]. Empty where a copy has the original's value.
+    columns: Sequence[Sequence[str]]
+    #: For a reader that cannot do with the columns.
+    documents: Iterator["Document"]
+
+
 class Document(ABC):
     """One object from a file or an API."""
 
@@ -59,6 +87,15 @@ class Document(ABC):
     @abstractmethod
     def items(self) -> Iterator["Document"] | None:
         """The documents under `items`, or None if there is no such list."""
+
+    @property
+    def item_count(self) -> int:
+        items = self.data.get("items") if isinstance(self.data, dict) else None
+        return len(items) if isinstance(items, list) else 0
+
+    def items_with_copies(self) -> Iterator[tuple["Document", Copies | None]]:
+        """As `items`, but a list that was read with a `Likeness` may fold an item's copies."""
+        return ((item, None) for item in self.items() or ())
 
     def child(self, *steps: str | int) -> "Document":
         value = self.data

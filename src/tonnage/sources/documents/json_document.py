@@ -84,7 +84,7 @@ class _ItemLines:
         return lines[index]
 
 
-class _JsonLines:
+class JsonLines:
     """Finds lines in a stretch of JSON, by parsing it as YAML the first time that one is cited."""
 
     __slots__ = ("_path", "_start", "_text", "_tree")
@@ -134,18 +134,12 @@ class JsonDocument(Document):
     _envelope: _Envelope
 
     def __init__(
-        self,
-        text: Content | msgspec.Raw,
-        file: str,
-        index: int = 0,
-        line: int | _ItemLines = 1,
-        path: Steps = (),
+        self, text: Content | memoryview, origin: Origin, *, has_distinct_keys: bool = False
     ) -> None:
-        """`line` is that of the opening bracket."""
         self._text = memoryview(text)
-        self._checked = False
+        self._checked = has_distinct_keys
         self._leading = _LEADING.match(self._text)
-        self.origin = Origin(file, index, path, _JsonLines(self._text, line, path))
+        self.origin = origin
 
     def check_syntax(self) -> None:
         """Raise `msgspec.DecodeError` unless this is exactly one JSON value."""
@@ -162,8 +156,13 @@ class JsonDocument(Document):
             len(values) < len(pairs),
         )
 
+    @property
+    def repeats_a_top_key(self) -> bool:
+        """Known after `check_syntax`."""
+        return self._envelope.repeats_a_key
+
     def check_keys(self, twins: CheckedTwins | None = None) -> None:
-        if twins is None:
+        if twins is None or self._checked:
             self._check_own_keys()
         elif len(self._text) not in twins.lengths:
             if self._colon_count() not in twins.colons:
@@ -237,13 +236,17 @@ class JsonDocument(Document):
             self._envelope = self._envelope._replace(repeats_a_key=False)
         return self._envelope
 
+    @property
+    def item_count(self) -> int:
+        return len(self._checked_envelope().items or ())
+
     def items(self) -> Iterator[Document] | None:
         items = self._checked_envelope().items
         if items is None:
             return None
         origin, lines = self.origin, _ItemLines(self._text, items, self.origin)
         return (
-            JsonDocument(item, origin.file, origin.document, lines, (*origin.path, "items", index))
+            json_document(item, origin.file, origin.document, lines, (*origin.path, "items", index))
             for index, item in enumerate(items)
         )
 
@@ -257,3 +260,15 @@ class JsonDocument(Document):
         self.check_keys()
         decoded = self.glance(shape)
         return super().decode(shape) if decoded is None else decoded
+
+
+def json_document(
+    content: Content | msgspec.Raw,
+    file: str,
+    index: int = 0,
+    line: int | _ItemLines = 1,
+    path: Steps = (),
+) -> JsonDocument:
+    """`line` is that of the opening bracket."""
+    text = memoryview(content)
+    return JsonDocument(text, Origin(file, index, path, JsonLines(text, line, path)))

@@ -2,19 +2,21 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin, Rendering
-from tonnage.sources.documents.document import Document, ParsedDocument
-from tonnage.sources.documents.json_document import JsonDocument
+from tonnage.sources.documents.document import Document, Likeness, ParsedDocument
+from tonnage.sources.documents.json_document import json_document
 from tonnage.sources.documents.yaml_tree import parse_yaml
 from tonnage.sources.files import Content
 
 #: Parsed YAML takes about twenty times its size in memory.
 MAX_YAML_BYTES = 2**30
+#: Below this, loading the compiled scanner takes longer than it saves.
+MIN_SCANNED_BYTES = 32 * 2**20
 
 _LOOKS_LIKE_JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
 _DOCUMENT_START = re.compile(r"^(?=\ufeff?---(?:\s|$))", re.MULTILINE)
@@ -33,12 +35,19 @@ class TemplateError(InputError):
 
 
 def parse_documents(
-    content: Content, file: str, *, is_yaml: bool = False
+    content: Content,
+    file: str,
+    *,
+    is_yaml: bool = False,
+    likeness: Callable[[], Likeness] | None = None,
 ) -> Iterator[Document | InputError]:
-    """Each document of UTF-8 `content`. A broken one yields its error, and the rest follow."""
+    """Each document of UTF-8 `content`. A broken one yields its error, and the rest follow.
+
+    With a `likeness`, a large JSON list finds the copies among its items.
+    """
     try:
         if _LOOKS_LIKE_JSON.match(content) and not (is_yaml or _is_yaml_stream(content)):
-            yield from _json_documents(content, file)
+            yield from _json_documents(content, file, likeness)
         elif len(content) > MAX_YAML_BYTES:
             cause = f"is over {MAX_YAML_BYTES / 2**30:g} GiB of YAML; save it as JSON, or split it"
             raise InputError(cause, file)
@@ -64,10 +73,19 @@ def _text(content: bytes, file: str) -> str:
         raise InputError("not UTF-8 text; expected JSON or YAML", file, line) from error
 
 
-def _json_documents(content: Content, file: str) -> Iterator[Document]:
+def _json_documents(
+    content: Content, file: str, likeness: Callable[[], Likeness] | None
+) -> Iterator[Document]:
     start = len(content[:4096]) - len(content[:4096].lstrip())
     line = content[:start].count(b"\n") + 1
-    whole = JsonDocument(content[start:] if start else content, file, line=line)
+    text = content[start:] if start else content
+    if likeness and len(text) >= MIN_SCANNED_BYTES:
+        from tonnage.sources.documents.json_list import scanned_list
+
+        if scanned := scanned_list(text, file, line, likeness()):
+            yield scanned
+            return
+    whole = json_document(text, file, line=line)
     try:
         whole.check_syntax()
     except (msgspec.DecodeError, UnicodeError) as error:
@@ -89,7 +107,7 @@ def _concatenated_json(text: str, file: str) -> Iterator[Document]:
         try:
             _, position = decoder.raw_decode(text, start)
             piece = text[start:position].encode()
-            document = JsonDocument(piece, file, index, line)
+            document = json_document(piece, file, index, line)
             document.check_syntax()
         except json.JSONDecodeError as error:
             cause, before, after = error.msg, text[: error.pos].rstrip(), text[error.pos :]

@@ -11,7 +11,7 @@ import urllib3
 from kubernetes.client.rest import RESTClientObject
 
 from tonnage.errors import InputError
-from tonnage.sources.documents.json_document import JsonDocument
+from tonnage.sources.documents.json_document import JsonDocument, json_document
 from tonnage.sources.files import PathLike
 from tonnage.sources.kubernetes.kubeconfig import Credentials
 
@@ -88,7 +88,7 @@ class ApiClient:
             # the same place in its present state.
             resumable = status == HTTPStatus.GONE and token and reply.metadata.token
             if status == HTTPStatus.OK and reply.kind.endswith("List"):
-                yield JsonDocument(body, self.source, next(self._page_numbers))
+                yield json_document(body, self.source, next(self._page_numbers))
             elif not resumable:
                 raise _error(status, reply, url)
             if not reply.metadata.token:

@@ -13,7 +13,7 @@ from tonnage.sources.documents.document import Document
 from tonnage.sources.kubernetes import wire
 
 #: The annotations that tonnage acts on. Others can be large, and can hold secrets.
-_KEPT_ANNOTATIONS = (
+KEPT_ANNOTATIONS = (
     "tonnage/",
     *SIZE_ANNOTATIONS,
     "meta.helm.sh/release-name",
@@ -101,4 +101,4 @@ def workload_annotations(own: wire.Metadata, template: wire.Metadata) -> dict[st
 @functools.lru_cache(maxsize=1024)
 def _kept_keys(keys: tuple[str, ...]) -> tuple[str, ...]:
     """Most pods of a dump have the same keys."""
-    return tuple(key for key in keys if key.startswith(_KEPT_ANNOTATIONS))
+    return tuple(key for key in keys if key.startswith(KEPT_ANNOTATIONS))

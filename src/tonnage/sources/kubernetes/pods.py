@@ -43,7 +43,7 @@ class PodDecoder:
     def pod(self, document: Document) -> Pod:
         outline = document.glance(PodOutline)
         if outline is None or not outline.metadata.owner_references:
-            return self._decoded(document)
+            return self.decoded(document)
         metadata, spec = outline.metadata, outline.spec
         family = metadata.namespace, metadata.owner_references
         # Each pod's token volume has a name of its own.
@@ -53,14 +53,15 @@ class PodDecoder:
         if latest is not None and latest[0] == shared:
             document.check_keys(latest[2])
             return _with_own_fields(latest[1], outline, document.origin)
-        pod = self._decoded(document)
+        pod = self.decoded(document)
         if not pod.per_node:
             twins = CheckedTwins()
             document.check_keys(twins)
             self._latest[family] = shared, pod, twins
         return pod
 
-    def _decoded(self, document: Document) -> Pod:
+    def decoded(self, document: Document) -> Pod:
+        """As `pod`, and quicker for one that is unlikely to be the replica of an earlier one."""
         pod, origin = document.decode(wire.V1Pod), document.origin
         metadata, spec = pod.metadata, pod.spec
         name, namespace = name_of(metadata, origin), namespace_of(metadata)
@@ -194,7 +195,7 @@ def _container(
     container: wire.V1Container, role: Role, spec: wire.V1PodSpec, origin: Origin
 ) -> Container:
     written = container.resources
-    mounts = (text(each.mount_path) for each in container.volume_mounts)
+    mounts = [text(each.mount_path) for each in container.volume_mounts]
     requests = amounts(written.requests, origin, "resources", "requests")
     limits = amounts(written.limits, origin, "resources", "limits")
     return Container(
@@ -205,7 +206,12 @@ def _container(
         image=container.image,
         command=tuple(map(text, container.command)),
         args=tuple(map(text, container.args)),
-        env={variable.name: _env_value(variable) for variable in container.env},
+        env={
+            each.name: each.value
+            if type(each.value) is str and not each.value_from
+            else _env_value(each)
+            for each in container.env
+        },
         has_hidden_env=bool(container.env_from),
         env_from=tuple(map(_env_from, container.env_from)),
         host_ports=_host_ports(container, spec.host_network),

@@ -1,12 +1,14 @@
 """Hands each Kubernetes object to the decoder of its kind."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import PurePath
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from tonnage import progress
 from tonnage.errors import InputError
 from tonnage.model.admission import admit
 from tonnage.model.cluster import Cluster
@@ -21,6 +23,7 @@ from tonnage.sources.documents.document import Document
 from tonnage.sources.documents.embedded import value_at
 from tonnage.sources.kubernetes.autoscalers import read_autoscaler, read_scaled_object
 from tonnage.sources.kubernetes.config_maps import add_config_map
+from tonnage.sources.kubernetes.copies import copied_pods
 from tonnage.sources.kubernetes.custom_resources import read_custom_resource
 from tonnage.sources.kubernetes.device_claims import DeviceReader
 from tonnage.sources.kubernetes.device_objects import DEVICE_KINDS
@@ -66,6 +69,8 @@ T = TypeVar("T")
 _AUTOSCALER_KINDS = {"HorizontalPodAutoscaler": read_autoscaler, "ScaledObject": read_scaled_object}
 _KINDS = ("Pod", "Node", *CONTROLLER_KINDS, *POLICY_KINDS, *_AUTOSCALER_KINDS)
 _KINDS_BY_FOLDED = {folded(kind): kind for kind in _KINDS}
+#: A shorter list is read before a bar could be seen.
+MIN_ITEMS_WITH_PROGRESS = 5_000
 
 
 class KubernetesReader:
@@ -132,12 +137,7 @@ class KubernetesReader:
         if is_custom(kind) and (resource := custom_resource_of(document)):
             self._cluster.custom_resources.append(resource)
         if kind == "Pod":
-            pod = self._pod_decoder.pod(document)
-            earlier = self._pods.get(pod.key)
-            if earlier is not None and earlier.phase and not pod.phase:
-                # The manifest of a pod that runs: the pod keeps its node.
-                pod = replace(earlier, spec=pod.spec)
-            self._keep(self._pods, pod.key, pod, origin)
+            self._read_pod(document)
         elif kind == "Node":
             node = read_node(document)
             self._keep(self._nodes, node.name, node, origin)
@@ -263,14 +263,45 @@ class KubernetesReader:
                 self._keep(self._controllers, each.key, DeclaredWorkload(workload), each.origin)
 
     def _read_list(self, document: Document, item_kind: str) -> None:
-        for item in document.items() or ():
-            try:
-                kind = kind_of(item, item_kind)
-                if not kind:
-                    raise item.origin.error("this item of the List has no 'kind'")
-                self._read_object(item, kind)
-            except InputError as error:
-                self._fail(error)
+        with _reading(document) as advance:
+            for item, copies in document.items_with_copies():
+                pod = self._read_item(item, item_kind, has_copies=copies is not None)
+                if copies and pod and (replicas := copied_pods(pod, copies)):
+                    self._add_pods(replicas)
+                elif copies:
+                    for copy in copies.documents:
+                        self._read_item(copy, item_kind)
+                advance(1 + len(copies.origins) if copies else 1)
+
+    def _read_item(self, item: Document, item_kind: str, *, has_copies: bool = False) -> Pod | None:
+        """Returns it if it is a pod."""
+        try:
+            kind = kind_of(item, item_kind)
+            if kind == "Pod":
+                return self._read_pod(item, has_copies=has_copies)
+            if not kind:
+                raise item.origin.error("this item of the List has no 'kind'")
+            self._read_object(item, kind)
+        except InputError as error:
+            self._fail(error)
+        return None
+
+    def _read_pod(self, document: Document, *, has_copies: bool = False) -> Pod:
+        decoder = self._pod_decoder
+        pod = decoder.decoded(document) if has_copies else decoder.pod(document)
+        self._add_pods([pod])
+        return pod
+
+    def _add_pods(self, pods: Iterable[Pod]) -> None:
+        known = self._pods
+        for pod in pods:
+            key = pod.key
+            earlier = known.setdefault(key, pod)
+            if earlier is not pod:
+                # The manifest of a pod that runs: the pod keeps its node.
+                is_manifest = earlier.phase and not pod.phase
+                kept = replace(earlier, spec=pod.spec) if is_manifest else pod
+                self._keep(known, key, kept, pod.origin)
 
     def _keep(self, objects: dict[str, T], key: str, value: T, origin: Origin) -> None:
         """As with `kubectl apply`, the last definition of an object wins."""
@@ -286,6 +317,12 @@ class KubernetesReader:
             identity = "Pod", earlier.name, earlier.namespace, earlier.spec
             annotations, origin = earlier.annotations, earlier.origin
             self._superseded.append(Workload(*identity, annotations=annotations, origin=origin))
+
+
+def _reading(document: Document) -> AbstractContextManager[progress.Advance]:
+    if document.item_count < MIN_ITEMS_WITH_PROGRESS:
+        return nullcontext(lambda _amount: None)
+    return progress.task(f"Reading {document.origin.file}", document.item_count)
 
 
 def _is_accounted_for(document: Document) -> bool:

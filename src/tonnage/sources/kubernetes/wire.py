@@ -1,5 +1,6 @@
 """The fields of pods, workloads and nodes that tonnage reads, as the API spells them."""
 
+import operator
 from typing import Annotated, Any
 
 import msgspec
@@ -192,7 +193,12 @@ class DiskSources(ApiStruct, frozen=True):
 
     @property
     def disk_source(self) -> str | None:
-        return next((name for name in DiskSources.__struct_fields__ if getattr(self, name)), None)
+        if not any(_disk_sources(self)):
+            return None
+        return next(name for name in DiskSources.__struct_fields__ if getattr(self, name))
+
+
+_disk_sources = operator.attrgetter(*DiskSources.__struct_fields__)
 
 
 class PodVolume(DiskSources, frozen=True):

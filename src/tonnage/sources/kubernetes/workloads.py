@@ -1,17 +1,18 @@
 """The built-in kinds that own pods, and which workload each pod belongs to."""
 
+import operator
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import msgspec
-from msgspec.structs import replace
+from msgspec.structs import force_setattr, replace
 
 from tonnage.model.admission import admit, as_daemon
 from tonnage.model.cluster import Cluster
 from tonnage.model.gangs import KUEUE_QUEUE
 from tonnage.model.origin import Origin
-from tonnage.model.pod import Owner, Pod, PodSpec
+from tonnage.model.pod import FINISHED, Owner, Pod, PodSpec
 from tonnage.model.selectors import LabelSelector, Selector, equal_to
 from tonnage.model.workload import Autoscaler, RollingUpdate, Workload, workload_key
 from tonnage.sources.documents.document import Document
@@ -36,6 +37,7 @@ CONTROLLER_KINDS = (*_SPREAD_KINDS, "DaemonSet", "Job", "CronJob")
 INTERMEDIATE_KINDS = ("ReplicaSet", "ReplicationController", "Job")
 _TEMPLATE_HASH = "pod-template-hash"
 _REVISION_LABELS = {"ReplicaSet": _TEMPLATE_HASH, "StatefulSet": "controller-revision-hash"}
+_CREATED = operator.attrgetter("created")
 
 
 class DeclaredWorkload(NamedTuple):
@@ -125,7 +127,7 @@ def _selector(spec: wire.ControllerSpec, spec_origin: Origin) -> Selector:
 def add_workloads(
     cluster: Cluster,
     controllers: Mapping[str, DeclaredWorkload],
-    pods: Iterable[Pod],
+    pods: Collection[Pod],
     autoscalers: Mapping[str, Autoscaler],
     gangs: GangReader,
 ) -> None:
@@ -145,7 +147,7 @@ def add_workloads(
             workloads.append(replace(workload, template=template, pods=own_pods))
     workloads += [_inferred(owner, own_pods) for (_, owner), own_pods in members.items()]
     cluster.workloads += [
-        replace(workload, autoscaler=autoscalers.get(workload.key))
+        replace(workload, autoscaler=autoscalers.get(workload.key)) if autoscalers else workload
         for workload in gangs.add_to(cluster, workloads)
     ]
 
@@ -153,28 +155,38 @@ def add_workloads(
 def _add_pods(
     cluster: Cluster,
     controllers: Mapping[str, DeclaredWorkload],
-    pods: Iterable[Pod],
+    pods: Collection[Pod],
     gangs: GangReader,
 ) -> dict[tuple[str, Owner], list[Pod]]:
     """Returns the pods by namespace and topmost owner."""
     members: dict[tuple[str, Owner], list[Pod]] = defaultdict(list)
     # Pods share a spec only if they have the same owner.
     families: dict[object, tuple[PodSpec, str, list[Pod], Owner | None]] = {}
-    for read in pods:
-        static = read.owner is not None and read.owner.kind == "Node"
-        family = read.key if static else id(read.spec)
-        if family not in families:
-            top, spec = _top_owner(read, controllers), admit(read.spec, read.namespace, cluster)
-            key = workload_key(read.namespace, *top)
-            gang_owner = top if gangs.id_of(read, top) else None
-            families[family] = spec, key, members[read.namespace, top], gang_owner
-            _infer_selector(read, cluster)
-        spec, key, siblings, gang_owner = families[family]
-        pod = replace(read, spec=spec, workload=key)
+    # Keeping the specs as they were read keeps their ids from being used again.
+    as_read: list[PodSpec] = []
+    is_static = False
+    for pod in pods:
+        if not as_read or pod.spec is not as_read[-1] or is_static:
+            as_read.append(pod.spec)
+            is_static = pod.owner is not None and pod.owner.kind == "Node"
+            family = pod.key if is_static else id(pod.spec)
+            if family not in families:
+                top = _top_owner(pod, controllers)
+                families[family] = (
+                    admit(pod.spec, pod.namespace, cluster),
+                    workload_key(pod.namespace, *top),
+                    members[pod.namespace, top],
+                    top if gangs.id_of(pod, top) else None,
+                )
+                _infer_selector(pod, cluster)
+            spec, key, siblings, gang_owner = families[family]
+        # Only the reader has seen the pod so far, and a copy of each would double their memory.
+        force_setattr(pod, "spec", spec)
+        force_setattr(pod, "workload", key)
         if gang_owner:
-            pod = replace(pod, gang=gangs.id_of(pod, gang_owner))
-        cluster.pods.append(pod)
+            force_setattr(pod, "gang", gangs.id_of(pod, gang_owner))
         siblings.append(pod)
+    cluster.pods += pods
     return members
 
 
@@ -200,7 +212,7 @@ def _top_owner(pod: Pod, controllers: Mapping[str, DeclaredWorkload]) -> Owner:
 
 def _inferred(owner: Owner, pods: list[Pod]) -> Workload:
     """A workload whose own object is not in the input."""
-    newest = max(pods, key=lambda pod: (not pod.finished, pod.created))
+    newest = max([pod for pod in pods if pod.phase not in FINISHED] or pods, key=_CREATED)
     workload = Workload(
         owner.kind,
         owner.name,
