@@ -1,10 +1,10 @@
 """Pods that leave as well as arrive."""
 
-import numba
 import numpy as np
 import pytest
 
 from tonnage.engine.devices import CLOSED, WHOLE, release
+from tonnage.engine.kernel import kernel
 from tonnage.engine.select import pack_stream
 from tonnage.packing.policies import POLICIES
 from tonnage.scheduling.demands import Demands
@@ -12,7 +12,7 @@ from tonnage.scheduling.state import ClusterState
 from tonnage.sources.node_spec import make_nodes, parse_node_types
 
 
-@numba.njit
+@kernel
 def leave(ledger, sizes, devices, size, node, held):
     release(ledger, sizes, devices, size, node, held)
 
