@@ -1,6 +1,8 @@
 """`tonnage place` on a dump at Kubernetes' limits, and the engine beside the real kube-scheduler.
 
-Pass `command` or `peer` to run one half.
+`headroom` compares `--headroom --survive node,zone` with a plain run on an untidy cluster.
+Pass any of `command`, `peer` and `headroom` to run only those. The first two give the ratio of the
+whole command to the real scheduler.
 """
 
 import json
@@ -9,8 +11,8 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import large_dump
-from benchmarks.measure import cpu_seconds, run_tonnage
-from tests.support import builders
+from benchmarks.measure import Cost, cpu_seconds, run_tonnage
+from tests.support import builders, messy_cluster
 from tests.support.control_plane import PROGRAMS, ControlPlane, control_plane
 from tests.support.kube_api import Json
 from tests.support.programs import find_program
@@ -19,20 +21,38 @@ from tonnage.model.selectors import HOSTNAME, ZONE
 NODES = 5_000
 REAL_PODS, ENGINE_PODS = 200, 50_000
 REPLICAS = 20
+HEADROOM_NODES = 1_000
 
 _BOUND = b"Successfully bound pod to node"
 
 
-def whole_command(folder: Path) -> None:
+def median_cost(*arguments: object, output: Path | None = None) -> Cost:
+    """Of three runs, so that one which compiles does not count."""
+    costs = [run_tonnage(*arguments, output=output) for _ in range(3)]
+    return sorted(costs, key=lambda cost: cost.cpu_seconds)[1]
+
+
+def whole_command(folder: Path) -> float:
+    """Returns the pods per CPU second."""
     dump, answer = folder / "dump.json", folder / "answer.json"
     large_dump.write_dump(dump)
-    run_tonnage("place", builders.write_list(folder, builders.node("a"), builders.pod("a")))
-    cost = run_tonnage("place", dump, "-o", "json", output=answer)
+    cost = median_cost("place", dump, "-o", "json", output=answer)
     placed = json.loads(answer.read_text())["outcome"]["placed"]
     print(
         f"{placed:,} pods of {large_dump.DEPLOYMENTS:,} Deployments placed on "
         f"{large_dump.NODES:,} nodes, from {dump.stat().st_size / 1e6:,.0f} MB of JSON: {cost}"
     )
+    return placed / cost.cpu_seconds
+
+
+def headroom(folder: Path) -> None:
+    messy_cluster.write_cluster(folder, HEADROOM_NODES, seed=1, days=1)
+    command = "place", folder / "cluster.json", "-o", "json"
+    plain = median_cost(*command)
+    asked = median_cost(*command, "--headroom", "--survive", "node,zone")
+    print(f"{HEADROOM_NODES:,} nodes with spread, affinity and daemons: {plain}")
+    ratio = asked.cpu_seconds / plain.cpu_seconds
+    print(f"  with --headroom --survive node,zone: {asked}; {ratio:.1f} times the CPU (target 3)")
 
 
 def make_node(index: int) -> Json:
@@ -80,28 +100,36 @@ def engine_rate(folder: Path, nodes: list[Json], pods: list[Json]) -> float:
     return int((snapshot.node_of >= 0).sum()) / seconds
 
 
-def beside_the_real_scheduler(folder: Path) -> None:
+def beside_the_real_scheduler(folder: Path) -> float | None:
+    """Returns the real one's pods per CPU second, on the kind that it is faster with."""
     if missing := [name for name in PROGRAMS if not find_program(name)]:
         print(f"skipped: {', '.join(missing)} not installed; .ci/install-programs installs them")
-        return
+        return None
     nodes = [make_node(index) for index in range(NODES)]
     print(f"Placements per CPU second, both scoring all of {NODES:,} nodes")
     print(f"{'':<28}{'kube-scheduler':>16}{'tonnage':>12}{'ratio':>10}")
+    real_rates = []
     with control_plane() as plane:
         plane.create_all(nodes)
         for name, constrained in (("plain pods", False), ("spread and anti-affinity", True)):
             pods = [make_pod(index, constrained) for index in range(ENGINE_PODS)]
             real, ours = real_rate(plane, pods[:REAL_PODS]), engine_rate(folder, nodes, pods)
             print(f"{name:<28}{real:>16,.1f}{ours:>12,.0f}{ours / real:>10,.0f}", flush=True)
+            real_rates.append(real)
     print(f"kube-scheduler placed {REAL_PODS:,} pods of each kind, and tonnage {ENGINE_PODS:,}.")
     print("The real one also pays for its API traffic. Reading the input is left out for both.")
+    return max(real_rates)
 
 
 def main() -> None:
-    halves = {"command": whole_command, "peer": beside_the_real_scheduler}
+    parts = {"command": whole_command, "peer": beside_the_real_scheduler, "headroom": headroom}
     with tempfile.TemporaryDirectory() as folder:
-        for name in sys.argv[1:] or halves:
-            halves[name](Path(folder))
+        rates = {name: parts[name](Path(folder)) for name in sys.argv[1:] or parts}
+    if (ours := rates.get("command")) and (real := rates.get("peer")):
+        print(
+            f"The whole command places {ours:,.0f} pods per CPU second and kube-scheduler "
+            f"{real:,.1f}: {ours / real:,.0f} times less CPU a pod (target 1,000)"
+        )
 
 
 if __name__ == "__main__":

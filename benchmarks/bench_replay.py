@@ -32,14 +32,14 @@ def _workload(kind, name, millicores, mebibytes, **rules):
     )
 
 
-def write_cluster(folder, random):
+def write_cluster(folder, random, workloads=WORKLOADS):
     """A fifth of the workloads spread over zones, and every one has a disruption budget."""
     zones = {"key": "topology.kubernetes.io/zone", "operator": "In", "values": ZONES}
     on_demand = {"key": "karpenter.sh/capacity-type", "operator": "In", "values": ["on-demand"]}
     pool = {"template": {"spec": {"requirements": [zones, on_demand]}}}
     items = [_object("karpenter.sh/v1", "NodePool", "default", pool)]
     items += [_workload("DaemonSet", f"agent-{n}", 50, 100) for n in range(3)]
-    for number in range(WORKLOADS):
+    for number in range(workloads):
         name, millicores = f"app-{number}", int(random.choice([100, 200, 250, 500, 750, 1000]))
         selector = {"matchLabels": {"app": name}}
         spread = {"maxSkew": 1, "topologyKey": zones["key"], "labelSelector": selector}
@@ -60,21 +60,21 @@ def write_cluster(folder, random):
     (folder / "catalog.csv").write_text("\n".join([header, *rows]))
 
 
-def write_usage(path, days, random):
+def write_usage(path, days, random, workloads=WORKLOADS):
     """Half the workloads follow the day down to 40%, with noise, as under an HPA's tolerance."""
-    peaks = random.lognormal(0, 0.8, WORKLOADS)
-    peaks *= PEAK_PODS / peaks.sum()
-    follows, counts = np.arange(WORKLOADS) % 2 == 1, peaks.copy()
+    peaks = random.lognormal(0, 0.8, workloads)
+    peaks *= PEAK_PODS * workloads / WORKLOADS / peaks.sum()
+    follows, counts = np.arange(workloads) % 2 == 1, peaks.copy()
     path.mkdir()
     for day in range(days):
         steps, rows = np.arange(STEPS_PER_DAY), []
         for level in 0.7 - 0.3 * np.cos(2 * np.pi * steps / STEPS_PER_DAY):
-            wanted = np.where(follows, peaks * level * random.normal(1, 0.03, WORKLOADS), peaks)
+            wanted = np.where(follows, peaks * level * random.normal(1, 0.03, workloads), peaks)
             counts = np.where(abs(wanted / counts - 1) > 0.1, np.ceil(wanted), np.ceil(counts))
             rows.append(counts)
         columns = {
-            "timestamp": np.repeat(START + 300 * (day * STEPS_PER_DAY + steps), WORKLOADS),
-            "workload": [f"app-{number}" for number in range(WORKLOADS)] * STEPS_PER_DAY,
+            "timestamp": np.repeat(START + 300 * (day * STEPS_PER_DAY + steps), workloads),
+            "workload": [f"app-{number}" for number in range(workloads)] * STEPS_PER_DAY,
             "replicas": np.concatenate(rows),
         }
         frame = pl.DataFrame(columns).with_columns(cpu_cores=0.1, memory_bytes=2.0**27)

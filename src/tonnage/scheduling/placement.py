@@ -22,7 +22,7 @@ from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.scheduling import caveats
 from tonnage.scheduling.explain import MAX_ADVISED_GROUPS, Pending, explain_pending
 from tonnage.scheduling.failover import Loss, Survival, check_survival
-from tonnage.scheduling.headroom import Headroom, headroom
+from tonnage.scheduling.headroom import Headroom, headroom_of
 from tonnage.scheduling.queue import Decision, run_queue
 from tonnage.scheduling.snapshot import ClusterSnapshot
 from tonnage.scheduling.what_if import BlockedEviction, Changes, Situation, apply_changes
@@ -164,7 +164,7 @@ def place_pods(cluster: Cluster, changes: Changes, questions: Questions) -> Plac
         [_placement(snapshot, each, explain=False) for each in run.retried],
         pending,
         situation.blocked,
-        [headroom(snapshot, probe) for probe in range(first_probe, len(snapshot.pods))],
+        headroom_of(snapshot, range(first_probe, len(snapshot.pods))),
         [check_survival(snapshot, loss) for loss in questions.losses],
         [outcome, *others] if others else [],
         caveats.unmodelled(cluster, profile, judged) + quotas,

@@ -363,6 +363,13 @@ class ClusterSnapshot:
             self._is_ordinary, self._queue_ranks = ordinary, self._queue_ranks[:first]
             del self.pods[first:]
 
+    def make_like(self, copies: range, pod: int) -> None:
+        """Turn unbound `copies_of` one pod into those of another. New ones take longer."""
+        span, bindings = slice(copies.start, copies.stop), self._bindings
+        for column in (bindings.size, bindings.shape, bindings.pin, bindings.priority):
+            column[span] = column[pod]
+        self.pods[span] = [self.pods[pod]] * len(copies)
+
     # Placing
 
     def move(self, pods: Indexes, nodes: Indexes | int) -> None:
@@ -625,7 +632,11 @@ class ClusterSnapshot:
         with self.fork():
             for node, nominees in self._nominees_ahead_of(pod).items():
                 self.move(nominees, node)
-            yield
+            nominations, self._nominations = self._nominations, {}
+            try:
+                yield
+            finally:
+                self._nominations = nominations
 
     def _nominees_ahead_of(self, pod: int) -> dict[int, list[int]]:
         by_node, priority = defaultdict(list), self._bindings.priority
