@@ -64,7 +64,7 @@ def write_waived(folder: Path, scale: float) -> None:
         'workload = "{namespace}/Deployment/{name}"\n'.format_map(each["metadata"])
         for each in items[1::_WORKLOADS_PER_WAIVER]
     ]
-    (folder / "tonnage.toml").write_text("\n".join(waivers))
+    (folder / "tonnage.toml").write_text("\n".join(["version = 1", *waivers]))
 
 
 def write_replayed(folder: Path, scale: float) -> None:
