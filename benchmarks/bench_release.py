@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks.bench_scaling import commands, write_all
+from benchmarks.bench_scaling import arguments_of
 from benchmarks.measure import run_tonnage
 
 _COMMANDS = ("place", "pack", "simulate", "plan")
@@ -13,20 +13,19 @@ _COMMANDS = ("place", "pack", "simulate", "plan")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--release", type=Path, help="the src folder of another version")
-    parser.add_argument("--scale", type=int, default=10, help="hundreds of nodes")
+    parser.add_argument("--scale", type=float, default=2, help="1 is 500 nodes, or 300,000 jobs")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     if not (args.release and (args.release / "tonnage").is_dir()):
         print("skipped: --release names no src folder of another version")
         return
     with tempfile.TemporaryDirectory() as name:
-        write_all(folder := Path(name, "input"), args.scale)
-        arguments = commands(folder, args.scale)
         for command in _COMMANDS:
+            arguments = arguments_of(command, Path(name), args.scale)
             # The least of each leaves out compiling, and other work on the machine.
             pairs = [
                 [
-                    run_tonnage(command, *arguments[command], source=source).cpu_seconds
+                    run_tonnage(command, *arguments, source=source).cpu_seconds
                     for source in (None, args.release)
                 ]
                 for _ in range(args.runs)

@@ -124,15 +124,19 @@ def median_cpu_seconds(command: str, arguments: Arguments) -> float:
     return statistics.median_low(seconds)
 
 
+def arguments_of(case: str, inputs: Path, scale: float) -> Arguments:
+    """Writes the input below `inputs`, unless it is there."""
+    write, arguments_for = CASES[case]
+    folder = inputs / f"{write.__name__.removeprefix('write_')}-{scale}"
+    if not folder.exists():
+        folder.mkdir(parents=True)
+        write(folder, scale)
+    return arguments_for(folder)
+
+
 def measure(case: str, inputs: Path) -> None:
-    (write, arguments_for), command = CASES[case], case.partition(":")[0]
-    runs = []
-    for scale in (MINIMAL, 1, 10):
-        folder = inputs / f"{write.__name__.removeprefix('write_')}-{scale}"
-        if not folder.exists():
-            folder.mkdir(parents=True)
-            write(folder, scale)
-        runs.append(arguments_for(folder))
+    command = case.partition(":")[0]
+    runs = [arguments_of(case, inputs, scale) for scale in (MINIMAL, 1, 10)]
     for arguments in runs[:2]:
         run_tonnage(command, *arguments)  # compiles
     start, small, large = (median_cpu_seconds(command, arguments) for arguments in runs)

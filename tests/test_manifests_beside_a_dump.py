@@ -70,3 +70,16 @@ def test_missing_replicas_of_the_dumps_own_objects_still_count(tmp_path):
 def test_place_still_adds(tmp_path):
     result = tonnage.place(dump(tmp_path), add=written(tmp_path, workload("new", 2)))
     assert len(result.placements) == 2
+
+
+def test_only_a_second_manifest_is_said_to_define_a_workload_again(tmp_path):
+    web, debug = within("shop", workload("prod-web", kind="StatefulSet")), pod("debug")
+    cluster = dump(tmp_path, web)
+    first = write_list(tmp_path, web, within("shop", debug), name="first.json")
+    second = write_list(tmp_path, web, name="second.json")
+
+    def again(*files):
+        return [each.file for each in tonnage.plan(files).skipped if "defined again" in each.reason]
+
+    assert again(cluster, first) == []
+    assert again(cluster, first, second) == [str(second)]

@@ -19,6 +19,8 @@ metadata: {name: web, namespace: "shop"}
 """
 SLIPS = {
     "kind in lower case": (SHOP.replace("Deployment", "deployment"), 2, "write Deployment"),
+    "kind with letters swapped": (SHOP.replace("Deployment", "Deploymnet"), 2, "write Deployment"),
+    "kind short of a letter": (SHOP.replace("Deployment", "Deploment"), 2, "write Deployment"),
     "kind with a full stop": (SHOP.replace("Budget", "Budget."), 8, "write PodDisruptionBudget"),
     "namespace in capitals": (SHOP.replace(": shop", ": Shop"), 3, "'Shop' differs from 'shop'"),
     "namespace with a space": (SHOP.replace('"shop"', '"shop "'), 9, "'shop ' differs from 'shop'"),
@@ -41,6 +43,29 @@ def test_a_slip_is_named_with_its_line(tmp_path, slip):
     text, line, cause = SLIPS[slip]
     with pytest.raises(InputError, match=f"file:{line}: .*{cause}"):
         cluster_of(tmp_path, text)
+
+
+@pytest.mark.parametrize(
+    ("api_version", "kind"),
+    [
+        ("v1", "ServiceAccount"),
+        ("v1", "DeploymentConfig"),
+        ("apps/v1", "ControllerRevision"),
+        ("policy/v1beta1", "PodSecurityPolicy"),
+        ("example.com/v1", "Deployments"),
+    ],
+)
+def test_a_kind_that_is_not_read_is_no_slip(tmp_path, api_version, kind):
+    [note] = cluster_of(tmp_path, f"apiVersion: {api_version}\nkind: {kind}\n").skipped
+    assert "kinds that tonnage does not read" in note.reason
+
+
+@pytest.mark.parametrize(("name", "advises"), [("README.md", True), ("shop.yaml", False)])
+def test_prose_is_not_only_called_broken_yaml(tmp_path, name, advises):
+    (tmp_path / name).write_text("# Shop\n\nTo run it,\ntype: make\n")
+    with pytest.raises(InputError, match=":4: not valid YAML") as raised:
+        read_cluster([tmp_path / name])
+    assert ("pass manifests" in str(raised.value)) == advises
 
 
 def test_a_placeholder_for_a_namespace_and_an_operator_s_kind_are_no_slips(tmp_path):

@@ -81,6 +81,7 @@ def use_matching_definitions(cluster: Cluster) -> None:
     if not (earlier or cluster.autoscalers):
         return
     running, dumps = running_workloads(cluster), dump_files(cluster)
+    choices = []
     for index, last in enumerate(cluster.workloads):
         if not last.declared or is_dumped(last, dumps):
             continue
@@ -88,10 +89,11 @@ def use_matching_definitions(cluster: Cluster) -> None:
         files = {each.template.origin.file: each for each in written}
         chosen = _chosen_workload(last, list(files.values()), running.get(last.key))
         if chosen.origin != last.origin:
-            _record_choice(cluster, chosen, last)
+            choices.append((chosen, last))
         if chosen.key in cluster.autoscalers:
             chosen = replace(chosen, autoscaler=_chosen_autoscaler(chosen, files, cluster))
         cluster.workloads[index] = chosen
+    _record_choices(cluster, choices)
 
 
 def is_dumped(workload: Workload, dumps: set[str]) -> bool:
@@ -114,15 +116,17 @@ def _chosen_workload(last: Workload, files: list[Workload], running: Workload | 
     return replace(best, pods=last.pods)
 
 
-def _record_choice(cluster: Cluster, chosen: Workload, last: Workload) -> None:
-    cluster.superseded = [
-        last if (each.key, each.origin) == (chosen.key, chosen.origin) else each
-        for each in cluster.superseded
-    ]
-    outdated = f": {chosen.key} {DEFINED_AGAIN}"
-    cluster.skipped[:] = [each for each in cluster.skipped if not each.reason.endswith(outdated)]
-    reason = f"the other definitions of {chosen.key}, since this one matches the cluster"
-    cluster.skipped.append(Skipped(chosen.origin.file, reason))
+def _record_choices(cluster: Cluster, choices: Sequence[tuple[Workload, Workload]]) -> None:
+    """Each is a definition that was chosen, and the last one, which it replaces."""
+    by_key = {chosen.key: (chosen.origin, last) for chosen, last in choices}
+    for index, each in enumerate(cluster.superseded):
+        if each.key in by_key and each.origin == by_key[each.key][0]:
+            cluster.superseded[index] = by_key[each.key][1]
+    outdated = {f"{key} {DEFINED_AGAIN}" for key in by_key}
+    cluster.skipped[:] = [n for n in cluster.skipped if n.reason.partition(": ")[2] not in outdated]
+    for chosen, _ in choices:
+        reason = f"the other definitions of {chosen.key}, since this one matches the cluster"
+        cluster.skipped.append(Skipped(chosen.origin.file, reason))
 
 
 def _chosen_autoscaler(

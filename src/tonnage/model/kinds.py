@@ -1,5 +1,8 @@
 """Tells Kubernetes' own kinds from those of the same name in another API group."""
 
+import difflib
+import functools
+
 _CORE = ("",)
 _APPS = ("apps", "extensions")
 #: The kinds that tonnage knows by name, with the groups that serve or once served them.
@@ -40,6 +43,17 @@ def qualified_kind(kind: str, api_version: str) -> str:
         return kind
     group = api_group(api_version)
     return kind if "." not in group or group in _GROUPS[kind] else f"{kind}.{group}"
+
+
+@functools.lru_cache(maxsize=1024)
+def kind_meant(kind: str, api_version: str) -> str | None:
+    """The kind of the same built-in group that this one misses by a letter or two, if any."""
+    group = api_group(api_version)
+    if kind in _GROUPS or "." in group or not (group or api_version == "v1"):
+        return None
+    known = [each for each, groups in _GROUPS.items() if group in groups]
+    swapped = [each for each in known if sorted(each) == sorted(kind)]
+    return next(iter(swapped or difflib.get_close_matches(kind, known, 1, cutoff=0.85)), None)
 
 
 def plain_kind(kind: str) -> str:

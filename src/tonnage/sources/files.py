@@ -35,7 +35,7 @@ MAX_GZIP_RATIO = 300
 GZIP_ALLOWANCE_BYTES = 16 * 2**20
 MAX_PIPED_TABLE_BYTES = 64 * 2**30
 
-_DOCUMENT_SUFFIXES = (".json", ".yaml", ".yml", ".template")
+DOCUMENT_SUFFIXES = (".json", ".yaml", ".yml", ".template")
 _CHUNK_BYTES = 2**22
 _PLAIN_JSON = re.compile(rb'\{\s*"')
 
@@ -107,7 +107,7 @@ def unreadable(name: str, error: OSError) -> InputError:
 
 def find_documents(paths: Iterable[PathLike], skipped: list[Skipped]) -> Iterator[InputFile]:
     """Each named file, and the JSON and YAML files under each named folder, once."""
-    return find_files(paths, _DOCUMENT_SUFFIXES, "JSON or YAML", skipped)
+    return find_files(paths, DOCUMENT_SUFFIXES, "JSON or YAML", skipped)
 
 
 def find_files(

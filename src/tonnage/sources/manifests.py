@@ -15,7 +15,7 @@ from tonnage.sources.documents.decoding import NotTextError
 from tonnage.sources.documents.document import Document
 from tonnage.sources.documents.splitting import parse_documents
 from tonnage.sources.ecs.reader import EcsReader
-from tonnage.sources.files import Content, InputFile, PathLike, read_chunks
+from tonnage.sources.files import DOCUMENT_SUFFIXES, Content, InputFile, PathLike, read_chunks
 from tonnage.sources.kubernetes.copies import replica_likeness
 from tonnage.sources.kubernetes.reader import KubernetesReader
 from tonnage.sources.repository.argo import unexpanded
@@ -179,6 +179,9 @@ class ClusterReader:
             self._nothing_read(file.name, [seems])
         elif recognised or errors:
             is_input = bool(errors) and _is_input(file, content)
+            if is_input and not (recognised or _MARKS.search(content) or _is_named_as_one(file)):
+                cause = f"{errors[0].cause}. This does not look like a manifest; {_WHAT_TO_PASS}"
+                errors = [InputError(cause, errors[0].file, errors[0].line)]
             for problem in errors:
                 self._broken(problem, is_input=is_input)
             self.cluster.skipped += [Skipped(file.name, reason) for reason in unread]
@@ -227,6 +230,10 @@ def refuse_nothing(cluster: Cluster) -> None:
     telling = min(left_out, key=lambda each: ";" not in each.reason, default=None)
     detail = f"{telling.file}: {telling.reason}" if telling else _WHAT_TO_PASS
     raise InputError(f"the input has no workload; {detail}")
+
+
+def _is_named_as_one(file: InputFile) -> bool:
+    return file.path is None or file.name.lower().removesuffix(".gz").endswith(DOCUMENT_SUFFIXES)
 
 
 def _is_input(file: InputFile, content: Content) -> bool:

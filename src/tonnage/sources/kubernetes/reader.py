@@ -12,7 +12,8 @@ from tonnage import progress
 from tonnage.errors import InputError
 from tonnage.model.admission import admit
 from tonnage.model.cluster import Cluster
-from tonnage.model.kinds import api_group, is_custom
+from tonnage.model.definitions import dump_files, is_dumped
+from tonnage.model.kinds import api_group, is_custom, kind_meant
 from tonnage.model.node import Node
 from tonnage.model.origin import Origin
 from tonnage.model.pod import Owner, Pod
@@ -90,6 +91,8 @@ class KubernetesReader:
         #: A cluster's resources of known operators, which count only where it shows no pods.
         self._operated: list[list[Workload]] = []
         self._superseded: list[Workload] = []
+        #: Each earlier and later definition of a workload, with the note that says so.
+        self._redefined: list[tuple[Workload, Workload, Skipped]] = []
         self._workload_refs: list[WorkloadRef] = []
         #: Where each environment has a folder, a superseded workload keeps its own autoscaler.
         self._autoscalers_by_folder: dict[tuple[str, PurePath], Autoscaler] = {}
@@ -121,6 +124,7 @@ class KubernetesReader:
             )
             for each in self._superseded
         ]
+        self._forget_manifests_beside_dumps()
         admit_pod_sets(cluster)
         self._check_namespaces()
         known = {workload.key for workload in cluster.workloads}
@@ -299,16 +303,31 @@ class KubernetesReader:
             earlier = known.setdefault(key, pod)
             if earlier is not pod:
                 # The manifest of a pod that runs: the pod keeps its node.
-                is_manifest = earlier.phase and not pod.phase
-                kept = replace(earlier, spec=pod.spec) if is_manifest else pod
-                self._keep(known, key, kept, pod.origin)
+                if earlier.phase and not pod.phase:
+                    self._supersede(earlier)
+                    known[key] = replace(earlier, spec=pod.spec)
+                else:
+                    self._keep(known, key, pod, pod.origin)
 
     def _keep(self, objects: dict[str, T], key: str, value: T, origin: Origin) -> None:
         """As with `kubectl apply`, the last definition of an object wins."""
         if key in objects:
-            self._cluster.skipped.append(defined_again(key, origin))
-            self._supersede(objects[key])
+            earlier, note = objects[key], defined_again(key, origin)
+            self._cluster.skipped.append(note)
+            self._supersede(earlier)
+            if isinstance(earlier, DeclaredWorkload) and isinstance(value, DeclaredWorkload):
+                self._redefined.append((earlier.workload, value.workload, note))
         objects[key] = value
+
+    def _forget_manifests_beside_dumps(self) -> None:
+        """A manifest is there to stand for the object in the dump, so nothing is left out."""
+        dumps = dump_files(self._cluster) if self._redefined else set()
+        expected = {
+            id(note)
+            for earlier, later, note in self._redefined
+            if is_dumped(earlier, dumps) and not is_dumped(later, dumps)
+        }
+        self._cluster.skipped[:] = [n for n in self._cluster.skipped if id(n) not in expected]
 
     def _supersede(self, earlier: object) -> None:
         if isinstance(earlier, DeclaredWorkload) and earlier.owner is None:
@@ -340,7 +359,9 @@ def _misspelt_kind(document: Document, kind: str) -> str | None:
         ):
             return known
     spelling = _KINDS_BY_FOLDED.get(folded(kind))
-    return spelling if spelling and "." not in document.api_version else None
+    if spelling and "." not in document.api_version:
+        return spelling
+    return kind_meant(kind, document.api_version)
 
 
 def _folder(origin: Origin) -> PurePath:
