@@ -93,7 +93,7 @@ def compare(today: Cluster, base: Side, head: Side) -> Comparison:
     _refuse_several_environments(base.alone, head.alone)
     old, new = definitions_of(base, today), definitions_of(head, today)
     running, is_dump = {each.key: each for each in today.workloads}, bool(dump_files(today))
-    missing = old.own - new.own
+    missing, in_both = old.own - new.own, old.own & new.own
     unscaled = (
         base.alone.autoscalers.keys() - head.alone.autoscalers.keys() if head.is_whole else ()
     )
@@ -104,7 +104,7 @@ def compare(today: Cluster, base: Side, head: Side) -> Comparison:
             after = None if head.is_whole else before
         if after and old.guessed.get(key, key) in unscaled:
             after = replace(after, autoscaler=None)
-        change = _change(key, running.get(key), before, after, written=key in old.own & new.own)
+        change = _change(key, running.get(key), before, after, written=key in in_both)
         is_absent = is_dump and before is not None and key not in running
         if change.matters or ((key in old.own or key in new.own) and not is_absent):
             changes.append(change)
