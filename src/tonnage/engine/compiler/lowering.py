@@ -11,6 +11,7 @@ from llvmlite import ir
 from numba.core import cgutils, lowering, typed_passes, types
 from numba.core.compiler_machinery import register_pass
 
+from tonnage.engine.compiler.inference import TYPING, is_extremum
 from tonnage.engine.compiler.tuples import TuplePointer, declare_constant
 
 _INDEX = ir.IntType(64)
@@ -19,18 +20,12 @@ _ZERO, _ONE = _INDEX(0), _INDEX(1)
 _COUNT, _PAIR = types.Pair(types.int64, types.boolean), ("pair_first", "pair_second")
 
 
-def is_extremum(function: Any, arguments: Any) -> bool:
-    """`min` or `max` of numbers, for which Numba would compile a function of its own."""
-    is_builtin = getattr(function, "typing_key", None) in (min, max)
-    return is_builtin and all(isinstance(each, types.Number) for each in arguments)
-
-
 class _Lower(lowering.Lower):  # type: ignore[misc]
     def extract_function_arguments(self) -> Any:
         values = super().extract_function_arguments()
         for kind, value in zip(self.fndesc.argtypes, values, strict=True):
             if isinstance(kind, TuplePointer):
-                declare_constant(self.context, value)
+                declare_constant(kind, value)
         return values
 
     def lower_getitem(self, result: Any, expr: Any, array: Any, index: Any, signature: Any) -> Any:
@@ -49,6 +44,16 @@ class _Lower(lowering.Lower):  # type: ignore[misc]
         given = self._cast_var(value, signature.args[2])
         stored = self.context.cast(self.builder, given, signature.args[2], item)
         return self.context.pack_value(self.builder, item, stored, address)
+
+    def lower_binop(self, result: Any, expr: Any, operation: Any) -> Any:
+        signature = self.fndesc.calltypes[expr]
+        if not all(isinstance(each, types.Number | types.Boolean) for each in signature.args):
+            return super().lower_binop(result, expr, operation)
+        operands = tuple(map(self._cast_var, (expr.lhs, expr.rhs), signature.args))
+        function = self.context.typing_context.resolve_value_type(operation)
+        typed = TYPING.resolve_function_type(function, signature.args, {})
+        value = self.context.get_function(function, typed)(self.builder, operands)
+        return self.context.cast(self.builder, value, signature.return_type, result)
 
     def lower_expr(self, result: Any, expr: Any) -> Any:
         value = None

@@ -4,6 +4,7 @@ Numba by itself passes every part of every array in them as an argument of its o
 scheduler is about a thousand arguments a call.
 """
 
+import functools
 import hashlib
 from typing import Any
 
@@ -12,6 +13,7 @@ from numba.core import cgutils, types
 from numba.core.datamodel import models, register_default
 from numba.core.imputils import lower_builtin, lower_getattr_generic
 from numba.core.pythonapi import NativeValue, unbox
+from numba.core.registry import cpu_target
 from numba.core.typing.typeof import typeof_impl
 
 _typeof_other_tuples = typeof_impl.dispatch(tuple)
@@ -33,8 +35,11 @@ class TuplePointer(types.NamedTuple):  # type: ignore[misc]
 @typeof_impl.register(tuple)  # type: ignore[untyped-decorator]
 def _typeof(value: tuple[Any, ...], context: Any) -> Any:
     found = _typeof_other_tuples(value, context)
-    is_ours = found is not None and type(value).__module__.startswith("tonnage.engine.")
-    return TuplePointer(found.types, type(value)) if is_ours else found
+    if found is None or not type(value).__module__.startswith("tonnage.engine."):
+        return found
+    # One of plain numbers stays a value, like those that compiled code makes.
+    is_small = all(isinstance(member, types.Number | types.Boolean) for member in found)
+    return found if is_small else TuplePointer(found.types, type(value))
 
 
 def _layout(manager: Any, kind: Any) -> Any:
@@ -50,10 +55,16 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
         super().__init__(manager, kind, _layout(manager, kind).as_pointer())
 
 
-def declare_constant(context: Any, argument: Any) -> None:
+def declare_constant(kind: TuplePointer, argument: Any) -> None:
     """Lets LLVM read a tuple's fields once before a loop, whatever the loop writes."""
     argument.add_attribute("noalias")
-    argument.attributes.dereferenceable = context.get_abi_sizeof(argument.type.pointee)
+    argument.attributes.dereferenceable = _size_bytes(kind)
+
+
+@functools.cache
+def _size_bytes(kind: TuplePointer) -> int:
+    context = cpu_target.target_context
+    return int(context.get_abi_sizeof(context.get_value_type(kind).pointee))
 
 
 @unbox(TuplePointer)  # type: ignore[untyped-decorator]
