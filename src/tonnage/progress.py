@@ -1,9 +1,10 @@
 """Lets long work say how far it is. Nothing shows unless the command line installs a display."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager
-from typing import Protocol
+from typing import Protocol, TypeVar
 
+T = TypeVar("T")
 Advance = Callable[[int], None]
 
 
@@ -33,6 +34,14 @@ def task(label: str, total: int | None = None) -> Iterator[Advance]:
         return
     with _displays[-1].task(label, total) as advance:
         yield advance
+
+
+def counted(label: str, items: Iterable[T], total: int) -> Iterator[T]:
+    """The items, as a task that each one advances."""
+    with task(label, total) as advance:
+        for item in items:
+            yield item
+            advance(1)
 
 
 def notice(text: str) -> None:

@@ -3,11 +3,13 @@ import shutil
 import subprocess
 import sys
 import time
-from pathlib import Path
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.support.builders import node, pod, write_list
 from tonnage.engine.compiler import cache, target
+from tonnage.parallel import local_cores
 
 
 def test_the_key_follows_an_edit_anywhere_in_the_engine(tmp_path):
@@ -91,8 +93,8 @@ def test_compiling_removes_the_versions_that_nobody_used_for_a_month(tmp_path):
     folder("c" * 20, 31, "notes.txt")
     folder("mine", 31, "mine.nbc")
     run(tmp_path)
-    [ours] = tmp_path.glob("*/set_states-*")
-    left = {Path(each).name for each in tmp_path.glob("*/*")} - {ours.name}
+    [ours] = tmp_path.glob("*/set_states-*.nbc")
+    left = {each.name for each in tmp_path.glob("*/*") if each.parent != ours.parent}
     assert left == {"recent.nbc", "notes.txt", "mine.nbc"}
     assert not (tmp_path / ("a" * 20)).exists()
 
@@ -107,3 +109,37 @@ def test_code_moves_to_a_newer_processor_and_never_to_an_older(tmp_path):
     assert run(tmp_path / "a").stdout == "[0, 2] 1\n"
     assert run(tmp_path / "b").stdout == "[0, 2] 0\n"
     assert run(tmp_path / "b", NUMBA_ENABLE_AVX="0").stdout == "[0, 2] 0\n"
+
+
+def test_of_two_first_runs_at_once_only_one_compiles(tmp_path):
+    with ThreadPoolExecutor(2) as threads:
+        printed = sorted(each.stdout for each in threads.map(run, [tmp_path] * 2))
+    assert printed == ["[0, 2] 0\n", "[0, 2] 1\n"]
+
+
+READING = """
+import glob, sys, time
+import tonnage
+from tonnage.engine.select import schedule
+from tonnage.scheduling.head_start import compiling_ahead
+with compiling_ahead():
+    while not glob.glob("*/schedule-*.nbc"):
+        time.sleep(0.1)
+    tonnage.place(sys.argv[1])
+print(len(schedule.stats.cache_hits), len(schedule.stats.cache_misses))
+"""
+
+
+@pytest.mark.skipif(local_cores() == 1, reason="there is no other core to compile on")
+def test_another_process_compiles_the_scheduler_that_place_needs(tmp_path):
+    (tmp_path / "numpy.py").write_text("raise SystemExit")
+    dump = write_list(tmp_path, node("a"), pod("a"))
+    done = subprocess.run(
+        [sys.executable, "-P", "-c", READING, dump],
+        cwd=tmp_path,
+        env={**os.environ, "TONNAGE_CACHE_DIR": str(tmp_path)},
+        capture_output=True,
+        text=True,
+        timeout=300,
+    )
+    assert done.stdout == "1 0\n", done.stderr

@@ -79,7 +79,7 @@ def test_ctrl_c_during_compilation(start, tmp_path):
     process = start([*TONNAGE, *SIMULATE], TONNAGE_CACHE_DIR=str(tmp_path))
     assert "Compiling" in process.stderr.readline()
     assert interrupted(process) == (130, "")
-    assert not list(tmp_path.rglob("*.tmp*"))
+    assert not list(tmp_path.rglob("*.draft"))
 
 
 def test_ctrl_c_during_compiled_loops(start, cli):

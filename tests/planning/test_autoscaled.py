@@ -26,7 +26,9 @@ from tests.support.autoscaled import (
     write_inputs,
 )
 from tests.support.programs import program
+from tonnage.autoscaling import tuning
 from tonnage.errors import InputError
+from tonnage.parallel import dask_executor
 
 TYPES = {
     "m.4": (4, 16384, 3900, 16000, 30, 1.0, ""),
@@ -218,6 +220,20 @@ def test_an_options_patch_saves_what_it_promises(tmp_path, kind, types, disrupti
     assert result.after.hourly_cost - then.after.hourly_cost == pytest.approx(option.hourly_saving)
     assert option.hourly_saving > 0.2 * result.after.hourly_cost
     assert then.autoscaling.options == []
+
+
+def test_options_are_the_same_in_turn_on_threads_and_on_dask(tmp_path, monkeypatch, dask_cluster):
+    items = [*dump(3), node_pool("default", one_of(TYPE, "m.4"))]
+    types = {**TYPES, "m.4": (*TYPES["m.4"][:-1], 0.3)}
+
+    in_turn = planned(tmp_path, items, types=types).autoscaling.options
+    with dask_executor(dask_cluster.address) as executor:
+        on_dask = planned(tmp_path, items, types=types, executor=executor).autoscaling.options
+    monkeypatch.setattr(tuning, "LEAST_PODS_FOR_THREADS", 0)
+    on_threads = planned(tmp_path, items, types=types).autoscaling.options
+
+    assert len(in_turn) > 1
+    assert in_turn == on_threads == on_dask
 
 
 def test_arm_is_an_option_and_never_assumed(tmp_path):

@@ -102,6 +102,7 @@ def plan(
         by=by or (NAMESPACE if groups else None),
         team=team,
         split=by is not None,
+        executor=executor,
         allowed=[one_of(each, get_args(Allowance), "--allow") for each in names(allow)],
     )
     if pool_memory and usage is None:

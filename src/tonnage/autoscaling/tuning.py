@@ -3,13 +3,15 @@
 import dataclasses
 import functools
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
 
+from tonnage import progress
 from tonnage.autoscaling.history import ReplicaHistory
 from tonnage.autoscaling.replay import replay_cluster
 from tonnage.autoscaling.replicas import Advice
@@ -30,6 +32,7 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.node_autoscalers import KarpenterPool
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.units import STEPS_PER_DAY
+from tonnage.parallel import map_ordered
 
 _TRIAL_STEPS = 2 * STEPS_PER_DAY
 #: Pools that cost less than this share of the bill are not worth their replays.
@@ -40,6 +43,8 @@ _LEAST_SAVING_SHARE, _SURE_SAVING_SHARE = 0.03, 0.1
 _LEAST_TYPE_SHARE = 0.05
 #: The pools are looked at once an hour.
 _SAMPLE_STEPS = 12
+#: A smaller replay is mostly Python, where threads only take turns.
+LEAST_PODS_FOR_THREADS = 5_000
 
 
 @dataclass(frozen=True)
@@ -82,6 +87,34 @@ class _Trial(NamedTuple):
     seen: _PoolWatcher
 
 
+@dataclass(frozen=True)
+class _TrialDays:
+    """All that a trial needs, so that it can run on another machine."""
+
+    cluster: Cluster
+    advice: Advice
+    history: ReplicaHistory
+    pools: Pools
+    load: float
+    seed: int
+
+    def replay(self, variant: Variant | None) -> _Trial:
+        advice, seen = self.advice, _PoolWatcher()
+        if variant is not None:
+            advice = Advice(advice.recommendations, _changed(advice.cluster, variant))
+        pools = variant.pools if variant else self.pools
+        arguments = self.history, pools, self.load, self.seed, [seen]
+        return _Trial(variant, replay_cluster(self.cluster, advice, *arguments), seen)
+
+
+class _Candidate(NamedTuple):
+    variant: Variant
+    #: Where the variant lets all types in, to see which Karpenter has a use for: its pool, and
+    #: the variant that allows only some.
+    pool: int = 0
+    narrowed: Callable[[list[str]], Variant | None] | None = None
+
+
 class Tuner:
     """Finds the options for a cluster whose plan gave the replay `planned`."""
 
@@ -93,12 +126,12 @@ class Tuner:
         pools: Pools,
         planned: ReplayResult,
         seed: int,
+        executor: Executor | None = None,
     ) -> None:
-        self._cluster, self._advice, self._pools = cluster, advice, pools
-        self._planned, self._seed = planned, seed
-        self._history = history.part(_typical_start(planned), _TRIAL_STEPS)
-        self._base = self._try(None)
-        is_whole = self._history.steps == history.steps
+        part = history.part(_typical_start(planned), _TRIAL_STEPS)
+        self._days = _TrialDays(cluster, advice, part, pools, planned.load, seed)
+        self._executor, self._base = executor, self._days.replay(None)
+        is_whole = part.steps == history.steps
         #: What a share of the trial's cost is a share of.
         self._hourly_cost = (self._base.result if is_whole else planned).hourly_cost
 
@@ -110,10 +143,8 @@ class Tuner:
     def options(self, pinned: Collection[str]) -> list[AutoscalerOption]:
         """The largest saving first. No change replaces a node that is `pinned`."""
         base, found = self._base.result, []
-        for variant, result, _ in self._trials(pinned):
-            share = _saved_share(result, base)
-            if _LEAST_SAVING_SHARE <= share < _SURE_SAVING_SHARE:
-                share = min(share, _saved_share(self._try(variant, 1).result, self._second_base))
+        trials = self._trials(list(self._candidates(pinned)))
+        for (variant, result, _), share in zip(trials, self._sure_shares(trials), strict=True):
             if variant and share >= _LEAST_SAVING_SHARE and _waiting(result) <= _waiting(base):
                 added = (result.evictions - base.evictions) * 24 / base.hours
                 figures = round(share * self._hourly_cost, 6), round(added, 1)
@@ -121,51 +152,72 @@ class Tuner:
                 found.append(AutoscalerOption(*about, *figures, variant.condition, variant.patches))
         return sorted(found, key=lambda each: -each.hourly_saving)
 
-    @functools.cached_property
-    def _second_base(self) -> ReplayResult:
-        return self._try(None, 1).result
-
-    def _trials(self, pinned: Collection[str]) -> Iterator[_Trial]:
-        costs = {pool: each.total() for pool, each in self._base.seen.costs.items()}
+    def _candidates(self, pinned: Collection[str]) -> Iterator[_Candidate]:
+        days, seen = self._days, self._base.seen
+        costs = {pool: each.total() for pool, each in seen.costs.items()}
         variants = [
-            threshold_variant(self._pools),
-            min_replicas_variant(self._advice.cluster, self._pools, self._history),
+            threshold_variant(days.pools),
+            min_replicas_variant(days.advice.cluster, days.pools, days.history),
         ]
-        for number, managed in enumerate(self._pools.managed):
+        for number, managed in enumerate(days.pools.managed):
             if costs.get(number, 0) <= _LEAST_POOL_SHARE * sum(costs.values()):
                 continue
             if isinstance(managed.rules, KarpenterPool):
-                yield from self._karpenter_trials(number, managed)
+                yield from _karpenter_candidates(days, number, managed)
             else:
-                cpu, memory = np.mean(self._base.seen.requested[number], axis=0).tolist()
+                cpu, memory = np.mean(seen.requested[number], axis=0).tolist()
                 requested = {CPU: round(cpu), MEMORY: round(memory)}
-                variants += group_variants(self._cluster, self._pools, managed, requested)
+                variants += group_variants(days.cluster, days.pools, managed, requested)
         for variant in filter(None, variants):
             if not any(node in pinned for node in variant.replaced):
-                yield self._try(variant)
+                yield _Candidate(variant)
 
-    def _karpenter_trials(self, number: int, managed: ManagedPool) -> Iterator[_Trial]:
-        variants = KarpenterVariants(self._cluster, self._pools, managed)
-        yield from map(self._try, filter(None, [variants.consolidation(), variants.spot()]))
-        kinds: tuple[Kind, ...] = ("instance-types", "arm")
-        for kind in kinds:
-            # All types are let in first, to see which of them Karpenter has a use for.
-            if (widest := variants.more_types(kind)) is None:
+    def _trials(self, candidates: Sequence[_Candidate]) -> list[_Trial]:
+        first = self._replays("Trying changes to the autoscalers", [e.variant for e in candidates])
+        trials, narrower = dict(enumerate(first)), {}
+        for place, (variant, pool, narrowed) in enumerate(candidates):
+            if narrowed is None:
                 continue
-            trial = self._try(widest)
-            costs = trial.seen.costs[number]
+            costs = first[place].seen.costs[pool]
             used = [name for name in costs if costs[name] >= _LEAST_TYPE_SHARE * costs.total()]
-            pays = trial.result.hourly_cost < self._base.result.hourly_cost
-            if pays and (narrow := variants.more_types(kind, used)):
-                yield trial if narrow.description == widest.description else self._try(narrow)
+            pays = first[place].result.hourly_cost < self._base.result.hourly_cost
+            if not (pays and (narrow := narrowed(used))):
+                del trials[place]
+            elif narrow.description != variant.description:
+                narrower[place] = narrow
+        again = self._replays("Trying the types that were used", list(narrower.values()))
+        return list((trials | dict(zip(narrower, again, strict=True))).values())
 
-    def _try(self, variant: Variant | None, draw: int = 0) -> _Trial:
-        advice, seen = self._advice, _PoolWatcher()
-        if variant is not None:
-            advice = Advice(advice.recommendations, _changed(advice.cluster, variant))
-        pools = variant.pools if variant else self._pools
-        arguments = self._history, pools, self._planned.load, self._seed + draw, [seen]
-        return _Trial(variant, replay_cluster(self._cluster, advice, *arguments), seen)
+    def _sure_shares(self, trials: Sequence[_Trial]) -> list[float]:
+        """What each saves. One that may be chance is drawn again, and the smaller counts."""
+        shares = [_saved_share(each.result, self._base.result) for each in trials]
+        unsure = [n for n, s in enumerate(shares) if _LEAST_SAVING_SHARE <= s < _SURE_SAVING_SHARE]
+        if unsure:
+            variants = [None, *(trials[place].variant for place in unsure)]
+            base, *again = self._replays("Trying the small savings again", variants, draw=1)
+            for place, trial in zip(unsure, again, strict=True):
+                shares[place] = min(shares[place], _saved_share(trial.result, base.result))
+        return shares
+
+    def _replays(
+        self, label: str, variants: Sequence[Variant | None], draw: int = 0
+    ) -> list[_Trial]:
+        replay = dataclasses.replace(self._days, seed=self._days.seed + draw).replay
+        peak_pods = max(step.pods for step in self._base.result.timeline)
+        in_turn = self._executor is None and peak_pods < LEAST_PODS_FOR_THREADS
+        trials = map(replay, variants) if in_turn else map_ordered(replay, variants, self._executor)
+        return list(progress.counted(label, trials, len(variants)))
+
+
+def _karpenter_candidates(
+    days: _TrialDays, number: int, managed: ManagedPool
+) -> Iterator[_Candidate]:
+    variants = KarpenterVariants(days.cluster, days.pools, managed)
+    yield from map(_Candidate, filter(None, [variants.consolidation(), variants.spot()]))
+    kinds: tuple[Kind, ...] = ("instance-types", "arm")
+    for kind in kinds:
+        if widest := variants.more_types(kind):
+            yield _Candidate(widest, number, functools.partial(variants.more_types, kind))
 
 
 def _changed(cluster: Cluster, variant: Variant) -> Cluster:

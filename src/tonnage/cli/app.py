@@ -6,7 +6,7 @@ import io
 import os
 import sys
 from collections.abc import Collection, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, nullcontext, suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Literal, NoReturn, TextIO
 
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 BAD_INPUT = 2
 _PIPE_CLOSED = 141
 _OBJECTS_PER_COLLECTION = 50_000
+_PLACE_PODS = ("place", "plan", "replay", "review")
 
 #: What `--help` lists, in order. Each command is `run` in the module of its name.
 COMMANDS = {
@@ -124,8 +125,16 @@ def _dispatch(tokens: list[str]) -> object:
     if not command.__module__.startswith("tonnage."):
         return command(*bound.args, **bound.kwargs)  # the help or the version
     bound.apply_defaults()
-    with claim_declared_outputs(command, bound.arguments):
+    with claim_declared_outputs(command, bound.arguments), _head_start(tokens[0]):
         return command(*bound.args, **bound.kwargs)
+
+
+def _head_start(command: str) -> AbstractContextManager[None]:
+    if command not in _PLACE_PODS:
+        return nullcontext()
+    from tonnage.scheduling.head_start import compiling_ahead
+
+    return compiling_ahead()
 
 
 def _describe(error: Exception) -> str:

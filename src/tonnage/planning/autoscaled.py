@@ -146,7 +146,9 @@ def plan_autoscaled(
     # 4. Try changes to the autoscalers, and test the sizes on days that they did not see.
     changes, settled = [], before.result
     if not safeguards.partial:
-        tuner = Tuner(cluster, after.advice, counts, pools, after.result, options.seed)
+        tuner = Tuner(
+            cluster, after.advice, counts, pools, after.result, options.seed, options.executor
+        )
         changes = tuner.options(safeguards.pinned)
         settled = settled if history else tuner.unchanged
     holdout = _holdout(held, before, history, whole, refusals, options) if history else None

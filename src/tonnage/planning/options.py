@@ -1,6 +1,7 @@
 """What a user can say about a plan."""
 
 from collections.abc import Collection, Sequence
+from concurrent.futures import Executor
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -46,3 +47,5 @@ class PlanOptions:
     team: str | None = None
     #: Whether the patches are listed by group too.
     split: bool = False
+    #: Where candidate replays run. None is this machine's cores.
+    executor: Executor | None = None

@@ -9,10 +9,9 @@ import hashlib
 import os
 import pickle
 import sys
-import tempfile
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -40,6 +39,19 @@ class Cache:
     def cache_path(self) -> str:
         return str(_folder())
 
+    @contextlib.contextmanager
+    def turn(self, signature: Any) -> Iterator[None]:
+        """Waits for any process that is compiling this entry, and makes the others wait."""
+        files = self._files(signature)
+        with contextlib.ExitStack() as held:
+            if not any(map(os.path.exists, files)):
+                from filelock import FileLock
+
+                _announce_compilation()
+                with contextlib.suppress(OSError, NotImplementedError):
+                    held.enter_context(FileLock(f"{files[0]}.lock"))
+            yield
+
     def load_overload(self, signature: Any, context: Any) -> Any:
         for file in self._files(signature):
             try:
@@ -59,11 +71,8 @@ class Cache:
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             # Renamed when whole, since other processes may be reading.
-            with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-                (draft := Path(folder, "draft")).write_bytes(
-                    hashlib.sha256(payload).digest() + payload
-                )
-                draft.replace(file)
+            (draft := Path(f"{file}.draft")).write_bytes(hashlib.sha256(payload).digest() + payload)
+            draft.replace(file)
         except OSError as error:
             _warn_of_cache(error.strerror)
         _remove_unused()
@@ -75,6 +84,16 @@ class Cache:
         key = _digest(source, str(signature).encode())
         name = self._function.__name__
         return [_folder() / f"{name}-{key}-{family}.nbc" for family in host_families()]
+
+
+def is_first_time(what: str) -> bool:
+    """True once for each version of the engine, and never if the cache cannot be written."""
+    try:
+        _folder().mkdir(parents=True, exist_ok=True)
+        (_folder() / f"{what}.nbc.done").touch(exist_ok=False)
+    except OSError:
+        return False
+    return True
 
 
 def engine_key(engine: Path) -> str:
@@ -113,7 +132,7 @@ def _remove_unused() -> None:
     for folder in _folder().parent.glob("[0-9a-f]" * _DIGITS):
         with contextlib.suppress(OSError):
             if folder.stat().st_mtime < oldest:
-                for file in folder.glob("*.nb[ci]"):
+                for file in folder.glob("*.nb[ci]*"):
                     file.unlink()
                 folder.rmdir()
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from numba.core import compiler, types
+from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.extending import intrinsic
 
@@ -64,6 +65,10 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         self._helper = Helper(function, always_inline=False)
         super().__init__(function, {}, {**_OPTIONS, "nogil": True}, Pipeline)
         self._cache = Cache(function)
+
+    def compile(self, signature: Any) -> Any:
+        with global_compiler_lock, self._cache.turn(signature):
+            return super().compile(signature)
 
     @property
     def _numba_type_(self) -> Any:
