@@ -56,10 +56,10 @@ def subqueue_columns(log: JobLog, settings: Settings, shape_of: Ints) -> tuple[I
     )
 
 
-def new_subqueues(owners: Ints, teams: Ints) -> Records:
+def new_subqueues(owners: Ints, teams: Ints, shapes: Ints) -> Records:
     subqueues = np.zeros(len(owners), state.SUBQUEUE)
-    subqueues["root"] = subqueues["first"] = NONE
-    subqueues["owner"], subqueues["team"] = owners, teams
+    subqueues["root"] = subqueues["first"] = subqueues["layer"] = NONE
+    subqueues["owner"], subqueues["team"], subqueues["shape"] = owners, teams, shapes
     return subqueues
 
 
@@ -110,13 +110,15 @@ def new_run(
     return LoopState(
         rules=rules,
         clock=clock,
+        search=np.zeros(1, state.SEARCH),
         shapes=shapes.records,
         pod_sizes=shapes.pod_sizes,
         active=np.zeros(count + 1, state.ACTIVE),
         pieces=np.zeros(int(pieces) + 1, state.PIECE),
         subqueues=subqueues,
         nonempty=np.zeros(count, np.int32),
-        eligible=np.zeros(count, np.int32),
+        stale=np.zeros(len(subqueues), np.int32),
+        started=np.zeros(count, np.int32),
         newest=np.full(_RANKS, NONE, np.int32),
         band_limits=band_limits,
         history=np.zeros(int(jobs.peers.max(initial=0)) + 1, state.HISTORY),
@@ -148,16 +150,25 @@ def new_rules(settings: Settings, main_amount: int) -> QueueRules:
 def new_allocation(
     shapes: Shapes, capacity: Floats, subqueues: Records, quota: Floats
 ) -> Allocation:
+    owners = subqueues["owner"].max(initial=0) + 1
     return Allocation(
         amounts=shapes.amounts,
         capacity=capacity,
         held=np.zeros(AMOUNTS),
         area=np.zeros(AMOUNTS),
         by_rank=np.zeros((_RANKS, AMOUNTS)),
-        by_owner=np.zeros((subqueues["owner"].max(initial=0) + 1, AMOUNTS)),
+        by_owner=np.zeros((owners, AMOUNTS)),
+        shares=np.zeros(owners),
         by_team=np.zeros(len(quota)),
         quota=quota,
     )
+
+
+def possible_ranks(jobs: Jobs, rules: QueueRules) -> Ints:
+    """From the highest."""
+    tiers = np.flatnonzero(np.bincount(jobs.tier))[::-1, None]
+    bands = np.arange(BANDS)[::-1][: BANDS if rules.by_band else 1]
+    return (tiers * BANDS + bands).astype(np.int32).ravel()
 
 
 def band_limits(settings: Settings, main_amount: int) -> Floats:

@@ -190,13 +190,18 @@ class ControlledSimulation(Simulation):
         if self.settings.queue == "strict":
             return old
         subqueues = self._run.subqueues
-        known = np.column_stack([subqueues["owner"], subqueues["team"], self._subqueue_shapes])
+        known = np.column_stack([subqueues["owner"], subqueues["team"], subqueues["shape"]])
         found, added = _find_rows(known, np.column_stack([known[old, :2], shapes]))
-        self._subqueue_shapes = np.append(self._subqueue_shapes, added[:, 2])
-        more = arrays.new_subqueues(added[:, 0], added[:, 1])
-        self._run = self._run._replace(
-            subqueues=np.concatenate([subqueues, more], dtype=subqueues.dtype)
-        )
+        if len(added):
+            subqueues = np.concatenate(
+                [subqueues, arrays.new_subqueues(*added.T)], dtype=subqueues.dtype
+            )
+            # The new tree is empty, so it has yet to see every subqueue that holds jobs.
+            subqueues["layer"], subqueues["is_stale"] = NONE, subqueues["first"] != NONE
+            stale = np.argsort(1 - subqueues["is_stale"], kind="stable").astype(np.int32)
+            self._run.clock["stale"] = subqueues["is_stale"].sum()
+            self._run = self._run._replace(subqueues=subqueues, stale=stale)
+            self._tree = self._new_tree()
         return found
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from tonnage.engine.events.backfill import new_reservation
 from tonnage.engine.events.loop import advance
+from tonnage.engine.events.size_tree import SizeTree
 from tonnage.engine.events.state import NEVER, NONE
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs
 from tonnage.engine.select import Site
@@ -22,6 +23,7 @@ from tonnage.simulation.jobs import combinations, look_up
 from tonnage.simulation.nodes import node_amounts, overcommitted
 from tonnage.simulation.settings import Settings
 from tonnage.simulation.shapes import Obstacle, QuotaOnlyShapes, ShapeMaker
+from tonnage.simulation.size_tree import new_size_tree
 
 _SLICE_SECONDS = 0.1
 _MIX_SAMPLE = 20_000
@@ -72,8 +74,7 @@ class Simulation:
         else:
             owners, teams, subqueue_shapes = arrays.subqueue_columns(log, settings, shape_of)
             subqueue_of, examples = combinations([owners, teams, subqueue_shapes], len(log))
-        subqueues = arrays.new_subqueues(owners[examples], teams[examples])
-        self._subqueue_shapes = subqueue_shapes[examples]
+        subqueues = arrays.new_subqueues(*(c[examples] for c in (owners, teams, subqueue_shapes)))
         self._jobs = arrays.new_jobs(log, settings, self._shapes, shape_of, subqueue_of)
         self._run = arrays.new_run(
             self._jobs,
@@ -86,6 +87,7 @@ class Simulation:
         #: By job: its first start and its end (`NONE` until then), and its evictions.
         self.outcomes = arrays.new_outcomes(len(log))
         self._site = self._new_site()
+        self._tree = self._new_tree()
         self._lifted = np.zeros(len(log), np.int32) if settings.evicts else None
         self._reservation = None
         if self._run.rules.backfill:
@@ -142,10 +144,11 @@ class Simulation:
         then told how many more jobs have finished.
         """
         until_us, arrived = max(int(until_us), self.now_us), False
-        arguments = self._run, self._site, self._jobs, self.outcomes, self._reservation
+        arguments = self._run, self._site, self._jobs, self.outcomes, self._tree
+        features = self._reservation, self._lifted, self._kueue
         while not arrived:
             began, finished = time.monotonic(), self.finished
-            arrived = advance(*arguments, self._lifted, self._kueue, until_us, self._steps)
+            arrived = advance(*arguments, *features, until_us, self._steps)
             if time.monotonic() - began > _SLICE_SECONDS:
                 self._steps = max(self._steps // 2, 1)
             elif not arrived:
@@ -161,6 +164,16 @@ class Simulation:
             self._shapes.amounts[shape_of, main] > quota[arrays.quota_holders(log, self.settings)]
         )
         return np.where(over & (obstacles == 0), np.uint8(Obstacle.OVER_QUOTA), obstacles)
+
+    def _new_tree(self) -> SizeTree | None:
+        if self.settings.queue == "strict":
+            return None
+        run, jobs = self._run, self._jobs
+        estimates = np.zeros(len(run.subqueues), np.int64)
+        if len(jobs.subqueue) == len(jobs.estimate):
+            estimates[jobs.subqueue] = jobs.estimate
+        ranks = arrays.possible_ranks(jobs, run.rules)
+        return new_size_tree(self._shapes, run.rules.main_amount, run.subqueues, ranks, estimates)
 
     def _new_site(self) -> Site:
         """Policies that know the mix of pods get it from a sample of the jobs' pieces."""

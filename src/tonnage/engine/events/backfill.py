@@ -11,15 +11,14 @@ import numpy as np
 from tonnage.engine.events.heap import earliest, push, remove
 from tonnage.engine.events.lifecycle import start
 from tonnage.engine.events.placing import (
-    fits_now,
     forget_nodes,
     lift_apart,
     lift_makes_room,
     place_apart,
     put_back,
 )
-from tonnage.engine.events.queue import first_within
-from tonnage.engine.events.quota import could_fit, next_in_order, over_limit
+from tonnage.engine.events.search import FITTING, UNPASSED, find_next
+from tonnage.engine.events.size_tree import SizeTree
 from tonnage.engine.events.state import NEVER, NONE, LoopState, Outcomes
 from tonnage.engine.kernel import Floats, Ints, Longs, helper, inline
 from tonnage.engine.ledger import mark_changed
@@ -122,52 +121,41 @@ def _hold(site: Site, reservation: BackfillReservation, sign: float) -> None:
 
 
 @helper
-def _keep_fitting(run: LoopState, site: Site, count: int) -> int:
-    kept = 0
-    for index in range(count):
-        subqueue = run.subqueues[run.eligible[index]]
-        if subqueue.candidate != NONE:
-            job = run.active[subqueue.candidate]
-            allowed = could_fit(run.allocation, job.shape) and not over_limit(run, job)
-            if allowed and fits_now(run, site, run.shapes[job.shape]):
-                run.eligible[kept] = run.eligible[index]
-                kept += 1
-    return kept
-
-
-@helper
 def backfill(
     run: LoopState,
     site: Site,
     outcomes: Outcomes,
+    tree: SizeTree,
     reservation: BackfillReservation,
     head: Any,
-    count: int,
 ) -> None:
-    """Start what can pass the head, from the first `count` eligible subqueues."""
-    count = _keep_fitting(run, site, count)
-    if not count:
-        return
-    window = _reserve(run, site, reservation, head)
-    while count:
-        index = next_in_order(run, count)
-        subqueue = run.subqueues[run.eligible[index]]
-        slot = subqueue.candidate
-        job = run.active[slot]
-        outlasts = job.estimate > window
+    """Start what can pass the head, in queue order."""
+    search, window, is_reserved = run.search[0], NEVER, False
+    search.starts = 0
+    while True:
+        search.wanted, search.longest, search.best = FITTING, NEVER, NONE
+        slot = find_next(run, site, tree)
+        if slot == NONE:
+            return
+        if not is_reserved:
+            window, is_reserved = _reserve(run, site, reservation, head), True
+        outlasts = run.active[slot].estimate > window
         if outlasts:
+            search.longest, search.best = window, NONE
+            find_next(run, site, tree)
             _hold(site, reservation, 1.0)
-        placed = place_apart(run, site, job)
+            search.wanted = UNPASSED
+            slot = find_next(run, site, tree)
+            outlasts = slot != NONE and run.active[slot].estimate > window
+            if not outlasts:
+                _hold(site, reservation, -1.0)
+            if slot == NONE:
+                return
+        placed = place_apart(run, site, run.active[slot])
         if outlasts:
             _hold(site, reservation, -1.0)
         if placed:
             start(run, outcomes, slot)
-            subqueue.candidate = subqueue.first
-            count = _keep_fitting(run, site, count)
-            if count and not outlasts:
-                window = _reserve(run, site, reservation, head)
-            continue
-        subqueue.candidate = first_within(run.active, subqueue.root, window) if outlasts else NONE
-        if subqueue.candidate == NONE:
-            count -= 1
-            run.eligible[index] = run.eligible[count]
+            is_reserved = outlasts
+        else:
+            run.subqueues[run.active[slot].subqueue].tried = search.number

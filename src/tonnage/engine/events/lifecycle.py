@@ -85,6 +85,8 @@ def start(run: LoopState, outcomes: Outcomes, slot: int) -> None:
     """Run a waiting job that has just been placed."""
     job, now = run.active[slot], run.clock[0].now
     dequeue(run, slot)
+    run.started[run.search[0].starts] = slot
+    run.search[0].starts += 1
     job.started, job.resumed, job.running = now, now, 1
     if outcomes.start[job.job] == NONE:
         outcomes.start[job.job] = now

@@ -1,58 +1,21 @@
 """The event loop. At each instant: ends, arrivals, Kueue's admissions, a pass over the queue."""
 
-from typing import Any
-
 import numpy as np
 
 from tonnage.engine.events.admission import admit_jobs, submit
 from tonnage.engine.events.backfill import BackfillReservation, backfill
 from tonnage.engine.events.heap import earliest
 from tonnage.engine.events.lifecycle import arrive, demote, finish, start
-from tonnage.engine.events.placing import fits_now, place
+from tonnage.engine.events.placing import place
 from tonnage.engine.events.preemption import could_evict, place_by_evicting
 from tonnage.engine.events.queue import enqueue
-from tonnage.engine.events.quota import could_fit, next_in_order, over_limit
+from tonnage.engine.events.search import ANY, USEFUL, blocks, find_next, first_in_order
+from tonnage.engine.events.size_tree import SizeTree
 from tonnage.engine.events.state import AMOUNTS, NEVER, NONE, Jobs, LoopState, Outcomes
-from tonnage.engine.kernel import Ints, helper, inline, kernel
+from tonnage.engine.kernel import Ints, inline, kernel
 from tonnage.engine.kueue.admitted import release_quota
 from tonnage.engine.kueue.state import Kueue
 from tonnage.engine.select import Site
-
-
-@inline
-def _blocks(run: LoopState, job: Any) -> Any:
-    """Whether the job holds up the queue if it does not fit.
-
-    Under backfill it does so as soon as it is overdue, since short jobs can still pass it.
-    """
-    since = job.overdue if run.rules.backfill else job.deadline
-    return run.rules.blocking or since <= run.clock[0].now
-
-
-@helper
-def _keep_eligible(run: LoopState, site: Site, count: int) -> int:
-    """Drop the subqueues whose first job cannot start, cannot preempt and is not overdue."""
-    kept = 0
-    for index in range(count):
-        job = run.active[run.subqueues[run.eligible[index]].first]
-        if (
-            job.overdue <= run.clock[0].now
-            or could_evict(run, job)
-            or (could_fit(run.allocation, job.shape) and fits_now(run, site, run.shapes[job.shape]))
-        ):
-            run.eligible[kept] = run.eligible[index]
-            kept += 1
-    return kept
-
-
-@inline
-def _start_pass(run: LoopState) -> Any:
-    count = run.clock[0].nonempty
-    for index in range(count):
-        run.eligible[index] = run.nonempty[index]
-        subqueue = run.subqueues[run.nonempty[index]]
-        subqueue.candidate = subqueue.first
-    return count
 
 
 @inline
@@ -60,36 +23,37 @@ def _dispatch(
     run: LoopState,
     site: Site,
     outcomes: Outcomes,
+    tree: SizeTree | None,
     reservation: BackfillReservation | None,
     lifted: Ints | None,
 ) -> None:
     """Start jobs in queue order. An eviction changes the queue, so the pass then starts over."""
-    count, only_small = _start_pass(run), False
-    while count and not run.clock[0].needs_pass:
-        index = next_in_order(run, count)
-        subqueue = run.subqueues[run.eligible[index]]
-        job, failed = run.active[subqueue.first], False
-        may_pass = not only_small or run.shapes[job.shape].small or _blocks(run, job)
-        if may_pass and not over_limit(run, job):
-            placed = place(run, site, job)
-            if lifted is not None:  # noqa: SIM102 (Numba prunes only a plain test for None)
-                if not placed and could_evict(run, job):
-                    placed = place_by_evicting(run, site, outcomes, lifted, job)
-            if placed:
-                start(run, outcomes, subqueue.first)
-                subqueue.candidate = subqueue.first
-                if subqueue.first != NONE:
-                    continue
-            elif _blocks(run, job):
-                if reservation is not None:
-                    backfill(run, site, outcomes, reservation, job, count)
-                return
-            failed = not placed
-            only_small |= failed and job.overdue <= run.clock[0].now
-        count -= 1
-        run.eligible[index] = run.eligible[count]
-        if failed and count > 1:
-            count = _keep_eligible(run, site, count)
+    clock, search = run.clock[0], run.search[0]
+    search.number += 1
+    search.wanted, search.starts, search.only_small = ANY, 0, False
+    while clock.nonempty and not clock.needs_pass:
+        if tree is None:
+            slot = first_in_order(run)
+        else:
+            search.best = NONE
+            slot = find_next(run, site, tree)
+        if slot == NONE:
+            return
+        job = run.active[slot]
+        placed = place(run, site, job)
+        if lifted is not None:  # noqa: SIM102 (Numba prunes only a plain test for None)
+            if not placed and could_evict(run, job):
+                placed = place_by_evicting(run, site, outcomes, lifted, job)
+        if placed:
+            start(run, outcomes, slot)
+            continue
+        run.subqueues[job.subqueue].tried = search.number
+        if blocks(run, job):
+            if reservation is not None:
+                backfill(run, site, outcomes, tree, reservation, job)  # type: ignore[arg-type]
+            return
+        search.wanted = USEFUL
+        search.only_small |= job.overdue <= clock.now
 
 
 @inline
@@ -108,6 +72,7 @@ def advance(
     site: Site,
     jobs: Jobs,
     outcomes: Outcomes,
+    tree: SizeTree | None,
     reservation: BackfillReservation | None,
     lifted: Ints | None,
     kueue: Kueue | None,
@@ -116,8 +81,8 @@ def advance(
 ) -> bool:
     """Handle events up to and at `until`, at most `steps` instants, and say whether it got there.
 
-    `reservation` and `lifted` are scratch space for backfill and for eviction. For them and for
-    `kueue`, None leaves that feature out of the compilation.
+    `reservation` and `lifted` are scratch space for backfill and for eviction. A strict queue has
+    no `tree`. For these and for `kueue`, None leaves that feature out of the compilation.
     """
     clock = run.clock[0]
     for _ in range(steps):
@@ -146,6 +111,6 @@ def advance(
         more_to_admit = False
         if kueue is not None:
             more_to_admit = admit_jobs(run, site, outcomes, kueue)
-        _dispatch(run, site, outcomes, reservation, lifted)
+        _dispatch(run, site, outcomes, tree, reservation, lifted)
         clock.needs_pass |= more_to_admit
     return False

@@ -15,29 +15,34 @@ from tonnage.engine.select import Site
 
 
 @inline
-def _ranks_in_reach(run: LoopState, job: Any) -> Any:
-    """The job has no victims from this rank upward."""
-    lowest_of_tier = job.rank - job.rank % BANDS
-    if run.rules.by_quota and not would_borrow(run, job):
+def _reclaims(run: LoopState, job: Any) -> Any:
+    return run.rules.by_quota and not would_borrow(run, job)
+
+
+@inline
+def ranks_in_reach(run: LoopState, rank: int, reclaims: bool) -> int:
+    """A job has no victims from this rank upward."""
+    lowest_of_tier = rank - rank % BANDS
+    if reclaims:
         return lowest_of_tier + BANDS
-    return job.rank if run.rules.by_band else lowest_of_tier
+    return rank if run.rules.by_band else lowest_of_tier
 
 
 @inline
 def could_evict(run: LoopState, job: Any) -> Any:
     return run.rules.evicts and could_fit_without(
-        run.allocation, job.shape, _ranks_in_reach(run, job)
+        run.allocation, job.shape, ranks_in_reach(run, int(job.rank), _reclaims(run, job))
     )
 
 
 @inline
-def _may_evict(run: LoopState, job: Any, reclaims: bool, victim: Any) -> Any:
-    if victim.rank // BANDS < job.rank // BANDS:
+def may_evict(run: LoopState, rank: int, reclaims: bool, victim: Any) -> Any:
+    if victim.rank // BANDS < rank // BANDS:
         if run.rules.by_tier:
             return True
     elif victim.started == run.clock[0].now:
         return False  # otherwise two jobs could evict each other for ever in one instant
-    elif run.rules.by_band and victim.rank < job.rank:
+    elif run.rules.by_band and victim.rank < rank:
         return True
     team, allocation = run.subqueues[victim.subqueue].team, run.allocation
     holds_some = allocation.amounts[victim.shape, run.rules.main_amount] > 0
@@ -48,13 +53,12 @@ def _may_evict(run: LoopState, job: Any, reclaims: bool, victim: Any) -> Any:
 def place_by_evicting(
     run: LoopState, site: Site, outcomes: Outcomes, lifted: Ints, job: Any
 ) -> bool:
-    reclaims = run.rules.by_quota and not would_borrow(run, job)
-    count, has_room = 0, False
-    for rank in range(_ranks_in_reach(run, job)):
-        slot = run.newest[rank]
+    rank, reclaims, count, has_room = int(job.rank), _reclaims(run, job), 0, False
+    for lower in range(ranks_in_reach(run, rank, reclaims)):
+        slot = run.newest[lower]
         while slot != NONE and not has_room:
             victim = run.active[slot]
-            if _may_evict(run, job, reclaims, victim):
+            if may_evict(run, rank, reclaims, victim):
                 lifted[count] = slot
                 count += 1
                 has_room = lift_makes_room(run, site, victim, job.shape)

@@ -113,10 +113,19 @@ def add_to(active: Records, subqueue: Any, slot: int) -> None:
 
 
 @inline
+def _mark_stale(run: LoopState, number: int) -> None:
+    if not run.subqueues[number].is_stale:
+        run.subqueues[number].is_stale = 1
+        run.stale[run.clock[0].stale] = number
+        run.clock[0].stale += 1
+
+
+@inline
 def enqueue(run: LoopState, slot: int) -> None:
     clock, job = run.clock[0], run.active[slot]
     subqueue = run.subqueues[job.subqueue]
     clock.waiting += 1
+    _mark_stale(run, job.subqueue)
     if subqueue.root == NONE:
         subqueue.position = clock.nonempty
         run.nonempty[clock.nonempty] = job.subqueue
@@ -128,6 +137,7 @@ def enqueue(run: LoopState, slot: int) -> None:
 def dequeue(run: LoopState, slot: int) -> None:
     clock, subqueue = run.clock[0], run.subqueues[run.active[slot].subqueue]
     clock.waiting -= 1
+    _mark_stale(run, run.active[slot].subqueue)
     take_from(run.active, subqueue, slot)
     if subqueue.root == NONE:
         clock.nonempty -= 1

@@ -2,12 +2,24 @@
 
 from typing import Any
 
-from tonnage.engine.events.queue import goes_before
 from tonnage.engine.events.state import AMOUNTS, BANDS, Allocation, LoopState
 from tonnage.engine.kernel import helper, inline
 
 # Sums of bytes over a large cluster can pass 2**53, and are then not exact.
 _ROUNDING = 1 + 1e-9
+
+#: A place in the queue. The lowest goes first.
+Turn = tuple[float, float, int, float, int]
+
+
+@helper
+def _account_to_owner(allocation: Allocation, owner: int, shape: int, sign: float) -> None:
+    share = 0.0
+    for column in range(AMOUNTS):
+        allocation.by_owner[owner, column] += sign * allocation.amounts[shape, column]
+        if allocation.capacity[column] > 0:
+            share = max(share, allocation.by_owner[owner, column] / allocation.capacity[column])
+    allocation.shares[owner] = share
 
 
 @inline
@@ -18,8 +30,8 @@ def account(run: LoopState, job: Any, sign: float) -> None:
         allocation.held[column] += amount
         if run.rules.evicts:
             allocation.by_rank[job.rank, column] += amount
-        if run.rules.fair_share:
-            allocation.by_owner[subqueue.owner, column] += amount
+    if run.rules.fair_share:
+        _account_to_owner(allocation, subqueue.owner, job.shape, sign)
     allocation.by_team[subqueue.team] += sign * allocation.amounts[job.shape, run.rules.main_amount]
 
 
@@ -46,11 +58,22 @@ def could_fit_without(allocation: Allocation, shape: int, ranks: int) -> bool:
 
 
 @inline
+def spare_amount(run: LoopState) -> float:
+    """No job with more of the main amount passes `could_fit`."""
+    capacity = run.allocation.capacity[run.rules.main_amount] * _ROUNDING
+    return capacity - run.allocation.held[run.rules.main_amount]  # type: ignore[no-any-return]
+
+
+@inline
+def exceeds_quota(allocation: Allocation, team: int, amount: float) -> Any:
+    return (amount > 0) & (allocation.by_team[team] + amount > allocation.quota[team])
+
+
+@inline
 def would_borrow(run: LoopState, job: Any) -> Any:
     """Whether starting the job would take its team past its quota."""
-    allocation, team = run.allocation, run.subqueues[job.subqueue].team
-    amount = allocation.amounts[job.shape, run.rules.main_amount]
-    return (amount > 0) & (allocation.by_team[team] + amount > allocation.quota[team])
+    amount = run.allocation.amounts[job.shape, run.rules.main_amount]
+    return exceeds_quota(run.allocation, run.subqueues[job.subqueue].team, amount)
 
 
 @inline
@@ -59,36 +82,23 @@ def over_limit(run: LoopState, job: Any) -> Any:
 
 
 @inline
-def _dominant_share(run: LoopState, job: Any) -> float:
-    share, owner = 0.0, run.subqueues[job.subqueue].owner
-    for column in range(AMOUNTS):
-        if run.allocation.capacity[column] > 0:
-            share = max(
-                share, run.allocation.by_owner[owner, column] / run.allocation.capacity[column]
-            )
-    return share
-
-
-@inline
-def _is_ahead_of(run: LoopState, job: Any, other: Any) -> Any:
+def turn_at(rank: int, borrows: bool, share: float, key: float, job: int) -> Turn:
     """By tier, then teams within their quota, then the smaller share, then queue order."""
-    if job.rank // BANDS == other.rank // BANDS:
-        borrows = would_borrow(run, job)
-        if borrows != would_borrow(run, other):
-            return not borrows
-        if run.rules.fair_share:
-            share, other_share = _dominant_share(run, job), _dominant_share(run, other)
-            if share != other_share:
-                return share < other_share
-    return goes_before(job, other)
+    return borrows / 2 - rank // BANDS, share, -rank, key, job
 
 
 @inline
-def next_in_order(run: LoopState, count: int) -> int:
-    """Which of the first `count` eligible subqueues has the candidate that goes first."""
-    best = 0
-    for index in range(1, count):
-        job = run.active[run.subqueues[run.eligible[index]].candidate]
-        if _is_ahead_of(run, job, run.active[run.subqueues[run.eligible[best]].candidate]):
-            best = index
-    return best
+def turn_of(run: LoopState, job: Any) -> Turn:
+    share = run.allocation.shares[run.subqueues[job.subqueue].owner]
+    return turn_at(int(job.rank), would_borrow(run, job), share, job.key, int(job.job))
+
+
+@inline
+def is_earlier(turn: Turn, other: Turn) -> bool:
+    if turn[0] != other[0]:
+        return turn[0] < other[0]
+    if turn[1] != other[1]:
+        return turn[1] < other[1]
+    if turn[2] != other[2]:
+        return turn[2] < other[2]
+    return (turn[3] < other[3]) | ((turn[3] == other[3]) & (turn[4] < other[4]))

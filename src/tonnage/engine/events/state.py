@@ -55,15 +55,22 @@ ACTIVE = record(
 )
 PIECE = record(longs="held", ints="size node next")
 #: Waiting jobs that the scheduler treats alike, so that only the first need be tried.
-#: `candidate` is the job to try next, and `position` the subqueue's index in `nonempty`.
-SUBQUEUE = record(ints="root first candidate owner team position")
+#: - `shape`: that of all its jobs, unless the queue is strict.
+#: - `position`: its index in `nonempty`.
+#: - `tried`: the last pass in which its first job failed to start.
+#: - `layer`, `is_stale`: where the size tree has it, and whether it has changed since.
+SUBQUEUE = record(longs="tried", ints="root first owner team shape position layer is_stale")
+#: The pass over the queue that is under way: its `number`, how many `starts` are in `started`, and
+#: whether `only_small` jobs may still start. The rest is the question and answer of `find_next`.
+SEARCH = record(longs="number starts only_small wanted longest best")
 TIMER = record(longs="time", ints="job slot")
 #: A moving average of the logarithm of finished jobs' durations.
 HISTORY = record(longs="count", floats="log_duration")
 #: - `needs_pass`: something changed, so waiting jobs must be tried again at the same time.
 #: - `slots`, `pieces`: how many have ever been used; `free_*` head the lists of those returned.
 CLOCK = record(
-    longs="now arrived finished waiting needs_pass nonempty slots free_slot pieces free_piece",
+    longs="now arrived finished waiting needs_pass nonempty stale "
+    "slots free_slot pieces free_piece",
     floats="waiting_area finished_duration finished_weight",
 )
 
@@ -139,6 +146,8 @@ class Allocation(NamedTuple):
     area: Floats
     by_rank: Floats
     by_owner: Floats
+    #: [owner]: its dominant share.
+    shares: Floats
     #: [team], in the main amount.
     by_team: Floats
     quota: Floats
@@ -150,14 +159,17 @@ class LoopState(NamedTuple):
     rules: QueueRules
     #: [1]
     clock: Records
+    search: Records
     shapes: Records
     pod_sizes: Ints
     active: Records
     pieces: Records
     subqueues: Records
-    #: The subqueues with jobs in them, and those that the current pass has yet to rule out.
+    #: The subqueues with jobs in them, and those that have changed since the size tree saw them.
     nonempty: Ints
-    eligible: Ints
+    stale: Ints
+    #: The slots of the jobs that this pass has started.
+    started: Ints
     #: [rank]: the running job that joined it last.
     newest: Ints
     #: [band]: the service at which a job leaves it.

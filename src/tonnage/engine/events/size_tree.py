@@ -1,0 +1,93 @@
+"""A tree over the subqueues, in which like sizes are neighbours.
+
+Each vertex holds the least of every figure over the first jobs below it. A search can then pass
+over thousands of sizes at once, because none of them fits, or none goes first.
+"""
+
+from typing import Any, NamedTuple
+
+from tonnage.engine.events.state import NONE, LoopState, Records, record
+from tonnage.engine.kernel import Floats, Ints, helper, inline
+
+#: Leaves come first, with the numbers of their subqueues, and the root is last. `owner`, `team`
+#: and `node_class` are `NONE` where the subqueues below differ in them.
+VERTEX = record(ints="parent left right owner team node_class")
+
+#: The columns of `least`. `KEY` and `JOB` are those of the job that goes first; jobs count from 1,
+#: so that untouched memory is an empty tree. Then come the columns of `needs`.
+KEY, JOB, ESTIMATE, OVERDUE, DEADLINE = range(5)
+#: On how many nodes it needs a piece, 1 unless it is `small`, its main amount in all, and from
+#: `REQUEST` on the piece's request, by row of the ledger.
+PIECES, LARGE, MAIN, REQUEST = range(5, 9)
+
+
+class SizeTree(NamedTuple):
+    """The tree, and space to search it in."""
+
+    vertices: Records
+    #: [shape, column]
+    needs: Floats
+    #: [layer, vertex, column]. A subqueue is in the layer of its first job's rank.
+    least: Floats
+    #: [layer], from the highest. A rank that no job can have has no layer.
+    ranks: Ints
+    #: [depth, 2]: a vertex, and the first of `rooms` that may suit it.
+    stack: Ints
+    #: [room, resource] and [room]: what is free on each node that could take a waiting job.
+    rooms: Floats
+    room_nodes: Ints
+    #: [node, resource]: what a job's possible victims hold. All 0 between searches.
+    freed: Floats
+
+
+@inline
+def _merge(least: Floats, vertex: int, left: int, right: int) -> bool:
+    """Set a vertex from its children, and say whether that changed it."""
+    if least[left, JOB] == 0:
+        left = right
+    elif least[right, JOB] == 0:
+        right = left
+    key, other_key = least[left, KEY], least[right, KEY]
+    leads = (key < other_key) | ((key == other_key) & (least[left, JOB] < least[right, JOB]))
+    first = left if leads else right
+    changed = (least[vertex, KEY] != least[first, KEY]) | (least[vertex, JOB] != least[first, JOB])
+    least[vertex, KEY], least[vertex, JOB] = least[first, KEY], least[first, JOB]
+    for column in range(ESTIMATE, least.shape[1]):
+        one, other = least[left, column], least[right, column]
+        lower = one if one < other else other
+        changed |= least[vertex, column] != lower
+        least[vertex, column] = lower
+    return changed  # type: ignore[no-any-return]
+
+
+@helper
+def _pass_up(vertices: Records, least: Floats, leaf: Any) -> None:
+    vertex = vertices[leaf].parent
+    while vertex != NONE and _merge(least, vertex, vertices[vertex].left, vertices[vertex].right):
+        vertex = vertices[vertex].parent
+
+
+@helper
+def refresh(run: LoopState, tree: SizeTree) -> None:
+    """Take in the subqueues that have changed. A short queue is never searched, and saves this."""
+    clock = run.clock[0]
+    for index in range(clock.stale):
+        leaf = run.stale[index]
+        subqueue, layer = run.subqueues[leaf], NONE
+        subqueue.is_stale = 0
+        if subqueue.first != NONE:
+            job, layer = run.active[subqueue.first], 0
+            while tree.ranks[layer] != job.rank:
+                layer += 1
+            row = tree.least[layer, leaf]
+            row[KEY], row[JOB] = job.key, job.job + 1
+            row[ESTIMATE] = run.active[subqueue.root].shortest
+            row[OVERDUE], row[DEADLINE] = job.overdue, job.deadline
+            for column in range(PIECES, len(row)):
+                row[column] = tree.needs[job.shape, column]
+            _pass_up(tree.vertices, tree.least[layer], leaf)
+        if subqueue.layer != layer and subqueue.layer != NONE:  # noqa: PLR1714
+            tree.least[subqueue.layer, leaf, JOB] = 0
+            _pass_up(tree.vertices, tree.least[subqueue.layer], leaf)
+        subqueue.layer = layer
+    clock.stale = 0
