@@ -16,9 +16,10 @@ from tonnage.engine.kueue.victims import SCRATCH_ROWS
 from tonnage.model.gangs import GangRole
 from tonnage.model.kueue import Cohort, Configuration, Flavor, Kueue, VictimPolicy
 from tonnage.model.pod import PodSpec
-from tonnage.model.resources import PODS, Amounts
+from tonnage.model.resources import PODS, Amounts, is_gpu
 from tonnage.model.selectors import Labels, Selector, equal_to, selects
 from tonnage.model.wording import amount_text, resource_noun
+from tonnage.scheduling.kueue_lines import new_lines
 
 _NAMESPACE_NAME = "kubernetes.io/metadata.name"
 #: Of two holders with no weight, the one that borrows less still goes first.
@@ -168,8 +169,6 @@ class QuotaTable:
             stride for each in demands for stride in each.strides or [0] * len(each.choices)
         ]
         kind_records = self._kinds(demands, kinds)
-        lengths = np.bincount(kind_records["queue"], minlength=len(quotas.holders))
-        quotas.holders["line_start"] = _starts(lengths.tolist())
         waiting = np.zeros(len(kinds), SUBQUEUE)
         waiting["root"] = waiting["first"] = NONE
         totals = np.zeros(1, state.TOTALS)
@@ -177,23 +176,25 @@ class QuotaTable:
         asks = [[each.asks.get(name, 0) for name in self.resources] for each in choices]
         flavors = {None: NONE} | {name: number for number, name in enumerate(self.flavors)}
         columns, most_choices = quotas.cells.shape[1], kind_records["choices"].max(initial=0)
+        ask_rows = np.array(asks, np.float64).reshape(len(choices), len(self.resources))
+        options = np.array([flavors[name] for each in choices for name in each.flavors], np.int64)
+        gpus = [is_gpu(name) for name in self.resources]
+        scarce = np.flatnonzero(gpus) if any(gpus) else np.arange(len(gpus))
         return state.Kueue(
             quotas=quotas,
             fair_strategies=sum({_FAIR_BITS[each] for each in self.configuration.fair_strategies}),
             roots=np.unique(quotas.holders["root"]),
             kinds=kind_records,
             choices=choice_records,
-            asks=np.array(asks, np.float64).reshape(len(choices), len(self.resources)),
-            options=np.array(
-                [flavors[name] for each in choices for name in each.flavors], np.int64
-            ),
+            asks=ask_rows,
+            options=options,
             placed_as=np.array([shape for each in demands for shape in each.shapes], np.int32),
             kind_of=kind_of,
             workloads=np.zeros(jobs, state.WORKLOAD),
             requests=np.zeros((jobs, columns)),
             picks=np.zeros((jobs, most_choices), state.PICK),
             waiting=waiting,
-            line=np.zeros(len(kinds), np.int64),
+            lines=new_lines(quotas, kind_records, choice_records, ask_rows, options, scarce),
             victims=np.zeros(_VICTIM_LISTS * jobs, np.int64),
             doomed=np.zeros(jobs + 1, np.int64),
             scratch=np.zeros((SCRATCH_ROWS, columns)),
@@ -242,7 +243,7 @@ class QuotaTable:
             ceilings = _ceiling(queue.within_queue, priority), in_cohort, to_borrow
             places = first_choices[number], len(choices), first_shapes[number]
             columns = sum(len(each.asks) * len(each.flavors) for each in choices)
-            rows.append((priority, *ceilings, self.number_of(name), *places, columns == 1, NONE))
+            rows.append((priority, *ceilings, self.number_of(name), *places, columns == 1, NONE, 0))
         return np.array(rows, state.KIND)
 
     def _new_quotas(self) -> state.Quotas:
@@ -273,7 +274,7 @@ class QuotaTable:
 
     def _new_holders(self) -> Records:
         holders = np.zeros(len(self._holders), state.HOLDER)
-        holders["cheapest"] = holders["preemptor"] = holders["head"] = NONE
+        holders["cheapest"] = holders["preemptor"] = holders["head"] = holders["cursor"] = NONE
         fair = bool(self.configuration.fair_strategies)
         for number, (is_queue, name, spec, root, height) in enumerate(self._holders):
             holder, tree = holders[number], holders[self._position[root]]

@@ -2,52 +2,34 @@
 
 from typing import Any
 
-import numpy as np
-
 from tonnage.engine.events.lifecycle import requeue
-from tonnage.engine.events.placing import lift_apart
-from tonnage.engine.events.queue import add_to, dequeue, enqueue, goes_before, take_from
-from tonnage.engine.events.state import NONE, LoopState, Outcomes, Records, of_job
-from tonnage.engine.kernel import expanded, inline
+from tonnage.engine.events.placing import lift
+from tonnage.engine.events.queue import add_to, dequeue, enqueue, take_from
+from tonnage.engine.events.state import NONE, LoopState, Outcomes, of_job
+from tonnage.engine.kernel import expanded, helper, inline
 from tonnage.engine.kueue.admitted import release_quota, reserve_quota
 from tonnage.engine.kueue.heads import SKIPPED, decide_heads
-from tonnage.engine.kueue.state import FITS, MAX_ROUNDS, NO_VICTIMS, Kueue
+from tonnage.engine.kueue.hopeless import (
+    forget_failures,
+    learn_from_failure,
+    must_fail,
+    skip_failing_cycles,
+)
+from tonnage.engine.kueue.lines import bring_back, has_tried_flavors, line_up, next_kind, set_aside
+from tonnage.engine.kueue.state import FITS, MAX_ROUNDS, NO_VICTIMS, OWN, Kueue
 from tonnage.engine.select import Site
 
 
-@inline
-def _line_up(active: Records, kueue: Kueue, kind: int, was_waiting: bool) -> None:
-    """Keep a queue's waiting kinds in the order of their first jobs, after this one's changed."""
-    queue, line, waiting = kueue.quotas.holders[kueue.kinds[kind].queue], kueue.line, kueue.waiting
-    position = end = queue.line_start + queue.line_length
-    if was_waiting:
-        position = queue.line_start
-        while line[position] != kind:
-            position += 1
-        end -= 1
-        for index in range(position, end):
-            line[index] = line[index + 1]
-    queue.line_length, queue.cursor = end - queue.line_start, 0
-    if waiting[kind].first == NONE:
-        return
-    first = active[waiting[kind].first]
-    while end > queue.line_start and goes_before(first, active[waiting[line[end - 1]].first]):
-        line[end] = line[end - 1]
-        end -= 1
-    line[end] = kind
-    queue.line_length += 1
-
-
-@inline
+@helper
 def _wait(run: LoopState, kueue: Kueue, slot: int) -> None:
     workload = kueue.workloads[slot]
     waiting = kueue.waiting[workload.kind]
     was_waiting = waiting.first != NONE
     add_to(run.active, waiting, slot)
     run.clock[0].waiting += 1
-    if waiting.first == slot:
-        _line_up(run.active, kueue, workload.kind, was_waiting)
     _start_over(kueue, slot)
+    if waiting.first == slot:
+        line_up(run.active, kueue, workload.kind, was_waiting, False)
 
 
 @inline
@@ -73,15 +55,17 @@ def submit(run: LoopState, kueue: Kueue, slot: int) -> bool:
 
 
 @inline
-def _head_of(kueue: Kueue, queue: Any) -> int:
-    if queue.preemptor != NONE:
-        return queue.preemptor  # type: ignore[no-any-return]
-    while queue.cursor < queue.line_length:
-        kind = kueue.line[queue.line_start + queue.cursor]
-        if kueue.kinds[kind].aside != queue.epoch:
-            return np.int64(kueue.waiting[kind].first)  # type: ignore[return-value]
-        queue.cursor += 1
-    return NONE
+def _choose_head(kueue: Kueue, number: int) -> None:
+    queue = kueue.quotas.holders[number]
+    queue.head, queue.must_fail = queue.preemptor, False
+    kind = next_kind(kueue, number)
+    if queue.head == NONE and kind != NONE:
+        queue.head = kueue.waiting[kind].first
+        if queue.strict:
+            queue.must_fail = queue.head == queue.failed and not has_tried_flavors(kueue, queue.head)
+        elif kind == queue.cursor and queue.failed != NONE:
+            queue.must_fail = must_fail(kueue, number, kind, OWN)
+    queue.resumes = queue.head != NONE and has_tried_flavors(kueue, queue.head)
 
 
 @inline
@@ -91,7 +75,7 @@ def _admit(run: LoopState, kueue: Kueue, slot: int) -> None:
     kind = kueue.kinds[workload.kind]
     take_from(run.active, kueue.waiting[workload.kind], slot)
     run.clock[0].waiting -= 1
-    _line_up(run.active, kueue, workload.kind, True)
+    line_up(run.active, kueue, workload.kind, True, False)
     reserve_quota(kueue, slot)
     variant = kind.first_shape
     for position in range(kind.choices):
@@ -105,7 +89,7 @@ def _admit(run: LoopState, kueue: Kueue, slot: int) -> None:
 def _preempt(run: LoopState, site: Site, outcomes: Outcomes, kueue: Kueue, slot: int) -> None:
     workload, job, totals = kueue.workloads[slot], run.active[slot], kueue.totals[0]
     if job.running:
-        lift_apart(run, site, job)
+        lift(run, site, job)
         requeue(run, outcomes, slot, run.rules.checkpoint)
     else:
         outcomes.evictions[job.job] += 1
@@ -119,43 +103,62 @@ def _preempt(run: LoopState, site: Site, outcomes: Outcomes, kueue: Kueue, slot:
         totals.loops, totals.last_loop = totals.loops + 1, totals.now
 
 
+@inline
+def _act_on_head(run: LoopState, kueue: Kueue, number: int, is_still: bool) -> bool:
+    """Say whether the queue has moved on. `is_still`: no head of this cycle changes the quotas."""
+    queue = kueue.quotas.holders[number]
+    kind, fails = kueue.workloads[queue.head].kind, SKIPPED < queue.mode <= NO_VICTIMS
+    if fails and is_still and not (queue.must_fail or queue.resumes):
+        if not (queue.strict and has_tried_flavors(kueue, queue.head)):
+            learn_from_failure(kueue, number)
+    if queue.mode == SKIPPED or (queue.strict and fails):
+        if has_tried_flavors(kueue, queue.head):
+            line_up(run.active, kueue, kind, True, False)
+        return False
+    queue.preemptor = NONE if queue.strict or fails or queue.mode == FITS else queue.head
+    if queue.mode == FITS:
+        _admit(run, kueue, queue.head)
+        return True
+    _start_over(kueue, queue.head)
+    if fails:
+        set_aside(run.active, kueue, kind)
+    return True
+
+
 @expanded
 def _cycle(run: LoopState, site: Site, outcomes: Outcomes, kueue: Kueue, tree: Any) -> bool:
     """Try one head of each queue, and say whether any was admitted."""
-    holders, heads, moved, admitted = kueue.quotas.holders, 0, False, False
+    holders, heads, failing, can_skip = kueue.quotas.holders, 0, 0, False
     for index in range(tree.first, tree.queues_end):
-        holders[index].head = _head_of(kueue, holders[index])
-        heads += holders[index].head != NONE
-    doomed = decide_heads(kueue, tree) if heads else 0
+        _choose_head(kueue, index)
+        heads, failing = heads + (holders[index].head != NONE), failing + holders[index].must_fail
+        can_skip |= holders[index].must_fail and not holders[index].strict
+    if can_skip and failing == heads:
+        skip_failing_cycles(kueue, tree)
+        tree.quiet = 0
+        return False
+    doomed, moved, admitted = decide_heads(kueue, tree) if heads else 0, False, False
     for index in range(tree.first, tree.queues_end if heads else 0):
-        queue = holders[index]
-        if queue.mode == SKIPPED or (queue.strict and queue.mode <= NO_VICTIMS):
-            continue
-        moved, queue.preemptor = True, NONE
-        if queue.mode == FITS:
-            _admit(run, kueue, queue.head)
-            admitted = True
-            tree.returning |= tree.has_cohort_object
-        elif queue.mode <= NO_VICTIMS:
-            kueue.kinds[kueue.workloads[queue.head].kind].aside = queue.epoch
-            _start_over(kueue, queue.head)
-        else:
-            _start_over(kueue, queue.head)
-            queue.preemptor = NONE if queue.strict else queue.head
+        admitted |= holders[index].mode == FITS
+    for index in range(tree.first, tree.queues_end if heads else 0):
+        if holders[index].head != NONE:
+            moved |= _act_on_head(run, kueue, index, not (admitted or doomed))
+    tree.returning |= admitted and tree.has_cohort_object
     for position in range(doomed):
         _preempt(run, site, outcomes, kueue, kueue.doomed[position])
+    if doomed:
+        forget_failures(kueue, tree)
     # A head that was skipped goes on with its next flavor, so a quiet cycle need not be the last.
     tree.quiet = 0 if moved else tree.quiet + 1
-    waiting_kinds = 0
+    any_waits = False
     for index in range(tree.first, tree.queues_end):
-        waiting_kinds += holders[index].line_length
-    if not waiting_kinds:
+        any_waits |= kueue.lines.roots[index].root != NONE
+    if not any_waits:
         tree.quiet = tree.unsettled = tree.returning = 0
     elif tree.quiet > (tree.retries if heads else 0):
         tree.quiet, tree.unsettled, tree.returning = 0, tree.returning, False
         for index in range(tree.first, tree.queues_end if tree.unsettled else 0):
-            holders[index].epoch += 1
-            holders[index].cursor = 0
+            bring_back(kueue, index)
     return admitted
 
 
@@ -168,6 +171,8 @@ def admit_jobs(run: LoopState, site: Site, outcomes: Outcomes, kueue: Kueue) -> 
     kueue.totals[0].now, more = run.clock[0].now, False
     for root in kueue.roots:
         tree = kueue.quotas.holders[root]
+        if tree.unsettled:
+            forget_failures(kueue, tree)
         while tree.unsettled and not _cycle(run, site, outcomes, kueue, tree):
             pass
         more |= tree.unsettled != 0

@@ -12,9 +12,9 @@ from tonnage.engine.events.heap import earliest, push, remove
 from tonnage.engine.events.lifecycle import start
 from tonnage.engine.events.placing import (
     forget_nodes,
-    lift_apart,
+    lift,
     lift_makes_room,
-    place_apart,
+    place,
     put_back,
 )
 from tonnage.engine.events.search import FITTING, UNPASSED, find_next
@@ -92,9 +92,9 @@ def _reserve(run: LoopState, site: Site, reservation: BackfillReservation, head:
         if lift_makes_room(run, site, run.active[slot], head.shape):
             start_time = max(end, now)
     reservation.length[0] = 0
-    if place_apart(run, site, head):
+    if place(run, site, head):
         _note_future(run, site, reservation, head)
-        lift_apart(run, site, head)
+        lift(run, site, head)
         forget_nodes(run, head)
     for index in range(count - 1, -1, -1):
         job = run.active[reservation.lifted[index]]
@@ -151,7 +151,7 @@ def backfill(
                 _hold(site, reservation, -1.0)
             if slot == NONE:
                 return
-        placed = place_apart(run, site, run.active[slot])
+        placed = place(run, site, run.active[slot])
         if outlasts:
             _hold(site, reservation, -1.0)
         if placed:

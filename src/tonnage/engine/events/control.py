@@ -2,7 +2,7 @@
 
 from tonnage.engine.events.heap import push, remove
 from tonnage.engine.events.lifecycle import finish, join_rank, leave_rank, requeue
-from tonnage.engine.events.placing import lift_apart, put_back
+from tonnage.engine.events.placing import lift, put_back
 from tonnage.engine.events.queue import dequeue, enqueue
 from tonnage.engine.events.state import NONE, Jobs, LoopState, Outcomes, Records
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs, kernel
@@ -17,7 +17,7 @@ def evict_jobs(run: LoopState, site: Site, outcomes: Outcomes, jobs: Longs) -> N
         slot = outcomes.slot[index]
         job = run.active[slot]
         if job.job == index and job.running:
-            lift_apart(run, site, job)
+            lift(run, site, job)
             requeue(run, outcomes, slot, run.rules.checkpoint)
 
 
@@ -45,7 +45,7 @@ def reshape_jobs(
             job.shape, job.subqueue = shapes[position], subqueues[position]
             enqueue(run, slot)
             continue
-        lift_apart(run, site, job)
+        lift(run, site, job)
         shape, subqueue = job.shape, job.subqueue
         job.shape, job.subqueue = shapes[position], subqueues[position]
         if not put_back(run, site, job):

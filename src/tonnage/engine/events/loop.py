@@ -1,7 +1,5 @@
 """The event loop. At each instant: ends, arrivals, Kueue's admissions, a pass over the queue."""
 
-import numpy as np
-
 from tonnage.engine.events.admission import admit_jobs, submit
 from tonnage.engine.events.backfill import BackfillReservation, backfill
 from tonnage.engine.events.heap import earliest
@@ -98,7 +96,7 @@ def advance(
             slot = run.events.timers[0].slot
             if run.active[slot].resumed + run.active[slot].remaining <= time:
                 if kueue is not None:
-                    release_quota(kueue, np.int64(slot))  # type: ignore[arg-type]
+                    release_quota(kueue, slot)
                 finish(run, site, jobs, outcomes, slot)
             elif lifted is not None:
                 demote(run, slot)

@@ -7,7 +7,7 @@ placed, and every lifted job that still has room goes back, so only those in its
 from typing import Any
 
 from tonnage.engine.events.lifecycle import requeue
-from tonnage.engine.events.placing import lift_makes_room, place_apart, put_back
+from tonnage.engine.events.placing import lift_makes_room, place, put_back
 from tonnage.engine.events.quota import could_fit_without, would_borrow
 from tonnage.engine.events.state import BANDS, NONE, LoopState, Outcomes
 from tonnage.engine.kernel import Ints, helper, inline
@@ -63,7 +63,7 @@ def place_by_evicting(
                 count += 1
                 has_room = lift_makes_room(run, site, victim, job.shape)
             slot = victim.older
-    placed = has_room and place_apart(run, site, job)
+    placed = has_room and place(run, site, job)
     for index in range(count - 1, -1, -1):
         slot = lifted[index]
         victim = run.active[slot]

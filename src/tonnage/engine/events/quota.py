@@ -22,7 +22,7 @@ def _account_to_owner(allocation: Allocation, owner: int, shape: int, sign: floa
     allocation.shares[owner] = share
 
 
-@inline
+@helper
 def account(run: LoopState, job: Any, sign: float) -> None:
     allocation, subqueue = run.allocation, run.subqueues[job.subqueue]
     for column in range(AMOUNTS):

@@ -18,6 +18,12 @@ NO_FIT, NO_VICTIMS, PREEMPTS, RECLAIMS, FITS = range(5)
 FINAL_SHARE, INITIAL_SHARE = 1, 2
 #: A job that was preempted this often at one instant is spared until the next.
 MAX_ROUNDS = 8
+#: A class is the kinds of a queue that differ only in resources that are seldom short. So many
+#: have a bit each. `MUST_TRY` marks a kind whose turn does more than set it aside.
+CLASSES = 61
+NO_CLASS, MUST_TRY = 1 << CLASSES, 2 << CLASSES
+#: Of a kind in its line: itself, and all below it.
+OWN, SUBTREE = range(2)
 
 
 def _record(floats: str = "", longs: str = "") -> np.dtype[Any]:
@@ -32,25 +38,32 @@ def _record(floats: str = "", longs: str = "") -> np.dtype[Any]:
 CELL = _record(floats="quota kept limit usage potential")
 
 _SETTINGS = "parent root height strict stops_to_borrow stops_to_preempt prefers_preemption"
-#: `cheapest` starts its admitted jobs, in the order in which they are preempted. Its waiting
-#: kinds are `line_length` of `line` from `line_start`, all set aside before `cursor`. A kind is
-#: set aside while its `aside` is the queue's `epoch`. `preemptor` has preempted, and stays first.
-_JOBS = "preempts_to_borrow cheapest line_start line_length cursor epoch preemptor"
-#: In a cycle: its `head`, with `victim_count` of `victims` from `first_victim`.
-_CYCLE = "head mode level first_victim victim_count undecided claims"
+#: `cheapest` starts its admitted jobs, in the order in which they are preempted. `cursor` is in its
+#: line, and `epoch` counts how often it went back. `preemptor` has preempted, and stays first.
+_JOBS = "preempts_to_borrow cheapest cursor epoch preemptor"
+#: Since the quotas last changed: the last head that `failed`, and the classes that did. Its `reach`
+#: holds for kinds up to `reach_priority`.
+_FAILURES = "failed failed_classes"
+#: In a cycle: its `head`, with `victim_count` of `victims` from `first_victim`. It `resumes`
+#: if it leaves out flavors that it has tried.
+_CYCLE = "head mode level first_victim victim_count undecided claims must_fail resumes"
 #: In a search: the `common` ancestor with the preemptor, and whether that has the first right.
 _SEARCH = "common outranked candidate refused best borrows"
 #: Of a root. `returning`: what is set aside comes back once the rest has settled.
 _TREE = "first queues_end preempts has_cohort_object retries quiet unsettled returning"
-HOLDER = _record("weight share", " ".join([_SETTINGS, _JOBS, _CYCLE, _SEARCH, _TREE]))
+HOLDER = _record(
+    "weight share reach_priority", " ".join([_SETTINGS, _JOBS, _FAILURES, _CYCLE, _SEARCH, _TREE])
+)
 
 #: The ceilings are the highest priorities that it may preempt: in its queue, in its cohort, and
 #: there in order to borrow. Its shapes on the nodes are in `placed_as` from `first_shape`.
 #: If it `has_one_column` to ask of, the victims for that alone are those for all of it.
+#: `aside` is the `epoch` in which it was set aside ahead of the cursor.
 KIND = _record(
     floats="priority queue_ceiling cohort_ceiling borrowing_ceiling",
-    longs="queue first_choice choices first_shape has_one_column aside",
+    longs="queue first_choice choices first_shape has_one_column aside class_bit",
 )
+SPAN = _record(longs="kinds classes")
 #: One pod set's need of a flavor for one resource group. Each option moves the shape by `stride`.
 CHOICE = _record(longs="first_option options stride")
 #: The option that was taken, and the one at which the next search begins.
@@ -70,6 +83,22 @@ class Quotas(NamedTuple):
     cells: Records
     #: [holder, resource]: what its parent could have in an empty tree, in all flavors.
     lendable: Floats
+
+
+class Lines(NamedTuple):
+    """The kinds that wait in each queue."""
+
+    #: [holder], as a `SUBQUEUE`, and [kind], as the `ACTIVE` of its first job.
+    roots: Records
+    nodes: Records
+    #: [kind, `OWN` or `SUBTREE`], and with a last axis the least that is asked of each resource in
+    #: one flavor, and then the highest priority, negated.
+    spans: Records
+    least: Floats
+    #: [holder, column]: the most that is asked, where the kinds of a class may differ.
+    varied: Floats
+    #: [holder, 2, resource]: the most that a head could get.
+    reach: Floats
 
 
 class Kueue(NamedTuple):
@@ -93,7 +122,7 @@ class Kueue(NamedTuple):
     picks: Records
     #: [kind]: its waiting jobs, as a `SUBQUEUE`.
     waiting: Records
-    line: Longs
+    lines: Lines
     #: Slots: those that each head would preempt, and those that the cycle does.
     victims: Longs
     doomed: Longs
