@@ -47,7 +47,9 @@ def write_queues(folder: Path, *, fair: bool) -> Path:
     ]
     strategies = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
     fairness = {"fairSharing": {"preemptionStrategies": strategies}} if fair else {}
-    objects.append(kueue.configuration(resources={"quotaCheckStrategy": "IgnoreUndeclared"}, **fairness))
+    objects.append(
+        kueue.configuration(resources={"quotaCheckStrategy": "IgnoreUndeclared"}, **fairness)
+    )
     (folder := folder / ("fair" if fair else "plain")).mkdir(exist_ok=True)
     return write_list(folder, *objects)
 
@@ -69,7 +71,9 @@ def ways_to_queue(folder: Path) -> dict[str, dict[str, object]]:
         "--preempt --non-blocking": preempt | {"non_blocking": True},
         "--borrow reclaim --non-blocking": {
             **ways["fifo --non-blocking"],
-            **{"quota": quota, "borrow": "reclaim", "checkpoint": "10m"},
+            "quota": quota,
+            "borrow": "reclaim",
+            "checkpoint": "10m",
         },
         "Kueue": {"queues": write_queues(folder, fair=False), "checkpoint": "10m"},
         "Kueue, fair sharing": {"queues": write_queues(folder, fair=True), "checkpoint": "10m"},

@@ -15,15 +15,20 @@ SEEDS = range(12)
 
 
 def random_jobs(seed, *, tiers=False, wrong_estimates=False):
-    """With ties in time, jobs of no duration, gangs, and CPU that sometimes runs out first."""
+    """With ties in time, jobs of no duration, gangs, and CPU that sometimes runs out first.
+
+    Odd seeds overload the nodes with many sizes, so that the engine searches its size tree.
+    """
     draw, jobs, time = random.Random(seed), [], 0
     for _ in range(90):
-        time += draw.choice([0, 0, 1, 3, 9, 25])
+        time += draw.choice([0, 0, 1, 3, 9, 25]) // (1 + 3 * (seed % 2))
         gpus, duration = (
             draw.choice([1, 1, 1, 2, 2, 3, 4, 6, 8, 13]),
             draw.choice([0, 5, 5, 12, 40, 90]),
         )
         cpu = gpus * draw.choice([1, 4] if gpus > 2 else [1, 4, 7])
+        if seed % 2 and gpus < GPUS:
+            cpu = draw.randint(1, CPU)
         job = Job(time, duration, gpus, cpu, user=draw.choice("abc"))
         job.tier = draw.randrange(5) if tiers else 1
         job.estimate = draw.choice([1, 20, 60, 200]) if wrong_estimates else None
@@ -90,6 +95,13 @@ def test_quotas_start_jobs_when_the_slow_simulator_does(queue, borrowing):
         jobs = [job for job in random_jobs(seed) if job.gpus <= rules["quotas"][job.user]]
         expected = SlowQueue(jobs, NODES, GPUS, CPU, "fifo", queue, **rules).run()
         assert_same(engine_run(jobs, "fifo", queue, **rules), expected)
+
+
+def test_a_job_that_evicts_an_earlier_one_of_its_own_team_starts_in_its_place():
+    log = job_log(submit=[0, 10], duration=[100, 10], gpus=[2, 0], cpu=[4, 1], user=["a", "a"])
+    run = finished(log, "count=1,gpu=4,cpu=4", quotas={"a": 1}, borrowing="reclaim")
+    assert (starts(run), ends(run)) == ([0, 10], [120, 20])
+    assert not run.requested().any()
 
 
 def test_with_right_estimates_the_head_starts_when_it_was_first_promised():

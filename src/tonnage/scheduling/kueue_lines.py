@@ -31,7 +31,9 @@ def new_lines(
     for queue in np.unique(kinds["queue"]).tolist():
         members = np.flatnonzero(kinds["queue"] == queue)
         own = kinds[members]
-        spans = zip(*(own[n].tolist() for n in ("priority", "first_choice", "choices")), strict=True)
+        spans = zip(
+            *(own[n].tolist() for n in ("priority", "first_choice", "choices")), strict=True
+        )
         keys = [(priority, *likeness[first : first + count]) for priority, first, count in spans]
         bits = _class_bits(keys)
         # Where a job may preempt its equals, its age matters too.

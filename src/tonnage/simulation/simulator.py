@@ -173,7 +173,7 @@ class Simulation:
         if len(jobs.subqueue) == len(jobs.estimate):
             estimates[jobs.subqueue] = jobs.estimate
         ranks = arrays.possible_ranks(jobs, run.rules)
-        return new_size_tree(self._shapes, run.rules.main_amount, run.subqueues, ranks, estimates)
+        return new_size_tree(run, self._shapes, ranks, estimates)
 
     def _new_site(self) -> Site:
         """Policies that know the mix of pods get it from a sample of the jobs' pieces."""

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from tonnage.engine.devices import WHOLE
 from tonnage.engine.events.size_tree import LARGE, MAIN, PIECES, REQUEST, VERTEX, SizeTree
-from tonnage.engine.events.state import NONE, Records
+from tonnage.engine.events.state import NONE, LoopState, Records
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.engine.ledger import GPU_ROW
 from tonnage.simulation.shapes import Shapes
@@ -16,27 +16,28 @@ from tonnage.simulation.shapes import Shapes
 _KEY_BITS = 52
 
 
-def new_size_tree(
-    shapes: Shapes, main_amount: int, subqueues: Records, ranks: Ints, estimates: Longs
-) -> SizeTree:
+def new_size_tree(run: LoopState, shapes: Shapes, ranks: Ints, estimates: Longs) -> SizeTree:
     """`estimates` has a typical one for each subqueue. They only decide which are neighbours."""
-    records, state = shapes.records, shapes.state
+    records, state, subqueues = shapes.records, shapes.state, run.subqueues
     largest = np.where(records["wholes"] > 0, records["whole_size"], records["size"])
     of_pods = records["pods"] > 0
     largest[of_pods] = shapes.pod_sizes[records["first_pod"][of_pods]]
     needs = np.zeros((len(records), REQUEST + len(state.resources)))
     needs[:, PIECES], needs[:, LARGE] = np.maximum(records["wholes"], 1), 1 - records["small"]
-    needs[:, MAIN], needs[:, REQUEST:] = shapes.amounts[:, main_amount], state.request[largest]
+    needs[:, MAIN] = shapes.amounts[:, run.rules.main_amount]
+    needs[:, REQUEST:] = state.request[largest]
 
     own = needs[subqueues["shape"]]
     node_class = state.node_class[largest][subqueues["shape"]]
     shared = {"team": subqueues["team"], "owner": subqueues["owner"], "node_class": node_class}
     gpus = np.ceil(own[:, REQUEST + GPU_ROW] / WHOLE)
     keys = [*shared.values(), own[:, PIECES], gpus, _z_order([*own[:, REQUEST:].T, estimates])]
-    vertices, height = _radix_tree([key.astype(np.int64) for key in keys], shared)
+    vertices, leaves, height = _radix_tree([key.astype(np.int64) for key in keys], shared)
     nodes, resources = state.allocatable.shape[::-1]
     return SizeTree(
         vertices=vertices,
+        root=int(vertices["parent"].argmin()) if len(vertices) else NONE,
+        leaves=leaves,
         needs=needs,
         least=np.zeros((len(ranks), len(vertices), needs.shape[1])),
         ranks=ranks,
@@ -44,6 +45,7 @@ def new_size_tree(
         rooms=np.zeros((nodes, resources)),
         room_nodes=np.zeros(nodes, np.int32),
         freed=np.zeros((nodes, resources)),
+        by_team=np.zeros(len(run.allocation.by_team)),
     )
 
 
@@ -62,10 +64,10 @@ def _z_order(columns: list[Floats]) -> Longs:
     return codes
 
 
-def _radix_tree(keys: list[Longs], shared: dict[str, NDArray[Any]]) -> tuple[Records, int]:
+def _radix_tree(keys: list[Longs], shared: dict[str, NDArray[Any]]) -> tuple[Records, Ints, int]:
     """Each vertex splits its leaves at the first bit in which their keys differ.
 
-    Returns the vertices, and a bound on their depth. `shared` has fields of the leaves.
+    Returns the vertices, the leaf of each key, and a bound on the depth. `shared` is by key too.
     """
     count = len(keys[0])
     order = np.lexsort([key for key in reversed(keys) if key.any()] or keys[:1])
@@ -75,18 +77,18 @@ def _radix_tree(keys: list[Longs], shared: dict[str, NDArray[Any]]) -> tuple[Rec
         heights[bit > 0] = bit[bit > 0] + position * (_KEY_BITS + 1)
     vertices = np.full(count + len(heights), NONE, VERTEX)
     for name, values in shared.items():
-        vertices[name][:count] = values
+        vertices[name][::2] = values[order]
     # Neighbouring runs of leaves are joined from the lowest split up. A run is known at its ends.
-    top, other_end, made = order.copy(), np.arange(count), count
+    top, other_end, leaves = 2 * np.arange(count), np.arange(count), np.zeros(count, np.int32)
+    leaves[order] = top
     gaps = np.argsort(heights, kind="stable")
     levels = np.split(gaps, np.flatnonzero(np.diff(heights[gaps])) + 1)
     for joined in levels:
-        new, left, right = made + np.arange(len(joined)), top[joined], top[joined + 1]
+        new, left, right = 2 * joined + 1, top[joined], top[joined + 1]
         vertices["left"][new], vertices["right"][new] = left, right
         vertices["parent"][left] = vertices["parent"][right] = new
         for field in (vertices[name] for name in shared):
             field[new] = np.where(field[left] == field[right], field[left], NONE)
         first, last = other_end[joined], other_end[joined + 1]
         other_end[first], other_end[last], top[first], top[last] = last, first, new, new
-        made += len(joined)
-    return vertices, len(levels)
+    return vertices, leaves, len(levels)

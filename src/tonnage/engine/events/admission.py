@@ -6,7 +6,7 @@ from tonnage.engine.events.lifecycle import requeue
 from tonnage.engine.events.placing import lift
 from tonnage.engine.events.queue import add_to, dequeue, enqueue, take_from
 from tonnage.engine.events.state import NONE, LoopState, Outcomes, of_job
-from tonnage.engine.kernel import expanded, helper, inline
+from tonnage.engine.kernel import helper, inline
 from tonnage.engine.kueue.admitted import release_quota, reserve_quota
 from tonnage.engine.kueue.heads import SKIPPED, decide_heads
 from tonnage.engine.kueue.hopeless import (
@@ -62,7 +62,9 @@ def _choose_head(kueue: Kueue, number: int) -> None:
     if queue.head == NONE and kind != NONE:
         queue.head = kueue.waiting[kind].first
         if queue.strict:
-            queue.must_fail = queue.head == queue.failed and not has_tried_flavors(kueue, queue.head)
+            queue.must_fail = queue.head == queue.failed and not has_tried_flavors(
+                kueue, queue.head
+            )
         elif kind == queue.cursor and queue.failed != NONE:
             queue.must_fail = must_fail(kueue, number, kind, OWN)
     queue.resumes = queue.head != NONE and has_tried_flavors(kueue, queue.head)
@@ -108,9 +110,9 @@ def _act_on_head(run: LoopState, kueue: Kueue, number: int, is_still: bool) -> b
     """Say whether the queue has moved on. `is_still`: no head of this cycle changes the quotas."""
     queue = kueue.quotas.holders[number]
     kind, fails = kueue.workloads[queue.head].kind, SKIPPED < queue.mode <= NO_VICTIMS
-    if fails and is_still and not (queue.must_fail or queue.resumes):
-        if not (queue.strict and has_tried_flavors(kueue, queue.head)):
-            learn_from_failure(kueue, number)
+    repeats = not (queue.resumes or (queue.strict and has_tried_flavors(kueue, queue.head)))
+    if fails and is_still and repeats and not queue.must_fail:
+        learn_from_failure(kueue, number)
     if queue.mode == SKIPPED or (queue.strict and fails):
         if has_tried_flavors(kueue, queue.head):
             line_up(run.active, kueue, kind, True, False)
@@ -125,7 +127,7 @@ def _act_on_head(run: LoopState, kueue: Kueue, number: int, is_still: bool) -> b
     return True
 
 
-@expanded
+@helper
 def _cycle(run: LoopState, site: Site, outcomes: Outcomes, kueue: Kueue, tree: Any) -> bool:
     """Try one head of each queue, and say whether any was admitted."""
     holders, heads, failing, can_skip = kueue.quotas.holders, 0, 0, False
@@ -162,7 +164,7 @@ def _cycle(run: LoopState, site: Site, outcomes: Outcomes, kueue: Kueue, tree: A
     return admitted
 
 
-@expanded
+@helper
 def admit_jobs(run: LoopState, site: Site, outcomes: Outcomes, kueue: Kueue) -> bool:
     """Run each tree's cycles up to its next admission. Says whether more may follow.
 

@@ -14,7 +14,9 @@ from tonnage.engine.select import Site
 @helper
 def count_victims(run: LoopState, site: Site, tree: SizeTree, rank: int, reclaims: bool) -> float:
     """Add to `freed` all that a job of this rank may evict. Returns their main amount."""
-    total, request = 0.0, site.sizes.request
+    total, request, by_team = 0.0, site.sizes.request, run.allocation.by_team
+    for team in range(len(by_team)):
+        tree.by_team[team] = by_team[team]
     for lower in range(ranks_in_reach(run, rank, reclaims)):
         slot = run.newest[lower]
         while slot != NONE:
@@ -22,7 +24,10 @@ def count_victims(run: LoopState, site: Site, tree: SizeTree, rank: int, reclaim
             slot = victim.older
             if not may_evict(run, rank, reclaims, victim):
                 continue
-            total += run.allocation.amounts[victim.shape, run.rules.main_amount]
+            amount = run.allocation.amounts[victim.shape, run.rules.main_amount]
+            total += amount
+            # A team gives up jobs only until it is within its quota.
+            by_team[run.subqueues[victim.subqueue].team] -= amount
             size, node, piece = run.shapes[victim.shape].size, victim.node, victim.piece
             while True:
                 for row in range(request.shape[1] if node != NONE else 0):
@@ -31,6 +36,8 @@ def count_victims(run: LoopState, site: Site, tree: SizeTree, rank: int, reclaim
                     break
                 each = run.pieces[piece]
                 size, node, piece = each.size, each.node, each.next
+    for team in range(len(by_team)):
+        by_team[team] = tree.by_team[team]
     return total
 
 

@@ -29,6 +29,7 @@ from tonnage.engine.events.size_tree import (
     LARGE,
     MAIN,
     OVERDUE,
+    SUBQUEUE,
     SizeTree,
     refresh,
 )
@@ -137,7 +138,7 @@ def _needs_room(run: LoopState, least: Floats) -> bool:
 def _search_layer(run: LoopState, site: Site, tree: SizeTree, layer: int, reclaims: bool) -> None:
     """Depth first, with the earlier child first. If `reclaims`, only for jobs within quota."""
     search, stack, least = run.search[0], tree.stack, tree.least[layer]
-    rank, root = int(tree.ranks[layer]), len(tree.vertices) - 1
+    rank, root = int(tree.ranks[layer]), tree.root
     best_turn = _LAST if search.best == NONE else turn_of(run, run.active[search.best])
     depth, rooms, spare = 1, NONE, spare_amount(run)
     stack[0, 0], stack[0, 1] = root, 0
@@ -166,9 +167,11 @@ def _search_layer(run: LoopState, site: Site, tree: SizeTree, layer: int, reclai
             room = first_room(site, tree, row, vertex.node_class, room, rooms)
             if room == rooms:
                 continue
+        # Where any job will do and all have one owner, the first is most often the answer.
+        is_first = search.wanted == ANY and vertex.owner != NONE and vertex.team != NONE
+        if (is_first or vertex.left == NONE) and _offer(run, site, int(row[SUBQUEUE])):
+            best_turn = turn_of(run, run.active[search.best])
         if vertex.left == NONE:
-            if _offer(run, site, number):
-                best_turn = turn_of(run, run.active[search.best])
             continue
         sooner, later = vertex.left, vertex.right
         if is_earlier(

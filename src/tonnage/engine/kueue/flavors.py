@@ -3,7 +3,7 @@
 from typing import Any
 
 from tonnage.engine.events.state import NONE
-from tonnage.engine.kernel import Floats, expanded, inline
+from tonnage.engine.kernel import Floats, helper, inline
 from tonnage.engine.kueue.quotas import available, lowest_holder
 from tonnage.engine.kueue.state import FITS, NO_FIT, NO_VICTIMS, PREEMPTS, RECLAIMS, Kueue
 from tonnage.engine.kueue.victims import ALONE, SHORT, charge_job, take_victims
@@ -26,14 +26,14 @@ def _return_victims(kueue: Kueue, head: Any) -> int:
     return mode
 
 
-@expanded
+@helper
 def _has_own_victim(kueue: Kueue, head: Any) -> Any:
     cheapest = kueue.quotas.holders[head.queue].cheapest
     ceiling = kueue.kinds[head.kind].queue_ceiling
     return cheapest != NONE and kueue.workloads[cheapest].priority <= ceiling
 
 
-@expanded
+@helper
 def _judge(kueue: Kueue, head: Any, column: int, amount: float) -> tuple[int, int]:
     """How one resource stands by itself, and the height of the holder that would supply it."""
     quotas, alone = kueue.quotas, kueue.scratch[ALONE]
@@ -63,7 +63,7 @@ def _is_better(queue: Any, mode: int, level: int, other_mode: int, other_level: 
     return mode > other_mode
 
 
-@expanded
+@helper
 def _judge_flavor(
     kueue: Kueue, head: Any, request: Floats, asks: Floats, flavor: int
 ) -> tuple[int, int, int]:
@@ -86,7 +86,7 @@ def _ends_search(queue: Any, mode: int, level: int) -> Any:
     return is_allowed and (level == 0 or queue.stops_to_borrow != 0)
 
 
-@expanded
+@helper
 def _choose_flavor(kueue: Kueue, slot: int, position: int) -> tuple[int, int]:
     """Add one choice to the Workload's request. Returns its mode, and its highest level."""
     head, request, pick = kueue.workloads[slot], kueue.requests[slot], kueue.picks[slot, position]
@@ -111,7 +111,7 @@ def _choose_flavor(kueue: Kueue, slot: int, position: int) -> tuple[int, int]:
     return best_mode, best_highest
 
 
-@expanded
+@helper
 def nominate(kueue: Kueue, slot: int) -> None:
     """Set the Workload's request, and its queue's `mode`, `level` and victims."""
     head, request, short = kueue.workloads[slot], kueue.requests[slot], kueue.scratch[SHORT]

@@ -106,7 +106,11 @@ def set_aside(active: Records, kueue: Kueue, kind: int) -> None:
 @inline
 def next_kind(kueue: Kueue, number: int) -> int:
     """The queue's first kind that is not set aside, or `NONE`."""
-    queue, nodes, root = kueue.quotas.holders[number], kueue.lines.nodes, kueue.lines.roots[number].root
+    queue, nodes, root = (
+        kueue.quotas.holders[number],
+        kueue.lines.nodes,
+        kueue.lines.roots[number].root,
+    )
     if root != NONE and nodes[root].shortest <= _fresh_mark(queue):
         return first_within(nodes, root, _fresh_mark(queue))
     while queue.cursor != NONE and kueue.kinds[queue.cursor].aside == queue.epoch:

@@ -8,7 +8,7 @@ import math
 from typing import Any
 
 from tonnage.engine.events.state import NONE
-from tonnage.engine.kernel import Floats, expanded, helper, inline
+from tonnage.engine.kernel import Floats, helper, inline
 from tonnage.engine.kueue.quotas import borrows_any, charge, has_quota, pass_up, share_of
 from tonnage.engine.kueue.state import FINAL_SHARE, INITIAL_SHARE, MAX_ROUNDS, Kueue
 
@@ -168,7 +168,7 @@ def _judge_by_share(kueue: Kueue, head: Any, slot: int, by_final_share: bool) ->
     return own_share <= final, True
 
 
-@expanded
+@helper
 def _take_fairly(kueue: Kueue, head: Any, request: Floats, short: Floats, first: int) -> int:
     """Take victims until the request fits. Returns how many, negated if it never does."""
     quotas, count, is_last_resort = kueue.quotas, 0, False
@@ -224,7 +224,7 @@ def _could_end_within_nominal(kueue: Kueue, head: Any, request: Floats) -> bool:
     return True
 
 
-@expanded
+@helper
 def _take_by_priority(
     kueue: Kueue, head: Any, request: Floats, short: Floats, first: int, may_borrow: bool
 ) -> int:
