@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tonnage.engine.devices import WHOLE
 from tonnage.engine.events.size_tree import LARGE, MAIN, PIECES, REQUEST, VERTEX, SizeTree
 from tonnage.engine.events.state import NONE, LoopState, Records
-from tonnage.engine.kernel import Floats, Ints, Longs
+from tonnage.engine.kernel import Ints, Longs
 from tonnage.engine.ledger import GPU_ROW
 from tonnage.simulation.shapes import Shapes
 
@@ -49,7 +49,7 @@ def new_size_tree(run: LoopState, shapes: Shapes, ranks: Ints, estimates: Longs)
     )
 
 
-def _z_order(columns: list[Floats]) -> Longs:
+def _z_order(columns: list[NDArray[Any]]) -> Longs:
     """The bits of each value's quantile, interleaved, so that the columns split in turn."""
     varied = [column for column in columns if len(column) and np.ptp(column)]
     bits = min(_KEY_BITS // max(len(varied), 1), len(columns[0]).bit_length())
