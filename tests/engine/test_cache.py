@@ -143,3 +143,32 @@ def test_another_process_compiles_the_scheduler_that_place_needs(tmp_path):
         timeout=300,
     )
     assert done.stdout == "1 0\n", done.stderr
+
+
+CALLER = """
+from tonnage.engine.kernel import kernel
+from tonnage.engine.ledger import set_states
+
+@kernel
+def set_twice(ledger, nodes, states):
+    set_states(ledger, nodes, states)
+    set_states(ledger, nodes[:1], states[1:])
+"""
+CALL = """
+import numpy as np
+from caller import set_twice
+from tonnage.engine.ledger import new_ledger
+ledger = new_ledger(np.ones((4, 2)))
+set_twice(ledger, np.array([0, 1], np.int32), np.array([2, 1], np.uint8))
+print(ledger.state.tolist(), sum(set_twice.stats.cache_hits.values()))
+"""
+
+
+def test_a_cached_kernel_finds_the_one_that_it_calls_even_if_that_is_compiled_again(tmp_path):
+    (tmp_path / "caller.py").write_text(CALLER)
+    call = f"import sys; sys.path.append({str(tmp_path)!r})" + CALL
+    assert run(tmp_path, call).stdout == "[1, 1] 0\n[0, 2] 0\n"
+    assert run(tmp_path, call).stdout == "[1, 1] 1\n[0, 2] 1\n"
+    [callee] = tmp_path.glob("*/set_states-*.nbc")
+    callee.unlink()
+    assert run(tmp_path, call).stdout == "[1, 1] 1\n[0, 2] 0\n"

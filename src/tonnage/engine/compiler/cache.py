@@ -62,12 +62,16 @@ class Cache:
             # Damaged code would be run like any other.
             if hashlib.sha256(payload).digest() == checksum:
                 _mark_used()
-                return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
+                called, code = pickle.loads(payload)
+                for kernel in called:
+                    kernel.publish()
+                return compiler.CompileResult._rebuild(context, *code)
         _announce_compilation()
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        payload, file = serialize.dumps(compiled._reduce()), self._files(signature)[0]
+        payload = serialize.dumps((compiled.library.called_kernels, compiled._reduce()))
+        file = self._files(signature)[0]
         try:
             file.parent.mkdir(parents=True, exist_ok=True)
             # Renamed when whole, since other processes may be reading.

@@ -1,5 +1,6 @@
 """Kernels and helpers, as Numba sees them. Every Numba option lives here."""
 
+import copy
 import functools
 import inspect
 from collections.abc import Callable
@@ -11,10 +12,14 @@ from numba.core.registry import CPUDispatcher, cpu_target
 from numba.extending import intrinsic
 
 from tonnage.engine.compiler.cache import Cache
+from tonnage.engine.compiler.linking import CalledKernel
 from tonnage.engine.compiler.pipeline import Pipeline
 
 # No fastmath: scores must round exactly as Go's do.
 _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+
+#: What a call from compiled code needs: Numba's description of the callee, and what to link.
+_Callee = tuple[Any, Any]
 
 
 class Helper:
@@ -22,47 +27,29 @@ class Helper:
 
     def __init__(self, function: Callable[..., Any], *, always_inline: bool) -> None:
         self._function, self._always_inline = function, always_inline
-        self._lowered = functools.cache(self._lower)
 
     def __call__(self, *arguments: Any) -> Any:
         return self._function(*arguments)
 
     @functools.cached_property
     def _numba_type_(self) -> Any:
-        def define(_: Any, *arguments: Any) -> Any:
-            # Arithmetic widens integers anyway, and one width needs one compilation.
-            widened = (types.int64 if _is_narrow(each) else each for each in arguments)
-            lowered = self._lowered(*widened)
+        return _callable_type(self._function, functools.cache(self._lower))
 
-            def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-                context.add_linking_libs([lowered.library])
-                return context.call_internal(builder, lowered.fndesc, signature, values)
-
-            return lowered.signature, call
-
-        context = inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY)
-        parameters = inspect.signature(self._function).parameters.values()
-        define.__signature__ = inspect.Signature([context, *parameters])  # type: ignore[attr-defined]
-        define.__name__ = self._function.__name__
-        defined = intrinsic(define)
-        cpu_target.typing_context.refresh()
-        return cpu_target.typing_context.resolve_value_type(defined)
-
-    def _lower(self, *arguments: Any) -> Any:
+    def _lower(self, arguments: tuple[Any, ...]) -> _Callee:
         options = {**_OPTIONS, "forceinline": self._always_inline, "no_cpython_wrapper": True}
         flags = cpu_target.options.parse_as_flags(compiler.Flags(), options)
         flags.no_compile = True
         contexts = cpu_target.typing_context, cpu_target.target_context
-        return compiler.compile_extra(
+        lowered = compiler.compile_extra(
             *contexts, self._function, arguments, None, flags, {}, pipeline_class=Pipeline
         )
+        return lowered.fndesc, lowered.library
 
 
 class Kernel(CPUDispatcher):  # type: ignore[misc]
-    """A function that Python calls. To compiled code it is a helper."""
+    """A function that Python calls. Other kernels call the same machine code."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._helper = Helper(function, always_inline=False)
         super().__init__(function, {}, {**_OPTIONS, "nogil": True}, Pipeline)
         self._cache = Cache(function)
 
@@ -70,9 +57,36 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         with global_compiler_lock, self._cache.turn(signature):
             return super().compile(signature)
 
-    @property
+    @functools.cached_property
     def _numba_type_(self) -> Any:
-        return self._helper._numba_type_
+        return _callable_type(self.py_func, self._link)
+
+    def _link(self, arguments: tuple[Any, ...]) -> _Callee:
+        called = CalledKernel(self.py_func.__module__, self.py_func.__name__, arguments)
+        description = copy.copy(called.publish().fndesc)
+        description.mangled_name = called.symbol
+        return description, called
+
+
+def _callable_type(function: Callable[..., Any], callee: Callable[..., _Callee]) -> Any:
+    def define(_: Any, *arguments: Any) -> Any:
+        # Arithmetic widens integers anyway, and one width needs one compilation.
+        widened = tuple(types.int64 if _is_narrow(each) else each for each in arguments)
+        description, library = callee(widened)
+
+        def call(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            context.add_linking_libs([library])
+            return context.call_internal(builder, description, signature, values)
+
+        return description.restype(*widened), call
+
+    first = inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY)
+    parameters = inspect.signature(function).parameters.values()
+    define.__signature__ = inspect.Signature([first, *parameters])  # type: ignore[attr-defined]
+    define.__name__ = function.__name__
+    defined = intrinsic(define)
+    cpu_target.typing_context.refresh()
+    return cpu_target.typing_context.resolve_value_type(defined)
 
 
 def _is_narrow(kind: Any) -> bool:
