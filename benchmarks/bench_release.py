@@ -13,7 +13,7 @@ _COMMANDS = ("place", "pack", "simulate", "plan")
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--release", type=Path, help="the src folder of another version")
-    parser.add_argument("--scale", type=float, default=2, help="1 is 500 nodes, or 300,000 jobs")
+    parser.add_argument("--scale", type=float, default=2, help="1 is 500 nodes, or 500,000 jobs")
     parser.add_argument("--runs", type=int, default=3)
     args = parser.parse_args()
     if not (args.release and (args.release / "tonnage").is_dir()):

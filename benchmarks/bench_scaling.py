@@ -19,9 +19,9 @@ from benchmarks.measure import run_tonnage
 from tests.support import messy_cluster
 
 #: At scale 1.
-NODES, JOBS, WAIVERS, REPLAYED_WORKLOADS = 500, 300_000, 150, 200
+NODES, JOBS, WAIVERS, REPLAYED_WORKLOADS = 500, 500_000, 150, 200
 MINIMAL, TARGET = 0.01, 13
-_JOBS_PER_NODE = 3000
+_JOBS_PER_NODE = 5000
 _WORKLOADS_PER_WAIVER = 10
 _ONE_ZONE = f"topology.kubernetes.io/zone={messy_cluster.ZONES[0]}"
 #: A run is repeated until this much CPU has gone into it, and the median counts.
