@@ -1,5 +1,6 @@
 """What a placement does not take into account, with the pods that it concerns."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -43,8 +44,7 @@ def unmodelled(
     carriers: dict[str, list[str]] = defaultdict(list)
     others = other_profiles(cluster, profile)
     pods = list(pods)
-    mounting = {p.key: p for p in (*cluster.pods, *pods) if p.claims and not p.finished}
-    volumes = VolumeIndex(cluster, (pod for pod in mounting.values() if not pod.terminating))
+    volumes = functools.cache(lambda: _volumes_in_use(cluster, pods))
     holdings_known = not cluster.devices.devices or all(map(_holds_known_devices, cluster.pods))
     spec, shared = None, []
     for pod in pods:
@@ -57,7 +57,7 @@ def unmodelled(
         if pod.node and pod.resize and pod.resize.infeasible:
             found.append("what a pod whose resize was refused would request on another node")
         if pod.claims or spec.ephemeral_claims:
-            found += sorted(volumes.caveats(pod))
+            found += sorted(volumes().caveats(pod))
         if spec.device_claims and not holdings_known:
             found.append("devices that running pods hold; add resourceclaims to the dump")
         for what in found:
@@ -67,6 +67,11 @@ def unmodelled(
     return [Unmodelled(what, []) for what in settings] + [
         Unmodelled(what, keys) for what, keys in carriers.items()
     ]
+
+
+def _volumes_in_use(cluster: Cluster, pods: Iterable[Pod]) -> VolumeIndex:
+    mounting = {p.key: p for p in (*cluster.pods, *pods) if p.claims and not p.finished}
+    return VolumeIndex(cluster, (pod for pod in mounting.values() if not pod.terminating))
 
 
 def _holds_known_devices(pod: Pod) -> bool:

@@ -245,11 +245,10 @@ class RuleBuilder:
                 )
             matching = self._shapes.selected(shape.namespace, selector)
             # kube-scheduler counts no pods for an empty selector, though the pod matches it.
-            counted = frozenset(
-                each for each in matching if selector and not self._shapes.shapes[each].terminating
-            )
-            keys = [each.topology_key for each in constraints if each.hard == constraint.hard]
-            scope = self._scope(number, constraint, keys if self.spread_needs_keys[number] else [])
+            counted = self._shapes.not_terminating(matching) if selector else frozenset()
+            needed = constraints if self.spread_needs_keys[number] else ()
+            keys = [each.topology_key for each in needed if each.hard == constraint.hard]
+            scope = self._scope(number, constraint, keys)
             key = constraint.topology_key
             if constraint.hard:
                 counter = self._counters.of(counted, key, scope)
@@ -298,7 +297,8 @@ class RuleBuilder:
         preferring: _Holders = defaultdict(Counter)
         targeted = self._shapes.targeted
         for number, shape in enumerate(self._shapes.shapes):
-            affinity = shape.spec.affinity
+            if (affinity := shape.spec.affinity) is NO_AFFINITY:
+                continue
             for term in affinity.pod_anti_affinity.required:
                 repelling[targeted(term, shape), term.topology_key][number] += 1
             for term in affinity.pod_affinity.required:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -96,8 +97,15 @@ def demands_of(table: ShapeTable, index: NodeIndex, *, pooled_gpus: bool) -> Sha
         for node in index.nodes
     )
     tables, classes, requests, gpus = NodeClasses(index), [], [], []
+    # Many workloads have the same sizes.
+    by_sizes: dict[bytes, tuple[dict[str, int], tuple[int, ...]]] = {}
+    floored = []
     for shape in shapes:
-        asked = {name: amount for name, amount in shape.spec.requests().items() if amount}
+        if (key := _sizes_key(shape.spec)) not in by_sizes:
+            asked = {name: amount for name, amount in shape.spec.requests().items() if amount}
+            by_sizes[key] = asked, _floored(shape.spec, table.version)
+        asked, floors = by_sizes[key]
+        floored.append(floors)
         count, share, memory, models = shape.gpus
         vendors: tuple[str, ...] = ()
         if by_device:
@@ -109,7 +117,8 @@ def demands_of(table: ShapeTable, index: NodeIndex, *, pooled_gpus: bool) -> Sha
         if shape.spec.device_claims:
             volumes = volumes._replace(unusable=shape.unusable_claim)
         classes.append(tables.of(shape.spec, volumes, GpuKind(models, vendors)))
-        requests.append(asked | _volume_counts(shape.volumes, index))
+        has_volumes = shape.volumes.own or shape.volumes.shared
+        requests.append(asked | _volume_counts(shape.volumes, index) if has_volumes else asked)
         gpus.append((count, share, memory))
 
     def column(name: str) -> NDArray[np.float64]:
@@ -133,11 +142,16 @@ def demands_of(table: ShapeTable, index: NodeIndex, *, pooled_gpus: bool) -> Sha
         },
         node_class=np.array([each.refusal_row for each in classes], np.int32),
         refusals=tables.refusals.array(),
-        floored=np.array(
-            [_floored(shape.spec, table.version) for shape in shapes], np.float64
-        ).reshape(-1, 4),
+        floored=np.array(floored, np.float64).reshape(-1, 4),
     )
     return ShapeDemands(demands, classes, tables)
+
+
+def _sizes_key(spec: PodSpec) -> bytes:
+    """All that `PodSpec.requests` and `_floored` depend on."""
+    containers = [(each.role, each.requests) for each in spec.containers]
+    claims = [each.amounts for each in spec.device_claims]
+    return msgspec.json.encode((containers, claims, spec.pod_requests, spec.overhead))
 
 
 def _volume_counts(volumes: PodVolumes, index: NodeIndex) -> dict[str, int]:

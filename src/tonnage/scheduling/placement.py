@@ -106,8 +106,9 @@ class _Run:
         waiting = [index for index, pod in enumerate(pods) if pod.node is None]
         if questions.order == "queue":
             waiting = snapshot.in_queue_order(waiting)
-        held = {pod: why for pod in waiting if (why := _why_held(pods[pod], situation))}
-        queue = [pod for pod in waiting if pod not in held]
+        suspects = (at for at in waiting if pods[at].gang or pods[at].spec.scheduling_gates)
+        held = {pod: why for pod in suspects if (why := _why_held(pods[pod], situation))}
+        queue = [pod for pod in waiting if pod not in held] if held else waiting
         if questions.explain and len(queue) * len(situation.nodes) > MAX_EXPLAINED_SCORES:
             size = f"{len(queue):,} pods on {len(situation.nodes):,} nodes"
             raise InputError(f"{size} make over {MAX_EXPLAINED_SCORES:,} scores", "--explain")
@@ -125,7 +126,7 @@ class _Run:
             name,
             placed=int((self.snapshot.node_of[self._waiting] != NO_NODE).sum()),
             pending=len(self.messages),
-            evicted=sum(len(decision.victims) for decision in self.decisions),
+            evicted=sum([len(each.victims) for each in self.decisions if each.victims]),
             nodes_in_use=_nodes_in_use(self.snapshot),
             allocated=_allocated(self.snapshot),
         )
@@ -149,9 +150,9 @@ def place_pods(cluster: Cluster, changes: Changes, questions: Questions) -> Plac
     ]
 
     # 4. Report, with the headroom and the losses that were asked about.
-    tried = [snapshot.pods[decision.pod] for decision in run.decisions]
-    judged = snapshot.pods if questions.losses else [*tried, *probes]
-    quotas = caveats.quota_caveats(cluster, [*tried, *probes])
+    tried = [snapshot.pods[decision.pod] for decision in run.decisions] + probes
+    judged = snapshot.pods if questions.losses else tried
+    quotas = caveats.quota_caveats(cluster, tried)
     notes = [*situation.notes, caveats.sampling_note(profile, len(situation.nodes))]
     if len(pending) > MAX_ADVISED_GROUPS:
         notes.append(f"Only the first {MAX_ADVISED_GROUPS} groups of pending pods have advice.")
@@ -160,8 +161,8 @@ def place_pods(cluster: Cluster, changes: Changes, questions: Questions) -> Plac
         str(cluster.version),
         len(situation.nodes),
         outcome,
-        [_placement(snapshot, each, questions.explain) for each in run.decisions],
-        [_placement(snapshot, each, explain=False) for each in run.retried],
+        _placements(snapshot, run.decisions, questions.explain),
+        _placements(snapshot, run.retried, explain=False),
         pending,
         situation.blocked,
         headroom_of(snapshot, range(first_probe, len(snapshot.pods))),
@@ -189,19 +190,28 @@ def _probes(cluster: Cluster) -> list[Pod]:
     return [replace(new_replicas(workload, 1)[0], gang="") for workload in scalable]
 
 
-def _placement(snapshot: ClusterSnapshot, decision: Decision, explain: bool) -> Placement:
-    pods, nodes = snapshot.pods, snapshot.nodes
-    placement = Placement(
-        pods[decision.pod].key,
-        None if decision.node == NO_NODE else nodes[decision.node].name,
-        sorted(pods[victim].key for victim in decision.victims) if decision.victims else [],
-        decision.message,
-    )
+def _placements(
+    snapshot: ClusterSnapshot, decisions: Sequence[Decision], explain: bool
+) -> list[Placement]:
+    pods, names = snapshot.pods, [node.name for node in snapshot.nodes]
+    placements = [
+        Placement(
+            pods[each.pod].key,
+            None if each.node == NO_NODE else names[each.node],
+            sorted([pods[victim].key for victim in each.victims]) if each.victims else [],
+            each.message,
+        )
+        for each in decisions
+    ]
     if not explain:
-        return placement
+        return placements
+    return [_with_scores(*pair, names) for pair in zip(placements, decisions, strict=True)]
+
+
+def _with_scores(placement: Placement, decision: Decision, names: Sequence[str]) -> Placement:
     totals = np.zeros(0) if decision.totals is None else decision.totals
     feasible = np.flatnonzero(totals != INFEASIBLE).tolist()
-    scores = dict(sorted((nodes[node].name, int(totals[node])) for node in feasible))
+    scores = dict(sorted((names[node], int(totals[node])) for node in feasible))
     return replace(placement, feasible=list(scores), scores=scores)
 
 

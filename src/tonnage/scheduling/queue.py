@@ -1,7 +1,9 @@
 """Works through a queue as kube-scheduler does, and records each decision."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
 
 from tonnage import progress
 from tonnage.engine.kernel import Ints
@@ -12,7 +14,7 @@ from tonnage.scheduling.interning import int32s
 from tonnage.scheduling.snapshot import BATCH_PODS, ClusterSnapshot
 
 
-class Decision(NamedTuple):
+class Decision(msgspec.Struct, frozen=True, gc=False):
     """What the scheduler did with one pod."""
 
     pod: int
@@ -61,7 +63,7 @@ def run_queue(
             for batch in _run_turns(snapshot, int32s(queue), explain):
                 decisions += batch
                 advance(len(batch))
-            victims = [victim for decision in decisions[first:] for victim in decision.victims]
+            victims = [pod for each in decisions[first:] if each.victims for pod in each.victims]
             # A pod that was being deleted anyway does not come back.
             queue = [victim for victim in victims if not snapshot.pods[victim].terminating]
     return decisions
@@ -85,7 +87,7 @@ def _run_gang(snapshot: ClusterSnapshot, gang: int, pods: Ints, explain: bool) -
         if snapshot.gangs.has_started(gang, snapshot.node_of):
             fork.commit()
             return [
-                each._replace(node=int(snapshot.node_of[each.pod]), message=None)
+                replace(each, node=int(snapshot.node_of[each.pod]), message=None)
                 if each.node == NO_NODE != snapshot.node_of[each.pod]
                 else each
                 for each in tried
@@ -107,8 +109,8 @@ def _run(snapshot: ClusterSnapshot, queue: Ints, explain: bool) -> Iterator[list
         if placed:
             failures.clear()
             pods = batch[:placed]
-            bound = zip(pods.tolist(), snapshot.node_of[pods].tolist(), strict=True)
-            yield [Decision(each, node, (), None, totals) for each, node in bound]
+            bound = list(map(Decision, pods.tolist(), snapshot.node_of[pods].tolist()))
+            yield [replace(bound[0], totals=totals)] if explain else bound
             position += placed
             continue
         decision = failures.get(alike) or decide_failure(snapshot, pod)
@@ -119,5 +121,5 @@ def _run(snapshot: ClusterSnapshot, queue: Ints, explain: bool) -> Iterator[list
         else:
             failures.clear()
             snapshot.evict_for(pod, decision.node, decision.victims)
-        yield [decision._replace(pod=pod, totals=totals)]
+        yield [replace(decision, pod=pod, totals=totals)]
         position += 1

@@ -148,12 +148,15 @@ class ShapeIndex:
     def __init__(self, shapes: Sequence[Shape], cluster: Cluster) -> None:
         self.shapes = shapes
         self._in_namespace: dict[str, list[int]] = defaultdict(list)
-        self._labelled: dict[tuple[str, str, str], list[int]] = defaultdict(list)
+        self._by_key: dict[str, list[int]] = defaultdict(list)
+        #: By namespace and value, for the few keys that selectors name.
+        self._by_value: dict[str, dict[tuple[str, str], list[int]]] = {}
+        self._terminating = {number for number, shape in enumerate(shapes) if shape.terminating}
         self._matches: dict[tuple[str, Selector], frozenset[int]] = {}
         for number, shape in enumerate(shapes):
             self._in_namespace[shape.namespace].append(number)
-            for key, value in shape.labels.items():
-                self._labelled[shape.namespace, key, value].append(number)
+            for key in shape.labels:
+                self._by_key[key].append(number)
         self._namespace_labels = {
             name: {**cluster.namespace_labels.get(name, {}), _NAMESPACE_NAME: name}
             for name in self._in_namespace
@@ -162,13 +165,17 @@ class ShapeIndex:
     def selected(self, namespace: str, selector: Selector | None) -> frozenset[int]:
         if selector is None:
             return frozenset()
-        if (namespace, selector) not in self._matches:
-            self._matches[namespace, selector] = frozenset(
+        found = self._matches.get((namespace, selector))
+        if found is None:
+            found = self._matches[namespace, selector] = frozenset(
                 number
                 for number in self._candidates(namespace, selector)
                 if selects(selector, self.shapes[number].labels)
             )
-        return self._matches[namespace, selector]
+        return found
+
+    def not_terminating(self, shapes: frozenset[int]) -> frozenset[int]:
+        return shapes if self._terminating.isdisjoint(shapes) else shapes - self._terminating
 
     def targeted(self, term: PodAffinityTerm, owner: Shape) -> frozenset[int]:
         """The shapes that one of `owner`'s affinity terms is about."""
@@ -187,6 +194,14 @@ class ShapeIndex:
         shortest = self._in_namespace.get(namespace, [])
         for requirement in selector:
             if requirement.operator == "In" and len(requirement.values) == 1:
-                having = self._labelled.get((namespace, requirement.key, requirement.values[0]), [])
+                having = self._labelled(requirement.key).get((namespace, requirement.values[0]), [])
                 shortest = min(shortest, having, key=len)
         return shortest
+
+    def _labelled(self, key: str) -> dict[tuple[str, str], list[int]]:
+        if key not in self._by_value:
+            by_value = self._by_value[key] = defaultdict(list)
+            for number in self._by_key[key]:
+                shape = self.shapes[number]
+                by_value[shape.namespace, shape.labels[key]].append(number)
+        return self._by_value[key]

@@ -72,12 +72,12 @@ class PodDecoder:
         # Pods of different owners stay apart so that each container cites its own lines.
         shared = _encode(replace(spec, node_name="", volumes=_own_disks(spec)))
         key = namespace, owner or name, shared, _local_volumes(spec)
-        if key not in self._specs:
-            self._specs[key] = pod_spec(spec, origin.at("spec"))
+        if (converted := self._specs.get(key)) is None:
+            converted = self._specs[key] = pod_spec(spec, origin.at("spec"))
         replica = Pod(
             name,
             namespace,
-            self._specs[key],
+            converted,
             self._labels.setdefault(_encode(metadata.labels), metadata.labels),
             owner=owner,
             pinned_to=pinned_to,
