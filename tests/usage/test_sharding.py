@@ -57,7 +57,7 @@ def summarised(monkeypatch):
 def test_shards_hold_every_row_once_and_small_files_share_one(folder):
     shards = UsageTable(folder).shards(3000)
     sizes = [sum(len(batch.series) for batch in shard.batches()) for shard in shards]
-    assert sizes == [2950] * 8 + [400]
+    assert sorted(sizes) == [400] + [2950] * 8
 
 
 def test_shards_give_what_one_pass_gives(folder, summarised):
@@ -68,6 +68,18 @@ def test_shards_give_what_one_pass_gives(folder, summarised):
     assert exact == one_pass_exact
     np.testing.assert_allclose(sums, one_pass_sums, rtol=1e-13)
     assert "negative" in exact[1][0].reason
+
+
+def test_rows_by_time_give_the_same_bits_as_rows_by_series(folder, tmp_path, summarised):
+    by_time = pl.read_parquet(folder / "a.parquet").sort("timestamp")
+    by_time.write_parquet(tmp_path / "time.parquet")
+    groups = by_time.partition_by("workload", maintain_order=True)
+    pl.concat(groups).write_parquet(tmp_path / "series.parquet")
+    (exact, sums), (other_exact, other_sums) = (
+        summarised(tmp_path / f"{name}.parquet", ROWS) for name in ("time", "series")
+    )
+    del exact[1], other_exact[1]  # What was skipped names the file.
+    assert (exact, sums) == (other_exact, other_sums)
 
 
 def test_the_number_of_threads_changes_no_bit(folder, summarised):

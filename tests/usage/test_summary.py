@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from tonnage.engine.runs import runs_of
 from tonnage.model.pod import PodSpec
 from tonnage.model.resources import CPU
 from tonnage.model.units import DAY_MS
@@ -35,9 +36,11 @@ def summary_of(rows=slice(None), order=None):
     return summary
 
 
-@pytest.fixture(scope="module")
-def whole():
-    return summary_of()
+@pytest.fixture(scope="module", params=["shuffled", "forward", "backward"])
+def whole(request):
+    if request.param == "shuffled":
+        return summary_of()
+    return summary_of(np.lexsort((AGES_MS * (1 if request.param == "backward" else -1), SERIES)))
 
 
 def test_counts_sums_and_peaks_are_exact(whole):
@@ -103,6 +106,14 @@ def test_merged_shards_equal_one_summary(whole):
     assert np.allclose(ours, theirs, rtol=1e-5, equal_nan=True)
 
 
+def test_hours_and_earlier_days_are_counted_exactly(whole):
+    hours = np.zeros((len(KEYS), DAYS * 24), int)
+    np.add.at(hours, (SERIES[USED], AGES_MS[USED] // 3_600_000), 1)
+    assert np.array_equal(whole.hours[CPU].counts, hours)
+    before = (AGES_MS >= DAYS * DAY_MS) & ~np.isnan(CORES)
+    assert np.array_equal(whole.earlier[CPU].samples[:, 0], np.bincount(SERIES[before]))
+
+
 def test_summaries_of_other_days_do_not_merge(whole):
     with pytest.raises(ValueError, match="same days"):
         UsageSummary(END_MS + 1, DAYS).merge(whole)
@@ -116,7 +127,7 @@ def test_a_value_falls_in_the_first_bucket_whose_edge_reaches_it(lowest):
     around = [edges, np.nextafter(edges, 0), np.nextafter(edges, np.inf), edges * 1.005]
     values = np.concatenate([*around, [0.0, -0.0, 5e-324, 1e300]])
     zeros = np.zeros(len(values), np.int32)
-    histograms.add(zeros, zeros, values)
+    histograms.add(runs_of(zeros, zeros.astype(np.int64), 0), values)
     expected = np.bincount(np.searchsorted(edges[:-1], values))
     assert np.array_equal(histograms.weights([0], np.ones(1)), expected)
 

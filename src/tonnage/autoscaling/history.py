@@ -19,6 +19,7 @@ from tonnage.model.workload import MAX_REPLICAS, Workload, by_name, containers_o
 from tonnage.sources.usage.history import MAX_DAYS
 from tonnage.usage.histograms import with_room
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, REPLICAS, Batch, SeriesKey, UsageSource
+from tonnage.usage.sharding import read_batches
 
 NO_COUNTS = "this history has no replica counts; add a 'pod' or a 'replicas' column"
 #: Without a history, the input's pods are held for this long.
@@ -90,7 +91,7 @@ def read_replica_history(
         cause = f"it spans more than {MAX_DAYS} days; choose the last ones with --history"
         raise InputError(cause, source.name)
     tally = _Tally(workloads, first, last + 1 - first)
-    for batch in source.batches():
+    for batch in read_batches(source, "Counting replicas over time"):
         tally.add(batch, source.series)
     history = tally.history()
     history.pod_usage = tally.pod_usage() if pod_usage else None

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from tonnage.engine.kernel import Floats, Ints, Longs, helper, inline, kernel
 from tonnage.engine.prefetch import AHEAD, prefetch
+from tonnage.engine.runs import HOURS_PER_DAY, RUNS_AHEAD, Runs
 
 #: Each bucket's upper edge is 1% above the last. The first holds everything up to `lowest`.
 GROWTH = 1.01
@@ -17,8 +18,6 @@ BUCKETS = PAGES * PAGE_BUCKETS
 
 #: Floats that differ only in this many last bits are within 0.8%, so one edge at most parts them.
 FINE_BITS = 45
-
-_DAY_MS = 86_400_000
 
 # Unsigned indexes spare Numba's check for those that count from the end.
 _at = np.uint64
@@ -46,88 +45,95 @@ class Histograms(NamedTuple):
     pages_used: Longs
 
 
-@kernel
-def find_days(
-    timestamps_ms: Longs, end_ms: int, day_count: int, ages_ms: Longs, days: Ints
-) -> None:
-    """Each sample's age and day. The day is -1 outside the window."""
-    for index in range(len(days)):
-        age_ms = ages_ms[index] = end_ms - timestamps_ms[index]
-        days[index] = age_ms // _DAY_MS if 0 <= age_ms < day_count * _DAY_MS else -1
-
-
-@kernel
-def find_places(
-    scale: Scale, day_count: int, series: Ints, days: Ints, values: Floats, places: Longs
-) -> int:
-    """List each sample's place in a flat [series, day, bucket], and return how many there are.
-
-    NaN and days outside the window have none.
-    """
-    count, last = 0, len(scale.buckets) - 1
-    for index in range(len(values)):
-        value, day = values[index], days[index]
-        bits = (int(np.float64(value).view(np.int64)) >> FINE_BITS) - scale.first_bits
-        bucket = scale.buckets[_at(min(max(bits, 0), last))]
-        above = value > scale.edges[bucket]
-        places[_at(count)] = (series[index] * day_count + day) * BUCKETS + bucket + above
-        count += (value >= 0) & (day >= 0) & (day < day_count)
-    return count
-
-
-@kernel
-def count_places(
-    page_table: Ints, counts: NDArray[np.uint32], pages_used: Longs, places: Longs
-) -> int:
-    """Takes the table and the pages flat. Returns how many it counted before pages ran out."""
-    for index in range(len(places)):
-        # Unless rows are sorted by series, both the page's number and the page miss the cache.
-        if index + 2 * AHEAD < len(places):
-            near, far = places[_at(index + AHEAD)], places[_at(index + 2 * AHEAD)]
-            prefetch(page_table, far >> _PAGE_BITS)
-            prefetch(counts, _in_page(page_table[_at(near >> _PAGE_BITS)], near))
-        place = places[index]
-        page = page_table[_at(place >> _PAGE_BITS)]
-        if page == 0:
-            page = pages_used[0]
-            if page * PAGE_BUCKETS == len(counts):
-                return index
-            pages_used[0] += 1
-            page_table[place >> _PAGE_BITS] = page
-        counts[_at(_in_page(page, place))] += 1
-    return len(places)
-
-
 @inline
-def _in_page(page: int, place: int) -> int:
-    return page * PAGE_BUCKETS + (place & (PAGE_BUCKETS - 1))
+def _bucket(scale: Scale, value: float) -> int:
+    bits = (int(np.float64(value).view(np.int64)) >> FINE_BITS) - scale.first_bits
+    bucket = scale.buckets[_at(min(max(bits, 0), len(scale.buckets) - 1))]
+    return np.int64(bucket + (value > scale.edges[bucket]))  # type: ignore[return-value]
+
+
+@kernel
+def add_runs(
+    into: Histograms,
+    scale: Scale,
+    runs: Runs,
+    values: Floats,
+    counted: Longs,
+    places: Longs,
+    first_run: int,
+) -> int:
+    """Add the samples, skipping NaN and days outside the window. `counted` [run] gets how many.
+
+    `places` [sample] is scratch space. Returns the run at which it stopped, which is before the
+    end if pages ran short.
+    """
+    days, placed, stop = into.samples.shape[1], 0, len(counted)
+    for run in range(first_run, len(counted)):
+        if not 0 <= runs.hours[run] < days * HOURS_PER_DAY:
+            continue
+        if into.pages_used[0] + PAGES > len(into.pages):
+            stop = run
+            break
+        ahead = run + RUNS_AHEAD
+        if ahead < len(counted):
+            coming = runs.series[ahead] * days + runs.hours[ahead] // HOURS_PER_DAY
+            prefetch(into.samples, coming)
+            prefetch(into.total, coming)
+            prefetch(into.peak, coming)
+            prefetch(into.page_table, coming * PAGES)
+            prefetch(into.page_table, coming * PAGES + PAGES - 1)
+        row, day = _at(runs.series[run]), _at(runs.hours[run] // HOURS_PER_DAY)
+        count, added, most = 0, into.total[row, day], into.peak[row, day]
+        for index in range(runs.starts[run], runs.starts[run + 1]):
+            value = values[_at(index)]
+            if value >= 0:
+                bucket = _bucket(scale, value)
+                page = into.page_table[row, day, _at(bucket >> _PAGE_BITS)]
+                if page == 0:
+                    page = into.page_table[row, day, bucket >> _PAGE_BITS] = into.pages_used[0]
+                    into.pages_used[0] += 1
+                places[_at(placed + count)] = page * PAGE_BUCKETS + (bucket & (PAGE_BUCKETS - 1))
+                count, added, most = count + 1, added + value, value if value > most else most
+        counted[run], placed = count, placed + count
+        into.samples[row, day] += count
+        into.total[row, day], into.peak[row, day] = added, most
+    # The pages are too many for the cache. In a loop of their own, they can be asked for ahead.
+    for index in range(placed):
+        prefetch(into.pages, places[_at(min(index + 4 * AHEAD, placed - 1))])
+        place = places[index]
+        into.pages[_at(place >> _PAGE_BITS), _at(place & (PAGE_BUCKETS - 1))] += 1
+    return stop
+
+
+@kernel
+def add_weights(
+    into: Histograms, scale: Scale, runs: Runs, values: Floats, weights: NDArray[np.uint16]
+) -> None:
+    """Count each sample that was added `weights[run]` more times."""
+    for run in range(len(weights)):
+        row, day = runs.series[run], runs.hours[run] // HOURS_PER_DAY
+        for index in range(runs.starts[run], runs.starts[run + 1] if weights[run] else 0):
+            if values[index] >= 0:
+                bucket = _bucket(scale, values[index])
+                page = into.page_table[row, day, bucket >> _PAGE_BITS]
+                into.pages[page, bucket & (PAGE_BUCKETS - 1)] += weights[run]
 
 
 @kernel
 def add_totals(
-    samples: Longs, total: Floats, peak: Floats, series: Ints, days: Ints, values: Floats
+    samples: Longs, total: Floats, peak: Floats, first_day: int, runs: Runs, values: Floats
 ) -> None:
-    """Add to each [series, day], skipping NaN and days outside the window."""
-    index = 0
-    while index < len(values):
-        row, day = series[index], days[index]
+    """Add to each [series, day - `first_day`], skipping NaN and days outside the window."""
+    for run in range(len(runs.series)):
+        row, day = runs.series[run], runs.hours[run] // HOURS_PER_DAY - first_day
         if not 0 <= day < samples.shape[1]:
-            index += 1
             continue
-        if index + AHEAD < len(values):
-            coming = series[index + AHEAD] * samples.shape[1] + days[index + AHEAD]
-            prefetch(samples, coming)
-            prefetch(total, coming)
-            prefetch(peak, coming)
-        # A run of samples of one series and day is added up in registers.
-        cell = _at(row), _at(day)
-        count, added, most = samples[cell], total[cell], peak[cell]
-        while index < len(values) and series[_at(index)] == row and days[_at(index)] == day:
+        count, added, most = samples[row, day], total[row, day], peak[row, day]
+        for index in range(runs.starts[run], runs.starts[run + 1]):
             value = values[_at(index)]
             if value >= 0:
-                count, added, most = count + 1, added + value, max(most, value)
-            index += 1
-        samples[cell], total[cell], peak[cell] = count, added, most
+                count, added, most = count + 1, added + value, value if value > most else most
+        samples[row, day], total[row, day], peak[row, day] = count, added, most
 
 
 @kernel

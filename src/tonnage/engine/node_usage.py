@@ -1,5 +1,7 @@
 """Usage on one time axis, and what it adds up to on nodes."""
 
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -9,13 +11,27 @@ from tonnage.engine.kernel import Floats, Ints, Longs, kernel
 Matrix = NDArray[np.float32]
 
 
+class TimeAxis(NamedTuple):
+    #: [series]: its row, or -1.
+    rows: Ints
+    #: When step 0 ends.
+    end_ms: int
+    step_ms: int
+
+
 @kernel
-def keep_highest(matrix: Matrix, rows: Ints, steps: Longs, values: Floats) -> None:
-    """Samples with a negative row, a step outside the matrix or no value are passed over."""
+def keep_highest(
+    matrix: Matrix, axis: TimeAxis, series: Ints, timestamps_ms: Longs, values: Floats
+) -> None:
+    """Samples with no row, a step outside the matrix or no value are passed over."""
+    span_ms = matrix.shape[1] * axis.step_ms
     for index in range(len(values)):
-        row, step = rows[index], steps[index]
-        if row >= 0 and 0 <= step < matrix.shape[1] and values[index] > matrix[row, step]:
-            matrix[row, step] = values[index]
+        row, age_ms = axis.rows[np.uint32(series[index])], axis.end_ms - timestamps_ms[index]
+        if row >= 0 and 0 <= age_ms < span_ms:
+            # Floats divide several times as fast, and exactly enough below 2**53.
+            cell = np.uint32(row), np.uint64(age_ms / axis.step_ms)
+            if values[index] > matrix[cell]:
+                matrix[cell] = values[index]
 
 
 @kernel

@@ -1,80 +1,64 @@
-"""Numbers distinct tuples of codes in the order that they first appear."""
+"""Gives each row the number of its series, and brings the rows of a series together."""
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine.kernel import Ints, helper, inline, kernel
+from tonnage.engine.kernel import Ints, Longs, kernel
 
-Codes = NDArray[np.uint32]
+Hashes = NDArray[np.uint64]
 
-# 2**64 over the golden ratio, as a signed number.
-_MIXER = -7046029254386353131
+#: In a slot of the hash table that holds nothing yet.
+FREE = -2
 
-
-@kernel
-def number_rows(
-    codes: Codes, slots: Ints, known: Codes, count: int, numbers: Ints, first_rows: Ints
-) -> int:
-    """Give each row of `codes` [column, row] the number of its tuple in `known` [number, column].
-
-    `slots` is a hash table of numbers, -1 where free, with a power of two above `len(known)` for
-    its length. `first_rows` [number] gets the row of each new tuple. Returns the new count of
-    tuples, or -1 if `known` has no room for them.
-    """
-    _mark_changes(codes, numbers)
-    number = -1
-    for row in range(len(numbers)):
-        if row and not numbers[row]:
-            numbers[row] = number
-            continue
-        # Rows sorted by time tend to go through the tuples in the same order again and again.
-        number += 1
-        if not (number < count and _is_tuple(codes, row, known, number)):
-            slot = _find_slot(codes, row, slots, known)
-            if slots[slot] < 0:
-                if count == len(known):
-                    return -1
-                for column in range(len(codes)):
-                    known[count, column] = codes[column, row]
-                slots[slot], first_rows[count] = count, row
-                count += 1
-            number = slots[slot]
-        numbers[row] = number
-    return count
-
-
-@inline
-def _find_slot(codes: Codes, row: int, slots: Ints, known: Codes) -> int:
-    """The slot of the row's tuple, or the free one where it belongs."""
-    digest, mask = 0, len(slots) - 1
-    for column in range(len(codes)):
-        digest = (digest + codes[column, row]) * _MIXER
-        digest ^= digest >> 32
-    slot = digest & mask
-    while slots[slot] >= 0 and not _is_tuple(codes, row, known, slots[slot]):
-        slot = (slot + 1) & mask
-    return slot
-
-
-@inline
-def _is_tuple(codes: Codes, row: int, known: Codes, number: int) -> bool:
-    same = True
-    for column in range(len(codes)):
-        same &= known[np.uint32(number), column] == codes[column, np.uint64(row)]
-    return same
-
-
-@helper
-def _mark_changes(codes: Codes, changes: Ints) -> None:
-    """Zero for a row that repeats the one before. Column by column, the loops are vectorised."""
-    for row in range(len(changes)):
-        changes[row] = 0
-    for column in range(len(codes)):
-        for row in range(len(changes) - 1):
-            changes[row + 1] |= codes[column, row + 1] ^ codes[column, row]
+# Unsigned indexes spare Numba's check for those that count from the end.
+_at = np.uint64
 
 
 @kernel
-def renumber(numbers: Ints, new_numbers: Ints) -> None:
+def look_up(hashes: Hashes, known: Hashes, known_numbers: Ints, numbers: Ints) -> int:
+    """Fill `numbers` from a hash table, with `FREE` where it lacks a hash. Returns how often."""
+    mask, missing = _at(len(known) - 1), 0
+    for row in range(len(hashes)):
+        slot = hashes[row] & mask
+        while known[slot] != hashes[row] and known_numbers[slot] != FREE:
+            slot = (slot + _at(1)) & mask
+        numbers[row] = known_numbers[slot]
+        missing += known_numbers[slot] == FREE
+    return missing
+
+
+@kernel
+def insert(hashes: Hashes, numbers: Ints, known: Hashes, known_numbers: Ints) -> None:
+    """The table must lack the hashes, have room for them, and a power of two for its length."""
+    mask = _at(len(known) - 1)
+    for row in range(len(hashes)):
+        slot = hashes[row] & mask
+        while known_numbers[slot] != FREE:
+            slot = (slot + _at(1)) & mask
+        known[slot], known_numbers[slot] = hashes[row], numbers[row]
+
+
+@kernel
+def sort_numbers(numbers: Ints, ends: Ints, order: Ints) -> None:
+    """A stable counting sort, in place. `order` gets each row's old place. `ends` starts as 0."""
     for row in range(len(numbers)):
-        numbers[row] = new_numbers[np.uint32(numbers[row])]
+        ends[np.uint32(numbers[row])] += 1
+    start = 0
+    for number in range(len(ends)):
+        ends[number], start = start, start + ends[number]
+    for row in range(len(numbers)):
+        own = np.uint32(numbers[row])
+        order[np.uint32(ends[own])] = row
+        ends[own] += 1
+    start = 0
+    for number in range(len(ends)):
+        for row in range(start, ends[number]):
+            numbers[_at(row)] = number
+        start = ends[number]
+
+
+@kernel
+def gather(column: Longs, order: Ints, into: Longs) -> None:
+    """Twice as fast as `np.take`, which checks each index."""
+    for row in range(len(order)):
+        into[row] = column[np.uint32(order[row])]

@@ -8,8 +8,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine.kernel import Flags, Floats, Ints, Longs, inline, kernel
-from tonnage.engine.prefetch import AHEAD, prefetch
+from tonnage.engine.kernel import Flags, Floats, Ints, Longs, kernel
+from tonnage.engine.runs import HOUR_MS, HOURS_PER_DAY, Runs
+
+_SLOT_MS = 300_000
+_SLOTS_PER_HOUR = HOUR_MS // _SLOT_MS
+
+# Unsigned indexes spare Numba's check for those that count from the end.
+_at = np.uint64
 
 
 class Slots(NamedTuple):
@@ -25,54 +31,45 @@ class Slots(NamedTuple):
 
 
 @kernel
-def add_to_slots(into: Slots, series: Ints, ages: Longs, values: Floats, start: int) -> int:
-    """Returns where it stopped, which is before the end if it ran out of pages."""
-    day_slots = into.total.shape[1]
-    for index in range(start, len(values)):
-        if index + AHEAD < len(values):
-            _prefetch_slot(into, series[index + AHEAD], ages[index + AHEAD])
-        row, age = series[index], ages[index]
-        if not (_is_kept(into, row, age) and values[index] >= 0):
+def add_to_slots(
+    into: Slots, runs: Runs, timestamps_ms: Longs, end_ms: int, values: Floats, first_run: int
+) -> int:
+    """Returns the run at which it stopped, which is before the end if it ran out of pages."""
+    for run in range(first_run, len(runs.series)):
+        row, day = runs.series[run], runs.hours[run] // HOURS_PER_DAY
+        if not (into.wanted[row] and 0 <= day < into.page_table.shape[1]):
             continue
-        day, slot = age // day_slots, age % day_slots
-        page = into.page_table[row, day]
-        if page == 0:
-            page = into.pages_used[0]
-            if page == len(into.total):
-                return index
-            into.pages_used[0] += 1
-            into.page_table[row, day] = page
-        into.total[page, slot] += values[index]
-        into.samples[page, slot] += 1
-    return len(values)
-
-
-@inline
-def _is_kept(slots: Slots, row: int, age: int) -> bool:
-    return slots.wanted[row] != 0 and 0 <= age < slots.page_table.shape[1] * slots.total.shape[1]
-
-
-@inline
-def _prefetch_slot(slots: Slots, row: int, age: int) -> None:
-    if _is_kept(slots, row, age):
-        day_slots = slots.total.shape[1]
-        offset = slots.page_table[row, age // day_slots] * day_slots + age % day_slots
-        prefetch(slots.total, offset)
-        prefetch(slots.samples, offset)
+        page, day_end_ms = into.page_table[row, day], end_ms - day * HOURS_PER_DAY * HOUR_MS
+        for index in range(runs.starts[run], runs.starts[run + 1]):
+            if not values[_at(index)] >= 0:
+                continue
+            if page == 0:
+                if into.pages_used[0] == len(into.total):
+                    return run
+                page = into.page_table[row, day] = into.pages_used[0]
+                into.pages_used[0] += 1
+            cell = _at(page), _at(day_end_ms - timestamps_ms[_at(index)]) // _at(_SLOT_MS)
+            into.total[cell] += values[_at(index)]
+            into.samples[cell] += 1
+    return len(runs.series)
 
 
 @kernel
 def keep_earliest(
-    series: Ints, ages: Longs, values: Floats, first_age: Longs, peaks: Floats
+    runs: Runs, timestamps_ms: Longs, end_ms: int, values: Floats, first_age: Longs, peaks: Floats
 ) -> None:
     """Keep the age in slots of each series' oldest slot, and the peak in it and in the next."""
-    for index in range(len(values)):
-        row, age, value = series[index], ages[index], values[index]
-        if not (value >= 0 and age >= max(first_age[row] - 1, 0)):
+    for run in range(len(runs.series)):
+        row = runs.series[run]
+        if (runs.hours[run] + 1) * _SLOTS_PER_HOUR < first_age[row]:
             continue
-        if age > first_age[row]:
-            peaks[row, 1] = peaks[row, 0] if age == first_age[row] + 1 else 0.0
-            peaks[row, 0] = 0.0
-            first_age[row] = age
-        slot = first_age[row] - age
-        peaks[row, slot] = max(peaks[row, slot], value)
+        for index in range(runs.starts[run], runs.starts[run + 1]):
+            age, value = (end_ms - timestamps_ms[index]) // _SLOT_MS, values[index]
+            if not (value >= 0 and age >= max(first_age[row] - 1, 0)):
+                continue
+            if age > first_age[row]:
+                peaks[row, 1] = peaks[row, 0] if age == first_age[row] + 1 else 0.0
+                peaks[row, 0] = 0.0
+                first_age[row] = age
+            slot = first_age[row] - age
+            peaks[row, slot] = max(peaks[row, slot], value)

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage import progress
 from tonnage.errors import InputError
 from tonnage.model.cluster import Cluster
 from tonnage.model.gpus import cards_of
@@ -41,6 +40,7 @@ from tonnage.usage.samples import (
     SeriesKey,
     UsageSource,
 )
+from tonnage.usage.sharding import read_batches
 from tonnage.usage.summary import UsageSummary
 
 _COLUMNS = {CPU: (CPU_CORES, CPU_REQUEST), MEMORY: (MEMORY_BYTES, MEMORY_REQUEST)}
@@ -145,12 +145,10 @@ def meter_usage(
     metered.covered = attribution.covered
     resources = RESOURCES if attribution.covered[GPU].any() else _COLUMNS
     meters = [_Meter(resource, metered, attribution) for resource in resources]
-    with progress.task(f"Adding up {source.name}") as advance:
-        for batch in source.batches():
-            for meter in meters:
-                meter.add(batch, steps_seconds[batch.series])
-            missed.add(batch)
-            advance(len(batch.series))
+    for batch in read_batches(source, f"Adding up {source.name}"):
+        for meter in meters:
+            meter.add(batch, steps_seconds[batch.series])
+        missed.add(batch)
     stand_ins, lengths_ms = missed.stand_ins()
     for meter in meters if len(lengths_ms) else ():
         meter.add(stand_ins, lengths_ms / 1000)
@@ -171,13 +169,11 @@ def _survey(source: UsageSource, cluster: Cluster) -> tuple[Matching, SeriesInte
     """With the series that have GPU samples."""
     with_gpus: set[int] = set()
     summary, sampling = UsageSummary(source.span_ms()[1], days=1), SeriesIntervals()
-    with progress.task(f"Reading {source.name}") as advance:
-        for batch in source.batches():
-            summary.add(batch, source.series)
-            sampling.add(batch, len(source.series))
-            if (percent := batch.values.get(GPU_UTIL_PERCENT)) is not None:
-                with_gpus.update(np.unique(batch.series[~np.isnan(percent)]).tolist())
-            advance(len(batch.series))
+    for batch in read_batches(source, f"Reading {source.name}"):
+        summary.add(batch, source.series)
+        sampling.add(batch, len(source.series))
+        if (percent := batch.values.get(GPU_UTIL_PERCENT)) is not None:
+            with_gpus.update(np.unique(batch.series[~np.isnan(percent)]).tolist())
     if not source.series:
         raise InputError("has no usable samples", source.name)
     return match_usage(summary, cluster.workloads, source.name), sampling, with_gpus

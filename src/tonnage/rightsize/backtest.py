@@ -27,6 +27,7 @@ from tonnage.rightsize.scoring import LimitScore, Resampler, Score, Trials, scor
 from tonnage.rightsize.sizes import ContainerSizes, estimate, history_of
 from tonnage.usage.matching import Matching
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, UsageSource
+from tonnage.usage.sharding import read_batches
 from tonnage.usage.summary import UsageSummary
 
 BASELINE = KRR_STRATEGY
@@ -245,14 +246,12 @@ def _count_overruns(walk: WalkForward, source: UsageSource, tallies: dict[str, T
     summary, (starts, rows) = walk.summary, walk.groups
     items = np.full(len(summary.series), -1, np.int32)
     items[rows] = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-    with progress.task(f"Scoring against {source.name}") as advance:
-        for batch in source.batches():
-            ages = (summary.end_ms - batch.timestamp_ms) // DAY_MS
-            days = np.clip(ages, -1, summary.days).astype(np.int32)
-            for column, tally in tallies.items():
-                values = batch.values[column]
-                tally_overruns(tally, walk.horizon_days, items[batch.series], days, values)
-            advance(len(days))
+    for batch in read_batches(source, f"Scoring against {source.name}"):
+        ages = (summary.end_ms - batch.timestamp_ms) // DAY_MS
+        days = np.clip(ages, -1, summary.days).astype(np.int32)
+        for column, tally in tallies.items():
+            values = batch.values[column]
+            tally_overruns(tally, walk.horizon_days, items[batch.series], days, values)
 
 
 def _trials(walk: WalkForward, usage: ResourceHistory, tally: Tally) -> Trials:

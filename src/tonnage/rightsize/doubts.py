@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from datetime import UTC, datetime
 
+from tonnage.engine.runs import HOUR_MS, HOURS_PER_DAY
 from tonnage.model.cluster import Cluster
 from tonnage.model.container import Container
 from tonnage.model.resources import CPU, GIB, MEMORY, MIB
@@ -13,7 +14,6 @@ from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft,
 from tonnage.rightsize.evidence import replicas_swing
 from tonnage.rightsize.options import SizingOptions
 from tonnage.rightsize.strategies.peak import MEMORY_MARGIN
-from tonnage.usage.coverage import HOUR_MS, HOURS_PER_DAY
 from tonnage.usage.summary import UsageSummary
 
 MIN_SAMPLES, _MIN_HOURS = 100, 8

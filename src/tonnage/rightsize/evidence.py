@@ -6,11 +6,11 @@ import numpy as np
 
 from tonnage.engine.kernel import Floats, Ints
 from tonnage.engine.pooled import Groups
+from tonnage.engine.runs import HOURS_PER_DAY
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.units import STEPS_PER_DAY
 from tonnage.rightsize import estimators
 from tonnage.rightsize.history import Mask, ResourceHistory, UsageHistory, as_groups, reduce_groups
-from tonnage.usage.coverage import HOURS_PER_DAY
 from tonnage.usage.histograms import DailyHistograms, DailyTotals
 from tonnage.usage.matching import Matching
 from tonnage.usage.samples import CPU_CORES_MAX, OOM_KILLS

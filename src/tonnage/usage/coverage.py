@@ -6,11 +6,10 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine.kernel import Floats, Ints, Longs, kernel
+from tonnage.engine.kernel import Ints, Longs, kernel
+from tonnage.engine.prefetch import AHEAD, prefetch
+from tonnage.engine.runs import HOURS_PER_DAY, Runs
 from tonnage.usage.samples import SeriesKey
-
-HOUR_MS = 3_600_000
-HOURS_PER_DAY = 24
 
 #: [series, hour], the newest hour first.
 Counts = NDArray[np.uint16]
@@ -33,8 +32,9 @@ class HourlyCounts:
         if series_count > len(self.counts):
             self.counts.resize((series_count, self.counts.shape[1]), refcheck=False)
 
-    def add(self, series: Ints, ages_ms: Longs, values: Floats) -> None:
-        _count_by_hour(self.counts, series, ages_ms, values)
+    def add(self, runs: Runs, counted: Longs) -> None:
+        """`counted` [run] is 0 outside the days."""
+        _count_by_hour(self.counts, runs, counted)
 
     def merge(self, other: "HourlyCounts", rows: Ints) -> None:
         self.counts[rows] += np.minimum(other.counts, _MAX_COUNT - self.counts[rows])
@@ -96,10 +96,11 @@ def _weights(counts: Counts) -> Sequence[Counts]:
 
 
 @kernel
-def _count_by_hour(counts: Counts, series: Ints, ages_ms: Longs, values: Floats) -> None:
-    for index in range(len(values)):
-        age_ms = ages_ms[index]
-        if values[index] >= 0 and 0 <= age_ms < counts.shape[1] * HOUR_MS:
-            cell = np.uint64(series[index]), np.uint64(age_ms // HOUR_MS)
-            if counts[cell] < _MAX_COUNT:
-                counts[cell] += 1
+def _count_by_hour(counts: Counts, runs: Runs, counted: Longs) -> None:
+    for run in range(len(counted)):
+        ahead = run + AHEAD
+        if ahead < len(counted):
+            prefetch(counts, runs.series[ahead] * counts.shape[1] + runs.hours[ahead])
+        if counted[run]:
+            cell = runs.series[run], runs.hours[run]
+            counts[cell] = min(counts[cell] + counted[run], _MAX_COUNT)

@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage import progress
-from tonnage.engine.node_usage import Matrix, keep_highest
+from tonnage.engine.node_usage import Matrix, TimeAxis, keep_highest
 from tonnage.errors import InputError
 from tonnage.model.units import DAY_MS, STEP_MS, STEPS_PER_DAY
 from tonnage.usage.matching import Matching
 from tonnage.usage.samples import CPU_CORES, MEMORY_BYTES, SeriesKey, UsageSource
+from tonnage.usage.sharding import read_batches
 from tonnage.usage.summary import UsageSummary
 
 #: The longest history that can be simulated.
@@ -128,19 +128,21 @@ def _fill(
 ) -> None:
     """Read the source into the matrices, whose step 0 ends at `end_ms`."""
     row_of_series = np.zeros(0, np.int32)
-    with progress.task("Lining up usage in time") as advance:
-        for batch in source.batches():
-            if len(row_of_series) < len(source.series):
-                row_of_series = np.array([row_of.get(key, -1) for key in source.series], np.int32)
-            rows, steps = row_of_series[batch.series], (end_ms - batch.timestamp_ms) // step_ms
-            keep_highest(cpu, rows, steps, batch.values[CPU_CORES])
-            keep_highest(memory, rows, steps, batch.values[MEMORY_BYTES])
-            advance(len(steps))
-    for row in (*cpu, *memory):
-        _bridge_gaps(row[::-1])
+    for batch in read_batches(source, "Lining up usage in time"):
+        if more := source.series[len(row_of_series) :]:
+            rows = np.array([row_of.get(key, -1) for key in more], np.int32)
+            row_of_series = np.append(row_of_series, rows)
+        axis = TimeAxis(row_of_series, end_ms, step_ms)
+        for matrix, column in ((cpu, CPU_CORES), (memory, MEMORY_BYTES)):
+            keep_highest(matrix, axis, batch.series, batch.timestamp_ms, batch.values[column])
+    for matrix in (cpu, memory):
+        for curve in matrix[:, ::-1]:
+            _bridge_gaps(curve)
 
 
 def _bridge_gaps(curve: Curve) -> None:
+    if curve[::-1].min(initial=0) >= 0:
+        return
     sampled = np.flatnonzero(curve >= 0)
     gaps = np.diff(sampled)
     if not len(wide := np.flatnonzero(gaps > 1)):

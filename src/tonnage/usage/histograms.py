@@ -19,6 +19,7 @@ from tonnage.engine.histograms import (
 )
 from tonnage.engine.kernel import Floats, Ints, Longs
 from tonnage.engine.pooled import Groups, Weighting, quantile_positions, tail_shares
+from tonnage.engine.runs import Runs
 
 _SPARE_PAGES = 1024
 
@@ -67,22 +68,20 @@ class DailyHistograms:
             if series_count > len(array):
                 array.resize((series_count, *array.shape[1:]), refcheck=False)
 
-    def add(self, series: Ints, days: Ints, values: Floats) -> None:
-        histograms.add_totals(self.samples, self.total, self.peak, series, days, values)
+    def add(self, runs: Runs, values: Floats) -> Longs:
+        """Returns how many samples of each run count."""
+        counted, done = np.zeros(len(runs.series), np.int64), 0
         places = np.empty(len(values), np.int64)
-        count = histograms.find_places(self._scale, self.days, series, days, values, places)
-        done = 0
-        while done < count:
-            self._spare_pages(1)
-            *_, table, pages, used = self._arrays
-            done += histograms.count_places(table.ravel(), pages.ravel(), used, places[done:count])
+        while done < len(counted):
+            self._spare_pages(PAGES)
+            done = histograms.add_runs(
+                self._arrays, self._scale, runs, values, counted, places, done
+            )
+        return counted
 
-    def repeat(self, series: Ints, days: Ints, values: Floats, times: NDArray[np.uint16]) -> None:
-        """Give samples that were added that much more weight in the quantiles."""
-        places = np.empty(len(values), np.int64)
-        histograms.find_places(self._scale, self.days, series, days, values, places)
-        pages = self._arrays.page_table.ravel()[places // PAGE_BUCKETS]
-        np.add.at(self._arrays.pages, (pages, places % PAGE_BUCKETS), times)
+    def repeat(self, runs: Runs, values: Floats, times: NDArray[np.uint16]) -> None:
+        """Give samples that were added `times[run]` more weight in the quantiles."""
+        histograms.add_weights(self._arrays, self._scale, runs, values, times)
 
     def merge(self, other: "DailyHistograms", rows: Ints) -> None:
         """Add another summary of the same days. Its series `i` is series `rows[i]` here."""
@@ -90,8 +89,7 @@ class DailyHistograms:
         ours.samples[rows] += theirs.samples
         ours.total[rows] += theirs.total
         ours.peak[rows] = np.maximum(ours.peak[rows], theirs.peak)
-        is_new = (theirs.page_table > 0) & (ours.page_table[rows] == 0)
-        self._spare_pages(int(np.count_nonzero(is_new)))
+        self._spare_pages(theirs.pages_used[0])
         histograms.merge_pages(self._arrays, theirs, rows)
 
     def weights(self, series: Sequence[int], day_weights: Floats) -> Floats:
@@ -139,7 +137,8 @@ def _scale_of(edges: Floats) -> Scale:
 class DailyTotals:
     """A count, a sum and a peak of one column, as arrays [series, day]. Day 0 is the newest."""
 
-    def __init__(self, days: int) -> None:
+    def __init__(self, days: int, days_before_end: int = 0) -> None:
+        self._first_day = days_before_end
         self.samples: Longs = np.zeros((0, days), np.int64)
         self.total: Floats = np.zeros((0, days))
         self.peak: Floats = np.zeros((0, days))
@@ -149,8 +148,8 @@ class DailyTotals:
             for array in (self.samples, self.total, self.peak):
                 array.resize((series_count, array.shape[1]), refcheck=False)
 
-    def add(self, series: Ints, days: Ints, values: Floats) -> None:
-        add_totals(self.samples, self.total, self.peak, series, days, values)
+    def add(self, runs: Runs, values: Floats) -> None:
+        add_totals(self.samples, self.total, self.peak, self._first_day, runs, values)
 
     def merge(self, other: "DailyTotals", rows: Ints) -> None:
         """Add another summary of the same days. Its series `i` is series `rows[i]` here."""

@@ -60,6 +60,10 @@ class UsageSource(Protocol):
     def skipped(self) -> Sequence[Skipped]:
         """What the last full reading left out."""
 
+    @property
+    def about_rows(self) -> int:
+        """For showing progress."""
+
     def span_ms(self) -> tuple[int, int]:
         """The first and last timestamps. The last is "now"."""
 

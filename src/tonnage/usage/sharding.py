@@ -3,7 +3,7 @@
 import copy
 import functools
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
 from typing import Any, Protocol, Self, TypeVar, runtime_checkable
 
@@ -50,13 +50,21 @@ def fill(summary: MergeableSummary, source: UsageSource, executor: Executor | No
     The shards and the order of merging depend only on the source, so every executor gives the same
     bits. Against one pass only sums can differ, by the rounding of their last digits.
     """
-    with progress.task(f"Reading {source.name}") as advance:
-        if isinstance(source, ShardedSource) and len(shards := source.shards(SHARD_ROWS)) > 1:
+    label = f"Reading {source.name}"
+    if isinstance(source, ShardedSource) and len(shards := source.shards(SHARD_ROWS)) > 1:
+        with progress.task(label, source.about_rows) as advance:
             notes = _merge_shards(summary, shards, executor, advance)
-            source.take_over(summary.series, notes)
-            return
+        source.take_over(summary.series, notes)
+        return
+    for batch in read_batches(source, label):
+        summary.add(batch, source.series)
+
+
+def read_batches(source: UsageSource, label: str) -> Iterator[Batch]:
+    """One pass that shows its progress. The next batch is read while the last is in use."""
+    with progress.task(label, source.about_rows) as advance:
         for batch in read_ahead(source.batches()):
-            summary.add(batch, source.series)
+            yield batch
             advance(len(batch.series))
 
 

@@ -5,13 +5,12 @@ from concurrent.futures import Executor
 
 import numpy as np
 
-from tonnage import progress
-from tonnage.engine.histograms import find_days, keep_latest
+from tonnage.engine.histograms import keep_latest
 from tonnage.engine.kernel import Floats, Ints, Longs
+from tonnage.engine.runs import HOURS_PER_DAY, runs_of
 from tonnage.model.resources import CPU, MEMORY, MIB
-from tonnage.model.units import DAY_MS
 from tonnage.model.workload import Workload, by_name
-from tonnage.usage.coverage import HOUR_MS, Counts, HourlyCounts
+from tonnage.usage.coverage import Counts, HourlyCounts
 from tonnage.usage.histograms import DailyHistograms, DailyTotals
 from tonnage.usage.samples import (
     CPU_CORES,
@@ -31,7 +30,7 @@ from tonnage.usage.samples import (
     SeriesKey,
     UsageSource,
 )
-from tonnage.usage.sharding import fill
+from tonnage.usage.sharding import fill, read_batches
 from tonnage.usage.timelines import StartUps, Timelines
 
 NEVER_MS = np.iinfo(np.int64).min
@@ -109,29 +108,26 @@ class UsageSummary:
 
     def add(self, batch: Batch, series: Sequence[SeriesKey]) -> None:
         """`series` is what the batch's indexes refer to. It may grow from batch to batch."""
-        self._extend(series[len(self.series) :])
-        ages_ms, days = np.empty(len(batch.series), np.int64), np.empty(len(batch.series), np.int32)
-        find_days(batch.timestamp_ms, self.end_ms, self.days, ages_ms, days)
-        used = _used(batch)
-        self.cpu.add(batch.series, days, used[CPU])
-        self.memory.add(batch.series, days, used[MEMORY])
-        self.start_ups.add(batch.series, ages_ms, used[CPU])
-        for resource, column in ((CPU, CPU_CORES), (MEMORY, MEMORY_BYTES)):
-            self.hours[resource].add(batch.series, ages_ms, used[resource])
-            self.timelines[resource].add(batch.series, ages_ms, of_all_pods(batch, column))
-        if ages_ms.max(initial=0) >= self.days * DAY_MS:
-            earlier = np.empty_like(days)
-            find_days(
-                batch.timestamp_ms, self.end_ms - self.days * DAY_MS, EARLIER_DAYS, ages_ms, earlier
-            )
+        if len(series) > len(self.series):
+            self._extend(series[len(self.series) :])
+        times_ms, end_ms, used = batch.timestamp_ms, self.end_ms, _used(batch)
+        runs = runs_of(batch.series, times_ms, end_ms)
+        self.start_ups.add(runs, times_ms, end_ms, used[CPU])
+        for resource, histograms, column in (
+            (CPU, self.cpu, CPU_CORES),
+            (MEMORY, self.memory, MEMORY_BYTES),
+        ):
+            self.hours[resource].add(runs, histograms.add(runs, used[resource]))
+            self.timelines[resource].add(runs, times_ms, end_ms, of_all_pods(batch, column))
+        if runs.hours.max(initial=0) >= self.days * HOURS_PER_DAY:
             for resource, values in used.items():
-                self._earlier(resource).add(batch.series, earlier, values)
+                self._earlier(resource).add(runs, values)
         if REPLICAS in batch.values:
             self.replicas.make_room(len(self.series))
-            self.replicas.add(batch.series, days, batch.values[REPLICAS])
+            self.replicas.add(runs, batch.values[REPLICAS])
         for column in _OPTIONAL_COLUMNS:
             if column in batch.values:
-                self._extra(column).add(batch.series, days, batch.values[column])
+                self._extra(column).add(runs, batch.values[column])
         for column, latest in self.latest.items():
             if column in batch.values:
                 latest.add(batch.series, batch.timestamp_ms, batch.values[column])
@@ -147,17 +143,14 @@ class UsageSummary:
             for resource, histograms in ((CPU, self.cpu), (MEMORY, self.memory))
             if weights[resource]
         ]
-        with progress.task("Weighing samples by their time") as advance:
-            for batch in source.batches():
-                ages_ms, used = self.end_ms - batch.timestamp_ms, _used(batch)
-                inside = (ages_ms >= 0) & (ages_ms < self.days * DAY_MS)
-                for resource, histograms, row_of, table in parts:
-                    rows = row_of[batch.series]
-                    kept = inside & (rows >= 0) & (used[resource] >= 0)
-                    days = (ages_ms[kept] // DAY_MS).astype(np.int32)
-                    more = table[rows[kept], ages_ms[kept] // HOUR_MS] - 1
-                    histograms.repeat(batch.series[kept], days, used[resource][kept], more)
-                advance(len(ages_ms))
+        for batch in read_batches(source, "Weighing samples by their time"):
+            runs, used = runs_of(batch.series, batch.timestamp_ms, self.end_ms), _used(batch)
+            inside = (runs.hours >= 0) & (runs.hours < self.days * HOURS_PER_DAY)
+            for resource, histograms, row_of, table in parts:
+                rows, more = row_of[runs.series], np.zeros(len(inside), np.uint16)
+                kept = inside & (rows >= 0)
+                more[kept] = table[rows[kept], runs.hours[kept]] - 1
+                histograms.repeat(runs, used[resource], more)
 
     def _by_series(self, weights: dict[int, Counts]) -> tuple[Longs, Counts]:
         row_of = np.full(len(self.series), -1)
@@ -199,7 +192,7 @@ class UsageSummary:
         return totals
 
     def _earlier(self, resource: str) -> DailyTotals:
-        totals = self.earlier.setdefault(resource, DailyTotals(EARLIER_DAYS))
+        totals = self.earlier.setdefault(resource, DailyTotals(EARLIER_DAYS, self.days))
         totals.make_room(len(self.series))
         return totals
 

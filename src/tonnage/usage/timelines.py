@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from tonnage.engine.kernel import Floats, Ints, Longs
+from tonnage.engine.runs import Runs, runs_of
 from tonnage.engine.timelines import Slots, add_to_slots, keep_earliest
 from tonnage.model.units import STEP_MS, STEPS_PER_DAY
 from tonnage.usage.histograms import with_room
@@ -33,14 +34,10 @@ class Timelines:
         wanted[known:] = [key.workload in self._workloads for key in keys]
         page_table.resize((len(wanted), page_table.shape[1]), refcheck=False)
 
-    def add(self, series: Ints, ages_ms: Longs, values: Floats) -> None:
-        if not self._workloads:
-            return
-        ages, done = ages_ms // STEP_MS, 0
-        while done < len(values):
-            done = add_to_slots(self._arrays, series, ages, values, done)
-            if done < len(values):
-                self._spare_pages(1)
+    def add(self, runs: Runs, timestamps_ms: Longs, end_ms: int, values: Floats) -> None:
+        done = 0
+        while self._workloads and done < len(runs.series):
+            done = add_to_slots(self._spare_pages(1), runs, timestamps_ms, end_ms, values, done)
 
     def merge(self, other: "Timelines", rows: Ints) -> None:
         ours, theirs = self._arrays, other._arrays
@@ -86,9 +83,10 @@ class StartUps:
             self.first_age = np.append(self.first_age, np.full(more, -1))
             self.peaks = np.append(self.peaks, np.zeros((more, 2)), axis=0)
 
-    def add(self, series: Ints, ages_ms: Longs, cores: Floats) -> None:
-        keep_earliest(series, ages_ms // STEP_MS, cores, self.first_age, self.peaks)
+    def add(self, runs: Runs, timestamps_ms: Longs, end_ms: int, cores: Floats) -> None:
+        keep_earliest(runs, timestamps_ms, end_ms, cores, self.first_age, self.peaks)
 
     def merge(self, other: "StartUps", rows: Ints) -> None:
         for slot in range(2):
-            self.add(rows, (other.first_age - slot) * STEP_MS, other.peaks[:, slot].copy())
+            times_ms = (slot - other.first_age) * STEP_MS
+            self.add(runs_of(rows, times_ms, 0), times_ms, 0, other.peaks[:, slot].copy())

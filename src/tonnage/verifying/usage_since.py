@@ -83,6 +83,10 @@ class _AtNewSizes:
     def skipped(self) -> Sequence[Skipped]:
         return self._source.skipped
 
+    @property
+    def about_rows(self) -> int:
+        return self._source.about_rows
+
     def span_ms(self) -> tuple[int, int]:
         return self._start_ms, self._source.span_ms()[1]
 

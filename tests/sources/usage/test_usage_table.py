@@ -1,5 +1,7 @@
 import gzip
+import itertools
 import math
+import tempfile
 
 import numpy as np
 import polars as pl
@@ -8,11 +10,12 @@ import pytest
 from tests.support.shared import shared
 from tonnage.errors import InputError
 from tonnage.sources.tables import parquet_file
+from tonnage.sources.tables.csv_file import CsvFile
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.usage import series_index
 from tonnage.sources.usage.table import UsageTable
 from tonnage.usage import repeats
-from tonnage.usage.samples import SeriesKey
+from tonnage.usage.samples import Batch, SeriesKey
 
 HEADER = "timestamp,workload,cpu_cores,memory_bytes\n"
 START_MS = 1_741_964_400_000
@@ -56,7 +59,7 @@ def test_series_are_numbered_as_they_appear_and_the_same_each_time(tmp_path, mon
     frame.write_parquet(path := tmp_path / "usage.parquet")
     table = UsageTable(path)
     for _ in range(2):
-        assert [row[0] for row in samples(table)] == keys
+        assert [row[0] for row in sorted(samples(table), key=lambda row: row[1])] == keys
         assert table.series == list(dict.fromkeys(keys))
     assert table.span_ms() == (0, 8_999_000)
 
@@ -208,7 +211,91 @@ def test_repeats_are_those_that_a_set_finds(tmp_path, monkeypatch, seed):
     frame = frame.sort("timestamp", descending=seed > 3) if seed > 1 else frame
     frame.write_parquet(path := tmp_path / "usage.parquet")
     found = [(at // 1000, int(key.workload), *used) for key, at, *used in samples(UsageTable(path))]
-    assert found == list(dict.fromkeys(frame.rows()))
+    assert sorted(found) == sorted(set(frame.rows()))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_repeat_is_found_among_stretches_that_run_either_way(seed):
+    random = np.random.default_rng(seed)
+    for _ in range(50):
+        starts, lengths = random.integers((0, 1), (40, 9), (4, 2)).T
+        stretches = [
+            np.arange(s, s + n)[:: random.choice([1, -1])]
+            for s, n in zip(starts, lengths, strict=True)
+        ]
+        batches = [batch_at(times) for times in stretches]
+        kept = repeats.Repeats().left_out_of(iter(batches), batches.__iter__)
+        times = np.concatenate([batch.timestamp_ms for batch in kept])
+        assert times.tolist() == list(dict.fromkeys(np.concatenate(stretches).tolist()))
+
+
+def batch_at(times):
+    values = dict.fromkeys(["cpu_cores", "memory_bytes"], np.ones(len(times)))
+    return Batch(np.zeros(len(times), np.int32), times.copy(), values)
+
+
+@pytest.mark.parametrize("descending", [False, True])
+def test_files_named_out_of_order_need_no_search_for_repeats(tmp_path, monkeypatch, descending):
+    monkeypatch.delattr(repeats, "_first_occurrences")
+    for name, hour in enumerate(np.random.default_rng(0).permutation(12)):
+        times = pl.Series(START_MS + hour * 3_600_000 + np.arange(12) * 300_000)
+        cells = {"workload": "web", "cpu_cores": 1, "memory_bytes": 2}
+        frame = pl.DataFrame({"timestamp": times.sort(descending=descending), **cells})
+        frame.write_parquet(tmp_path / f"{name}.parquet")
+    table = UsageTable(tmp_path)
+    assert len(samples(table)) == 144
+    assert table.span_ms() == (START_MS, START_MS + 143 * 300_000)
+
+
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_labels_cannot_stand_in_for_each_other(tmp_path, suffix):
+    keys = [SeriesKey(*each) for each in itertools.product("ab", repeat=5)]
+    frame = pl.DataFrame(keys).with_columns(timestamp=START_MS, cpu_cores=1, memory_bytes=2)
+    for (namespace,), rows in frame.group_by("namespace"):
+        (folder := tmp_path / f"namespace={namespace}").mkdir()
+        getattr(rows.drop("namespace"), f"write_{suffix}")(folder / f"usage.{suffix}")
+    assert sorted(row[0] for row in samples(UsageTable(tmp_path))) == keys
+
+
+@pytest.fixture
+def parses(monkeypatch):
+    """How often a CSV file was parsed to its end."""
+    ended, batches = [], CsvFile.batches
+
+    def counted(*arguments):
+        yield from batches(*arguments)
+        ended.append(1)
+
+    monkeypatch.setattr(CsvFile, "batches", counted)
+    return ended
+
+
+def test_a_csv_file_is_parsed_once_for_all_passes(tmp_path, parses):
+    rows = hourly([3, 1, 2, 5, 1, 4]).replace("\n", ",hpa\n")
+    table = UsageTable(
+        save(tmp_path, {"a.csv": HEADER.replace("\n", ",server_autoscaler\n") + rows})
+    )
+    assert list(table.workload_labels("server_autoscaler").values()) == ["hpa"]
+    for _ in range(2):
+        assert [row[2] for row in samples(table)] == [3, 1, 2, 5, 4]
+    assert len(parses) == 1
+
+
+def test_a_csv_file_is_parsed_again_where_no_copy_can_be_kept(tmp_path, parses, monkeypatch):
+    table = UsageTable(save(tmp_path, {"a.csv": HEADER + hourly(range(3))}))
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    assert [row[2] for row in samples(table)] == [0, 1, 2]
+    assert len(parses) == 2
+
+
+def test_a_second_metric_far_down_a_file_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_file, "BATCH_ROWS", 3)
+    names = ["container_memory_working_set_bytes"] * 9 + ["container_memory_rss"]
+    cells = {"timestamp": START_MS, "workload": "web", "__name__": names, "value": 5e8}
+    pl.DataFrame(cells).write_parquet(path := tmp_path / "usage.parquet")
+    table = UsageTable(path)
+    with pytest.raises(InputError, match="mixes container_memory_working_set_bytes and"):
+        samples(table)
 
 
 def test_replicas_at_one_time_are_no_repeats(tmp_path):

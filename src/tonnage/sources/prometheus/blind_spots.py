@@ -5,12 +5,9 @@ from msgspec.structs import replace
 from tonnage.model.cluster import Cluster
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.workload import Workload
+from tonnage.sources.usage.labels import MISSING_OOM_METRIC, SCALED_RESOURCES, SERVER_AUTOSCALER
 from tonnage.sources.usage.table import UsageTable
 
-#: Columns of a saved table: the metric that OOM kills would need, and the autoscaler's name.
-MISSING_OOM_METRIC, SERVER_AUTOSCALER = "server_missing_oom_metric", "server_autoscaler"
-#: The resources whose requests that autoscaler follows, such as `cpu memory`, or `none`.
-SCALED_RESOURCES = "server_autoscaler_resources"
 #: In place of the name, where the workload only may have one.
 UNKNOWN = "(unknown)"
 _UNSEEN_AUTOSCALER = "the server showed signs of an autoscaler that is not in the input"

@@ -24,13 +24,7 @@ from tonnage.sources.prometheus.autoscalers import (
     unseen_autoscalers,
     with_autoscaler,
 )
-from tonnage.sources.prometheus.blind_spots import (
-    MISSING_OOM_METRIC,
-    SCALED_RESOURCES,
-    SERVER_AUTOSCALER,
-    UNKNOWN,
-    with_blind_spots,
-)
+from tonnage.sources.prometheus.blind_spots import UNKNOWN, with_blind_spots
 from tonnage.sources.prometheus.client import PrometheusClient, RefusedError, TooLargeError
 from tonnage.sources.prometheus.kube_state_metrics import (
     Inventory,
@@ -46,6 +40,7 @@ from tonnage.sources.prometheus.oom_kills import read_terminations
 from tonnage.sources.prometheus.scopes import QueryScope, label_matchers, selector
 from tonnage.sources.prometheus.settings import Prometheus
 from tonnage.sources.usage.history import Period
+from tonnage.sources.usage.labels import MISSING_OOM_METRIC, SCALED_RESOURCES, SERVER_AUTOSCALER
 from tonnage.sources.usage.spool import Spool
 from tonnage.usage.samples import CPU_CORES, CPU_REQUEST, MEMORY_REQUEST, OOM_KILLS
 

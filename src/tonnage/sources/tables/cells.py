@@ -185,7 +185,7 @@ def _within(number: float, bounds: tuple[int, int]) -> bool:
 
 def as_text(cells: pl.Series, column: TableColumn) -> pl.Series:
     if column.kind == "label":
-        return cells if cells.dtype == pl.Categorical else cells.cast(pl.Categorical)
+        return cells.cast(pl.String)
     return cells.cast(pl.String).str.strip_chars().str.normalize("NFC").replace("", None)
 
 
@@ -205,7 +205,10 @@ class NumberReader:
 
     def read(self, cells: pl.Series, lines: pl.Series) -> pl.Series:
         if self._column.kind == "timestamp" and self._is_instant(cells.dtype):
-            return self._checked_ms(cells.dt.epoch("ms"), cells, lines)
+            in_ms = isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_unit == "ms"
+            return self._checked_ms(
+                cells.to_physical() if in_ms else cells.dt.epoch("ms"), cells, lines
+            )
         values = self._typed(cells)
         if values is None:
             cells = cells.cast(pl.String)

@@ -9,13 +9,15 @@ from typing import Literal, NamedTuple
 
 from tonnage.errors import InputError
 
-#: `text` gives String, and `label` Categorical, for text that repeats. `timestamp` gives Int64
-#: milliseconds since 1970. The others give Float64, which may be negative, NaN or infinite:
+#: `text` gives tidied String, and `label` String as it is, for text that repeats. `timestamp` gives
+#: Int64 milliseconds since 1970. The others give Float64, which may be negative, NaN or infinite:
 #: `cores` and `bytes` also read quantities, and `seconds` durations, or date-times since 1970.
 Kind = Literal["text", "label", "number", "cores", "bytes", "seconds", "timestamp"]
 
 #: Every batch has this column: the row's line in a CSV file, or its number in a Parquet file.
 LINE = "line"
+#: A batch with columns of the kind `label` has this one too: see `label_hashes.labels_hash`.
+LABELS_HASH = "labels hash"
 
 _BRACKETED = re.compile(r"[(\[]([^()\[\]]*)[)\]]\s*$")
 _NAMES_SHOWN = 20

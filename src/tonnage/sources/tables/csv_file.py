@@ -55,7 +55,10 @@ class CsvFile:
         self._name = name
         self._is_windows_1252 = False
         self._refuse_other_formats()
-        self._layout = _find_layout(self._first_lines(), name)
+        lines = self._first_lines()
+        self._layout = _find_layout(lines, name)
+        #: The mean of the first lines.
+        self.line_bytes = sum(map(len, lines)) // len(lines)
         self._quoting = True
         self.titles = self._layout.titles
         self.header_line: int | None = self._layout.header_line

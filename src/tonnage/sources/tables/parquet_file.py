@@ -1,6 +1,6 @@
 """A Parquet file as batches of typed cells, each row with its number."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -8,6 +8,7 @@ import polars as pl
 
 from tonnage.errors import InputError
 from tonnage.sources.tables.columns import LINE, shortened
+from tonnage.sources.tables.label_hashes import labels_hash
 
 BATCH_ROWS = 250_000
 
@@ -29,23 +30,33 @@ class ParquetFile:
         self._types = schema.dtypes()
 
     def batches(
-        self, positions: Sequence[int], labels: Collection[int] = (), rows: range | None = None
+        self, positions: Sequence[int], labels: Mapping[str, int], rows: range | None = None
     ) -> Iterator[pl.DataFrame]:
-        """The cells at `positions`, in columns named by position. `labels` become Categorical."""
+        """The cells at `positions`, in columns named by position, and `labels` by name."""
         rows = range(self.row_count) if rows is None else rows
-        columns = [self._column(position, position in labels) for position in positions]
+        columns = [self._column(position) for position in positions]
+        if named := {name: self._column(at).cast(pl.String) for name, at in labels.items()}:
+            # Within the scan, a text is hashed once for each dictionary page and not for each row.
+            columns += [labels_hash(named), *(cells.alias(name) for name, cells in named.items())]
         with self._explained():
             frame = self._scan().slice(rows.start, len(rows)).select(columns)
             number = rows.start + 1
             for batch in frame.collect_batches(chunk_size=BATCH_ROWS):
                 numbers = pl.int_range(number, number + len(batch), eager=True)
-                yield batch.with_columns(numbers.alias(LINE))
+                yield batch.hstack([numbers.alias(LINE)])
                 number += len(batch)
+
+    def first_value(self, position: int) -> pl.Series | None:
+        """None for text."""
+        if not self._is_typed(position):
+            return None
+        with self._explained():
+            return self._scan().select(pl.nth(position)).head(1).collect().to_series()
 
     def outer_values(self, position: int, wanted: int) -> pl.Series | None:
         """About `wanted` distinct values or more, with the least and greatest. None for text."""
         kind = self._types[position]
-        if not (kind.is_numeric() or kind.is_temporal()):
+        if not self._is_typed(position):
             return None
         with self._explained():
             column = self._scan().select(pl.nth(position))
@@ -77,13 +88,14 @@ class ParquetFile:
                 self._scan().select(pl.nth(position)).filter(outside).head(1).collect().is_empty()
             )
 
-    def _column(self, position: int, is_label: bool) -> pl.Expr:
+    def _is_typed(self, position: int) -> bool:
+        return self._types[position].is_numeric() or self._types[position].is_temporal()
+
+    def _column(self, position: int) -> pl.Expr:
         if self._types[position].is_nested():
             title = shortened(self.titles[position])
             raise InputError(f"the column '{title}' holds lists or records", self._name)
-        cells = pl.nth(position).alias(str(position))
-        # Cast within the scan, a dictionary page turns into codes without its text being copied.
-        return cells.cast(pl.String).cast(pl.Categorical) if is_label else cells
+        return pl.nth(position).alias(str(position))
 
     def _scan(self) -> pl.LazyFrame:
         return pl.scan_parquet(self._path, glob=False, hive_partitioning=False)

@@ -3,7 +3,7 @@
 import copy
 import stat
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import polars as pl
@@ -21,8 +21,9 @@ from tonnage.sources.files import (
 )
 from tonnage.sources.outliers import OUTER_TIMES
 from tonnage.sources.tables.cells import CELL, NumberReader, Survey, as_text
-from tonnage.sources.tables.columns import LINE, Header, Kind, TableColumn, titled
+from tonnage.sources.tables.columns import LABELS_HASH, LINE, Header, Kind, TableColumn, titled
 from tonnage.sources.tables.csv_file import CsvFile
+from tonnage.sources.tables.label_hashes import labels_hash
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.tables.parquet_file import ParquetFile
 from tonnage.sources.tables.text_marks import without_marks
@@ -78,8 +79,11 @@ class TableFile:
         return self._file.row_count if isinstance(self._file, ParquetFile) else None
 
     @property
-    def size_bytes(self) -> int:
-        return self._path.stat().st_size
+    def about_rows(self) -> int:
+        """Too few for a compressed CSV file."""
+        if isinstance(self._file, CsvFile):
+            return self._path.stat().st_size // self._file.line_bytes
+        return self.row_count or 0
 
     @property
     def is_piped(self) -> bool:
@@ -122,23 +126,26 @@ class TableFile:
         positions = {column: at for column, at in found.items() if at is not None}
         notes = Counter(filter(None, map(self._header.unmet_rename, columns)))
         readers, at_top = self._readers(positions), not (rows and rows.start)
-        labels = {at for column, at in positions.items() if column.kind == "label"}
-        for raw in self._raw_batches(sorted(set(positions.values())), notes, labels, rows):
+        labels = {column.name: at for column, at in positions.items() if column.kind == "label"}
+        in_scan = labels if isinstance(self._file, ParquetFile) else {}
+        others = {column: at for column, at in positions.items() if column.name not in in_scan}
+        for raw in self._raw_batches(sorted(set(others.values())), notes, in_scan, rows):
             if at_top and len(raw):
                 readers, at_top = self._readers(positions, raw), False
-            converted = {LINE: raw[LINE]}
-            for column, at in positions.items():
-                cells = raw[str(at)]
-                if column.kind in _TEXT_KINDS and not isinstance(self._file, ParquetFile):
-                    cells = without_marks(cells)
-                try:
-                    reader = readers.get(column)
-                    values = reader.read(cells, raw[LINE]) if reader else as_text(cells, column)
-                except (pl.exceptions.InvalidOperationError, pl.exceptions.ComputeError) as error:
-                    cause = f"{column.name}: cannot read {cells.dtype} cells as {column.kind}"
-                    raise InputError(cause, self.name) from error
-                converted[column.name] = values
-            yield pl.DataFrame(converted)
+            converted = {LINE: raw[LINE]} | {
+                column.name: self._converted(raw[str(at)], raw[LINE], column, readers.get(column))
+                for column, at in others.items()
+            }
+            if in_scan:
+                # Labels stay codes into Parquet's dictionary until they are taken as a Series.
+                named = raw[[LABELS_HASH, *in_scan]]
+                yield named.hstack([cells.alias(name) for name, cells in converted.items()])
+            elif labels:
+                yield pl.DataFrame(converted).with_columns(
+                    labels_hash({n: pl.col(n) for n in labels})
+                )
+            else:
+                yield pl.DataFrame(converted)
         self.notes |= notes
 
     def read(self, columns: Sequence[TableColumn]) -> pl.DataFrame:
@@ -174,19 +181,13 @@ class TableFile:
         found = pl.concat(rows)
         return found.select(pl.col(LINE).cast(pl.Int64), hash=found.drop(LINE).hash_rows())
 
-    def outer_times_ms(self, column: TableColumn) -> pl.Series | None:
+    def first_time_ms(self, column: TableColumn) -> pl.Series | None:
+        """That of the first row. None unless Parquet has it typed."""
+        return self._typed_times_ms(column, ParquetFile.first_value)
+
+    def outer_times_ms(self, column: TableColumn, wanted: int = OUTER_TIMES) -> pl.Series | None:
         """Some of the times, the first and last among them. None unless Parquet has them typed."""
-        at = self._header.position(column)
-        if at is None or not isinstance(self._file, ParquetFile):
-            return None
-        if (values := self._file.outer_values(at, OUTER_TIMES)) is None:
-            return None
-        try:
-            return self._readers({column: at})[column].read(
-                values, pl.zeros(len(values), eager=True)
-            )
-        except InputError:
-            return None  # Reading every row finds the number of the bad one.
+        return self._typed_times_ms(column, lambda file, at: file.outer_values(at, wanted))
 
     def is_known_within(self, column: TableColumn, span_ms: tuple[int, int]) -> bool:
         """Whether Parquet shows, mostly by its statistics, that all times are in the span."""
@@ -194,6 +195,32 @@ class TableFile:
         if at is None or not isinstance(self._file, ParquetFile) or self._format.timezone != "UTC":
             return False
         return self._file.is_within(at, span_ms)
+
+    def _converted(
+        self, cells: pl.Series, lines: pl.Series, column: TableColumn, reader: NumberReader | None
+    ) -> pl.Series:
+        if column.kind in _TEXT_KINDS and not isinstance(self._file, ParquetFile):
+            cells = without_marks(cells)
+        try:
+            return reader.read(cells, lines) if reader else as_text(cells, column)
+        except (pl.exceptions.InvalidOperationError, pl.exceptions.ComputeError) as error:
+            cause = f"{column.name}: cannot read {cells.dtype} cells as {column.kind}"
+            raise InputError(cause, self.name) from error
+
+    def _typed_times_ms(
+        self, column: TableColumn, pick: Callable[[ParquetFile, int], pl.Series | None]
+    ) -> pl.Series | None:
+        at = self._header.position(column)
+        if at is None or not isinstance(self._file, ParquetFile):
+            return None
+        if (values := pick(self._file, at)) is None:
+            return None
+        try:
+            return self._readers({column: at})[column].read(
+                values, pl.zeros(len(values), eager=True)
+            )
+        except InputError:
+            return None  # Reading every row finds the number of the bad one.
 
     def _from_top(self, at: int, first: pl.DataFrame | None) -> Iterator[pl.DataFrame]:
         """A column's raw batches. The file is read again only for what comes after `first`."""
@@ -225,14 +252,14 @@ class TableFile:
         self,
         positions: Sequence[int],
         notes: Counter[str],
-        labels: Collection[int] = (),
+        labels: Mapping[str, int] | None = None,
         rows: range | None = None,
     ) -> Iterator[pl.DataFrame]:
         if not self._path.exists():
             cause = "is not there any more. With --dask, each worker needs it at the same path"
             raise InputError(cause, self.name)
         if isinstance(self._file, ParquetFile):
-            return self._file.batches(positions, labels, rows)
+            return self._file.batches(positions, labels or {}, rows)
         return self._file.batches(positions, notes)
 
 

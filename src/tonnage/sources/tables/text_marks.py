@@ -15,7 +15,6 @@ def with_marks(frame: Frame) -> Frame:
 
 
 def without_marks(cells: pl.Series) -> pl.Series:
-    starts = cells.cat if cells.dtype == pl.Categorical else cells.cast(pl.String).str
-    if not starts.starts_with("'").any():
+    if not cells.cast(pl.String).str.starts_with("'").any():
         return cells
     return cells.cast(pl.String).str.replace(f"^'({FORMULA})", "${1}")

@@ -21,6 +21,10 @@ LABEL_ALIASES = {
     "container": ("k8s_container_name", "kube_container_name", "container_name"),
     "pod": ("k8s_pod_name", "pod_name", "kubernetes_pod_name"),
 }
+#: Columns of a saved table: the metric that OOM kills would need, and the autoscaler's name.
+MISSING_OOM_METRIC, SERVER_AUTOSCALER = "server_missing_oom_metric", "server_autoscaler"
+#: The resources whose requests that autoscaler follows, such as `cpu memory`, or `none`.
+SCALED_RESOURCES = "server_autoscaler_resources"
 GENERATED_SUFFIX = re.compile(
     rf"(?:-{RANDOM_CHARACTER}{{8,10}}|-\d{{8}})?-{RANDOM_CHARACTER}{{5}}$"
 )

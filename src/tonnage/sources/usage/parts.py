@@ -12,11 +12,14 @@ import polars as pl
 from tonnage.errors import InputError
 from tonnage.model.result import Skipped
 from tonnage.sources.files import PathLike, find_files, input_file
-from tonnage.sources.tables.columns import TableColumn, plain_name
+from tonnage.sources.outliers import OUTER_TIMES
+from tonnage.sources.tables.columns import LABELS_HASH, TableColumn, plain_name
 from tonnage.sources.tables.csv_file import NotATableError
+from tonnage.sources.tables.label_hashes import labels_hash
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.tables.table import MAX_ROWS_AT_ONCE, TableFile
 from tonnage.sources.usage import exports, labels
+from tonnage.sources.usage.parsed_copy import ParsedCopy
 from tonnage.usage import samples
 from tonnage.usage.samples import SeriesKey
 
@@ -46,10 +49,13 @@ OTHER_VALUES = [
 Notes = Counter[tuple[str, str]]
 
 _, _WORKLOAD, _, _POD, _ = KEYS
+_SERVER_FACTS = [
+    TableColumn(name, "label")
+    for name in (labels.MISSING_OOM_METRIC, labels.SERVER_AUTOSCALER, labels.SCALED_RESOURCES)
+]
 _METRIC_NAME = TableColumn("name", "text")
 _VALUE_TITLE = re.compile(r"value(_.*)?")
 _SUFFIXES = (".parquet", ".pq", ".csv", ".tsv")
-_CSV_ROW_BYTES = 64
 _TINY_BYTES = 100_000
 _TINY_MEMORY = "values of memory under 100 kB (if not in bytes, end the title with the unit)"
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -64,13 +70,17 @@ class UsageFile:
     labels: Mapping[str, str]
     #: Those of CPU and memory that it has.
     metrics: Sequence[TableColumn]
+    #: For CSV.
+    parsed: ParsedCopy | None
+    #: What Prometheus' `__name__` column must say in every row, if the metric is taken from it.
+    metric_name: str = ""
     rows: range | None = None
 
     @property
     def about_rows(self) -> int:
         if self.rows is not None:
             return len(self.rows)
-        return self.table.row_count or self.table.size_bytes // _CSV_ROW_BYTES
+        return (self.parsed and self.parsed.row_count) or self.table.about_rows
 
     def split(self, most_rows: int) -> list["UsageFile"]:
         """Even parts. CSV stays whole, since a line does not show whether it is inside quotes."""
@@ -85,28 +95,44 @@ class UsageFile:
         keys = [key for key in KEYS if key.name not in self.labels]
         if not self.table.has(_POD):
             keys = [key._replace(required=key == _WORKLOAD) for key in keys]
-        return [TIMESTAMP, *keys, *self.metrics, *OTHER_VALUES, *GPUS]
+        name = [_METRIC_NAME] if self.metric_name else []
+        return [TIMESTAMP, *keys, *self.metrics, *OTHER_VALUES, *GPUS, *name]
 
     def times_ms(self) -> Iterator[pl.Series]:
-        return (batch[TIMESTAMP.name] for batch in self.table.batches([TIMESTAMP]))
+        return (batch[TIMESTAMP.name] for batch in self.batches([TIMESTAMP]))
+
+    def first_time_ms(self) -> pl.Series | None:
+        """None if it is not to be had without reading all the times."""
+        return self.table.first_time_ms(TIMESTAMP)
 
     def outer_times_ms(self, known: tuple[int, int] | None) -> Iterator[pl.Series]:
-        """Times that include its first and last, or none if those are within the `known` span."""
+        """Times that include its first and last, or none if those are within the `known` span.
+
+        Without a span, they include enough times near each end to show whether it is an outlier.
+        """
         if known and self.table.is_known_within(TIMESTAMP, known):
             return iter(())
-        outer = self.table.outer_times_ms(TIMESTAMP)
+        outer = self.table.outer_times_ms(TIMESTAMP, 1 if known else OUTER_TIMES)
         return self.times_ms() if outer is None else iter([outer])
+
+    def batches(self, columns: Sequence[TableColumn]) -> Iterator[pl.DataFrame]:
+        """At least these columns. Of CSV, all that may be asked for are parsed the first time."""
+        if self.parsed is None:
+            return self.table.batches(columns, self.rows)
+        return self.parsed.batches(self.table.batches([*self.columns(), *_SERVER_FACTS]))
 
     def frames(self, notes: Notes) -> Iterator[pl.DataFrame]:
         name, workloads = self.table.name, dict[str, str]()
-        constants = {key: pl.lit(value, pl.Categorical) for key, value in self.labels.items()}
-        for frame in self.table.batches(self.columns(), self.rows):
+        for frame in self.batches(self.columns()):
+            if self.metric_name:
+                _only_name(frame.drop_in_place(_METRIC_NAME.name), name, self.metric_name)
             for column in self.metrics:
                 notes[name, f"empty values of {column.name}"] += frame[column.name].null_count()
             if samples.MEMORY_BYTES in frame and self._memory_has_another_name():
                 tiny = frame[samples.MEMORY_BYTES].is_between(0, _TINY_BYTES, closed="none").sum()
                 notes[name, _TINY_MEMORY] += int(tiny)
-            frame = frame.with_columns(**constants)
+            if self.labels:
+                frame = _with_labels(frame, self.labels)
             if _WORKLOAD.name not in frame:
                 frame = _with_workloads(frame, workloads, notes, name)
             yield frame
@@ -122,7 +148,12 @@ class JoinedFiles:
 
     def __init__(self, name: str, frames: Sequence[pl.DataFrame], notes: Notes) -> None:
         of_join: Counter[str] = Counter()
-        self._frame = exports.join_metrics(frames, of_join)
+        unwanted = [LABELS_HASH, *(fact.name for fact in _SERVER_FACTS)]
+        joined = exports.join_metrics(
+            [frame.drop(unwanted, strict=False) for frame in frames], of_join
+        )
+        keys = {key.name: pl.col(key.name) for key in KEYS if key.name in joined}
+        self._frame = joined.with_columns(labels_hash(keys))
         self._notes = notes + Counter({(name, cause): n for cause, n in of_join.items()})
         self.metrics = [column for column in CPU_AND_MEMORY if column.name in self._frame]
         self.about_rows = len(self._frame)
@@ -132,9 +163,6 @@ class JoinedFiles:
 
     def times_ms(self) -> Iterator[pl.Series]:
         yield self._frame[TIMESTAMP.name]
-
-    def outer_times_ms(self, known: tuple[int, int] | None) -> Iterator[pl.Series]:
-        return self.times_ms()
 
     def frames(self, notes: Notes) -> Iterator[pl.DataFrame]:
         notes.update(self._notes)
@@ -227,8 +255,10 @@ def _usage_file(
     has_values = bool(metrics) or any(map(table.has, GPUS))
     has_time, has_names = table.has(TIMESTAMP), table.has(_WORKLOAD) or table.has(_POD)
     values = [title for title in table.titles if _VALUE_TITLE.fullmatch(plain_name(title))]
+    metric_name = ""
     if not has_values and has_time and has_names and len(values) == 1:
-        metric = exports.stated_metric(table, options.columns, _metric_name(table))
+        metric_name = _first_metric_name(table)
+        metric = exports.stated_metric(table, options.columns, metric_name)
         table.rename(metric, values[0], exports.stated_unit(table, metric))
         metrics = [column for column in CPU_AND_MEMORY if column.name == metric]
     elif not (has_values and (has_time or has_names)):
@@ -236,19 +266,23 @@ def _usage_file(
         if in_folder and not may_be_usage:
             raise NotATableError("it has no columns of usage over time", table.name)
         metrics = metrics or [column._replace(required=True) for column in CPU_AND_MEMORY]
-    file = UsageFile(table, _folder_labels(folder, table), metrics)
+    parsed = ParsedCopy(table.name) if table.row_count is None else None
+    file = UsageFile(table, _folder_labels(folder, table), metrics, parsed, metric_name)
     table.require(file.columns())
     return file
 
 
-def _metric_name(table: TableFile) -> str:
-    """What Prometheus' `__name__` column says, or nothing if the table lacks one."""
-    if "__name__" not in table.titles:
-        return ""
-    names = table.read([_METRIC_NAME])[_METRIC_NAME.name].drop_nulls().unique(maintain_order=True)
+def _first_metric_name(table: TableFile) -> str:
+    """What Prometheus' `__name__` column starts with, or nothing if the table lacks one."""
+    batches = table.batches([_METRIC_NAME]) if "__name__" in table.titles else ()
+    names = (_only_name(batch[_METRIC_NAME.name], table.name) for batch in batches)
+    return next(filter(None, names), "")
+
+
+def _only_name(cells: pl.Series, file: str, *known: str) -> str:
+    names = list(dict.fromkeys([*known, *cells.drop_nulls().unique(maintain_order=True)]))
     if len(names) > 1:
-        cause = f"it mixes {names[0]} and {names[1]}; export one metric to a file"
-        raise InputError(cause, table.name)
+        raise InputError(f"it mixes {names[0]} and {names[1]}; export one metric to a file", file)
     return "".join(names)
 
 
@@ -265,6 +299,14 @@ def _check_size(samples_held: int, name: str) -> None:
         raise InputError(cause, name)
 
 
+def _with_labels(frame: pl.DataFrame, constants: Mapping[str, str]) -> pl.DataFrame:
+    """A query on the whole frame would copy it, since its columns are in unlike chunks."""
+    own = frame.drop_in_place(LABELS_HASH) if LABELS_HASH in frame else 0
+    hashes = labels_hash({name: pl.lit(value) for name, value in constants.items()})
+    repeated = [pl.repeat(value, len(frame)).alias(name) for name, value in constants.items()]
+    return frame.hstack(pl.select(hashes + pl.lit(own, pl.UInt64), *repeated))
+
+
 def _with_workloads(
     frame: pl.DataFrame, workloads: dict[str, str], notes: Notes, name: str
 ) -> pl.DataFrame:
@@ -273,10 +315,10 @@ def _with_workloads(
         containers = frame.filter(pl.col("container") != "POD")
         notes[name, "rows of a whole pod or its sandbox left out"] += len(frame) - len(containers)
         frame = containers
-    pods = frame[_POD.name].cast(pl.String)
+    pods = frame[_POD.name]
     found = {pod: labels.workload_of(pod.strip()) for pod in pods.drop_nulls().unique()}
     workloads |= found
-    return frame.with_columns(workload=pods.replace(found).cast(pl.Categorical))
+    return frame.with_columns(workload=pods.replace(found))
 
 
 def _folder_labels(folder: Path, table: TableFile) -> dict[str, str]:

@@ -1,20 +1,23 @@
 """Numbers the series of a usage table, without comparing text for each sample."""
 
+import functools
 import unicodedata
 
 import numpy as np
 import polars as pl
 
-from tonnage.engine.kernel import Ints
-from tonnage.engine.numbering import Codes, number_rows, renumber
+from tonnage.engine.kernel import Ints, Longs
+from tonnage.engine.numbering import FREE, Hashes, insert, look_up
 from tonnage.errors import InputError
+from tonnage.sources.tables.columns import LABELS_HASH
 from tonnage.usage.samples import SeriesKey
 
 MAX_SERIES = 1_000_000
 #: In place of a series' number, for a row without a workload.
 NO_SERIES = -1
 
-_NULL_CODE = 2**32 - 1
+#: In a sparse table nearly every hash is found at the first try, which the processor can predict.
+_SLOTS_PER_HASH = 8
 
 
 class SeriesIndex:
@@ -24,6 +27,10 @@ class SeriesIndex:
         self._source = source
         self.series: list[SeriesKey] = []
         self._numbers: dict[SeriesKey, int] = {}
+        #: A hash table. Several hashes can spell one series, as those of " web" and "web" do.
+        self._hashes: Hashes = np.zeros(1, np.uint64)
+        self._hash_numbers: Ints = np.full(1, FREE, np.int32)
+        self._hash_count = 0
 
     def number(self, key: SeriesKey) -> int:
         if not key.workload:
@@ -36,49 +43,34 @@ class SeriesIndex:
             self.series.append(key)
         return self._numbers[key]
 
-
-class LabelNumbering:
-    """A map from categorical columns, named as in `SeriesKey`, to each row's series."""
-
-    def __init__(self, index: SeriesIndex, names: list[str]) -> None:
-        self._index = index
-        self._names = names
-        #: By the number of a tuple of codes. Several can spell one series, as " web" and "web" do.
-        self._series: Ints = np.zeros(0, np.int32)
-        self._known: Codes = np.zeros((0, len(names)), np.uint32)
-        self._grow()
-
     def numbers(self, frame: pl.DataFrame) -> Ints:
-        # Polars forgets its codes once no categorical column is alive.
-        self._labels = frame.select(self._names)
-        codes = np.empty((len(self._names), len(frame)), np.uint32)
-        for row, labels in zip(codes, self._labels, strict=True):
-            chunks = labels.to_physical().fill_null(_NULL_CODE).get_chunks()
-            np.concatenate([chunk.to_numpy() for chunk in chunks], out=row)
-        tuples = np.empty(len(frame), np.int32)
-        seen = len(self._series)
-        while (count := self._number(codes, seen, tuples)) < 0:
-            self._grow()
-        if count > seen:
-            self._add_series(self._labels[self._first_rows[seen:count]])
-        renumber(tuples, self._series)
-        return tuples
+        """Each row's series, from `LABELS_HASH` and the columns named as in `SeriesKey`."""
+        hashes, numbers = frame[LABELS_HASH].to_numpy(writable=True), np.empty(len(frame), np.int32)
+        if look_up(hashes, self._hashes, self._hash_numbers, numbers):
+            # Leaving out the rows that repeat the one before spares hashing a sorted table.
+            rows = np.flatnonzero((numbers == FREE) & np.append(True, hashes[1:] != hashes[:-1]))
+            rows = rows[pl.Series(hashes[rows]).is_first_distinct().to_numpy()]
+            self._remember(
+                hashes[rows], np.array([*map(self.number, _keys(frame, rows))], np.int32)
+            )
+            look_up(hashes, self._hashes, self._hash_numbers, numbers)
+        return numbers
 
-    def _number(self, codes: Codes, seen: int, tuples: Ints) -> int:
-        return number_rows(codes, self._slots, self._known, seen, tuples, self._first_rows)
+    def _remember(self, hashes: Hashes, numbers: Ints) -> None:
+        self._hash_count += len(hashes)
+        if (wanted := self._hash_count * _SLOTS_PER_HASH) > len(self._hashes):
+            used = self._hash_numbers != FREE
+            hashes = np.append(hashes, self._hashes[used])
+            numbers = np.append(numbers, self._hash_numbers[used])
+            self._hashes = np.zeros(1 << wanted.bit_length(), np.uint64)
+            self._hash_numbers = np.full(len(self._hashes), FREE, np.int32)
+        insert(hashes, numbers, self._hashes, self._hash_numbers)
 
-    def _add_series(self, labels: pl.DataFrame) -> None:
-        numbers = []
-        for row in labels.iter_rows(named=True):
-            parts = (row.get(name) or "" for name in SeriesKey._fields)
-            key = SeriesKey(*(unicodedata.normalize("NFC", part.strip()) for part in parts))
-            numbers.append(self._index.number(key))
-        self._series = np.append(self._series, np.array(numbers, np.int32))
 
-    def _grow(self) -> None:
-        kept = np.ascontiguousarray(self._known[: len(self._series)].T)
-        room = max(1024, 4 * len(self._known))
-        self._known = np.zeros((room, len(self._names)), np.uint32)
-        self._first_rows = np.zeros(room, np.int32)
-        self._slots = np.full(8 * room, -1, np.int32)
-        self._number(kept, 0, np.empty(len(self._series), np.int32))
+def _keys(frame: pl.DataFrame, rows: Longs) -> list[SeriesKey]:
+    tidy = functools.cache(lambda text: unicodedata.normalize("NFC", (text or "").strip()))
+    columns = (
+        map(tidy, frame[name].gather(rows).to_list()) if name in frame else [""] * len(rows)
+        for name in SeriesKey._fields
+    )
+    return list(map(SeriesKey, *columns))

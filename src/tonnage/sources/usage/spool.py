@@ -76,6 +76,10 @@ class Spool:
         reasons = [*self._notes, *(each.reason for each in self._table.skipped)]
         return [Skipped(self.name, reason) for reason in reasons]
 
+    @property
+    def about_rows(self) -> int:
+        return self._table.about_rows
+
     def span_ms(self) -> tuple[int, int]:
         return self._table.span_ms()
 

@@ -2,17 +2,19 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
-from tonnage.engine.kernel import Floats
-from tonnage.errors import InputError
+from tonnage.engine.kernel import Floats, Ints
+from tonnage.engine.numbering import gather, sort_numbers
 from tonnage.model.result import Skipped
 from tonnage.model.units import DAY_MS
 from tonnage.sources.files import PathLike, input_file
-from tonnage.sources.outliers import MAX_OUTLIERS, Times, outer_times, usual_span
+from tonnage.sources.outliers import usual_span
 from tonnage.sources.tables.columns import LINE, TableColumn
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.tables.table import as_skipped
@@ -21,7 +23,6 @@ from tonnage.sources.usage.history import time_text
 from tonnage.sources.usage.parts import (
     CPU_AND_MEMORY,
     GPUS,
-    KEYS,
     OTHER_VALUES,
     TIMESTAMP,
     Notes,
@@ -29,14 +30,17 @@ from tonnage.sources.usage.parts import (
     UsageFile,
     open_parts,
 )
-from tonnage.sources.usage.series_index import NO_SERIES, LabelNumbering, SeriesIndex
-from tonnage.usage.repeats import without_repeats
+from tonnage.sources.usage.series_index import NO_SERIES, SeriesIndex
+from tonnage.sources.usage.time_survey import survey_times
+from tonnage.usage.repeats import Repeats
 from tonnage.usage.samples import CPU_THROTTLED_SHARE, Batch, SeriesKey
 
 _UNCHECKED_SHARDS = "it is read in shards, so a sample that two of them hold counts twice"
 
 #: No machine has this many cores or bytes, so a larger value is a fault in the export.
 _LARGEST = {"cores": 1e6, "number": 1e6, "bytes": 2.0**53}
+#: A batch is sorted by series if they come in runs of fewer rows than this.
+_SHORTEST_RUN = 8
 
 
 class UsageTable:
@@ -52,6 +56,7 @@ class UsageTable:
     def _start(self, parts: list[Part]) -> None:
         self._parts = parts
         self._index = SeriesIndex(self.name)
+        self._repeats = Repeats()
         self.notes: Notes = Counter()
 
     @property
@@ -63,40 +68,33 @@ class UsageTable:
         counted = sorted(item for item in self.notes.items() if item[1])
         return self._other_files + [as_skipped(*note, count) for note, count in counted]
 
+    @property
+    def about_rows(self) -> int:
+        return sum(part.about_rows for part in self._parts)
+
     def span_ms(self) -> tuple[int, int]:
         if self._span_ms is None:
-            times = np.zeros(0, np.int64)
-            for part in self._parts:
-                known = (int(times[0]), int(times[-1])) if len(times) else None
-                times = _with_times(times, part.outer_times_ms(known))
-            if not len(times):
-                raise InputError("the table has no rows with a timestamp", self.name)
-            gaps = np.diff(times)
-            # Parquet gave only some of its times, so a gap among them has to be confirmed.
-            if (np.append(gaps[:MAX_OUTLIERS], gaps[-MAX_OUTLIERS:]) >= DAY_MS).any():
-                times = _with_times(times, (t for part in self._parts for t in part.times_ms()))
+            self._parts, times = survey_times(self._parts, self.name)
             self._span_ms = usual_span(times, DAY_MS)
             self._has_outliers = self._span_ms != (times[0], times[-1])
         return self._span_ms
 
     def batches(self) -> Iterator[Batch]:
         notes: Notes = Counter()
-        yield from without_repeats(
-            self._all_batches(notes),
-            lambda: self._all_batches(Counter()),
-            lambda count: notes.update({(self.name, REPEATED): count}),
-        )
+        batches = self._all_batches(notes)
+        yield from self._repeats.left_out_of(batches, lambda: self._all_batches(Counter()))
+        notes[self.name, REPEATED] += self._repeats.count
         self.notes = notes
 
     def workload_labels(self, name: str) -> dict[str, str]:
         """Each workload's value in a text column that is no part of a sample."""
         columns = [TableColumn("workload", "label"), TableColumn(name, "label")]
-        tables = [part.table for part in self._parts if isinstance(part, UsageFile)]
+        files = [part for part in self._parts if isinstance(part, UsageFile)]
         return {
             workload: value
-            for table in tables
-            if all(map(table.has, columns))
-            for batch in table.batches(columns)
+            for file in files
+            if all(map(file.table.has, columns))
+            for batch in file.batches(columns)
             for workload, value in batch.select("workload", name).drop_nulls().unique().rows()
         }
 
@@ -128,37 +126,36 @@ class UsageTable:
 
     def _all_batches(self, notes: Notes) -> Iterator[Batch]:
         span_ms = self.span_ms()
-        numberings: dict[tuple[str, ...], LabelNumbering] = {}
         for part in self._parts:
             name = part.table.name if isinstance(part, UsageFile) else self.name
             for frame in part.frames(notes):
                 if self._has_outliers:
                     frame = _without_outliers(frame, span_ms, name, notes)
-                names = tuple(key.name for key in KEYS if key.name in frame)
-                if names not in numberings:
-                    numberings[names] = LabelNumbering(self._index, list(names))
-                batch = self._batch(frame, numberings[names], notes)
+                batch = self._batch(frame, notes)
                 if len(batch.series):
                     yield batch
 
-    def _batch(self, frame: pl.DataFrame, numbering: LabelNumbering, notes: Notes) -> Batch:
+    def _batch(self, frame: pl.DataFrame, notes: Notes) -> Batch:
         rows = len(frame)
         if frame[TIMESTAMP.name].has_nulls():
             frame = frame.drop_nulls(TIMESTAMP.name)
-        series = numbering.numbers(frame)
+        series = self._index.numbers(frame)
         if series.min(initial=0) == NO_SERIES:
             frame, series = frame.filter(series != NO_SERIES), series[series != NO_SERIES]
         notes[self.name, "rows with no timestamp or no workload"] += rows - len(frame)
         columns = [each for each in (*CPU_AND_MEMORY, *OTHER_VALUES, *GPUS) if each.name in frame]
-        values = {each.name: self._usable(frame[each.name], each, notes) for each in columns}
+        order = _sort_by_series(series, len(self.series))
+        values = {each.name: self._usable(frame[each.name], order, each, notes) for each in columns}
         for column in CPU_AND_MEMORY:
             if column.name not in values:
                 values[column.name] = np.full(len(frame), np.nan)
-        return Batch(series, frame[TIMESTAMP.name].to_numpy(writable=True), values)
+        return Batch(series, _in_order(frame[TIMESTAMP.name], order), values)
 
-    def _usable(self, cells: pl.Series, column: TableColumn, notes: Notes) -> Floats:
+    def _usable(
+        self, cells: pl.Series, order: Ints | None, column: TableColumn, notes: Notes
+    ) -> Floats:
         """The column, with NaN in place of what must not be used."""
-        values = cells.to_numpy(writable=True)
+        values = _in_order(cells, order)
         largest = 1 if column.name == CPU_THROTTLED_SHARE else _LARGEST[column.kind]
         if not (values.min(initial=0) >= 0 and values.max(initial=0) <= largest):
             unusable = ~((values >= 0) & (values <= largest))
@@ -168,11 +165,27 @@ class UsageTable:
         return values
 
 
-def _with_times(known: Times, batches: Iterable[pl.Series]) -> Times:
-    """The earliest and latest distinct times of both."""
-    for times in batches:
-        known = outer_times(np.sort(np.append(known, times.drop_nulls().unique().to_numpy())))
-    return known
+def _sort_by_series(series: Ints, series_count: int) -> Ints | None:
+    """Sort `series` and return each row's old place, unless that would gain nothing.
+
+    In a table sorted by time, each row would take every summary to another part of the memory.
+    """
+    changes = np.count_nonzero(series[1:] != series[:-1])
+    if changes < max(2 * series_count, len(series) // _SHORTEST_RUN):
+        return None
+    order = np.empty_like(series)
+    sort_numbers(series, np.zeros(series_count, np.int32), order)
+    return order
+
+
+def _in_order(cells: pl.Series, order: Ints | None) -> NDArray[Any]:
+    """A copy of a column of 64 bits."""
+    column = cells.to_numpy(writable=True)
+    if order is None:
+        return column
+    ordered = np.empty_like(column)
+    gather(column.view(np.int64), order, ordered.view(np.int64))
+    return ordered
 
 
 def _without_outliers(
