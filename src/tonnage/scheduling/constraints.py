@@ -1,5 +1,6 @@
 """Turns host ports, shared volumes, spread and pod affinity into rules and terms over counters."""
 
+import mmap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,6 +9,7 @@ import numpy as np
 
 from tonnage.engine import reasons
 from tonnage.engine.filter import Constraints, PodRules
+from tonnage.engine.kernel import Ints
 from tonnage.engine.scratch import new_scratch
 from tonnage.engine.topology import NO_ROW, Topology
 from tonnage.model.cluster import Cluster
@@ -114,10 +116,16 @@ class _Counters:
             offsets,
             np.zeros(len(keys), np.int64),
             int32s([resources.index(each[0]) if each else NO_ROW for *_, each in self._counters]),
-            np.zeros(offsets[-1], np.int32),
+            _mostly_zeros(int(offsets[-1])),
             starts(memberships),
             joined(memberships),
         )
+
+
+def _mostly_zeros(length: int) -> Ints:
+    """A workload is on few of the nodes. NumPy asks for huge pages, which one count would fill."""
+    pages = mmap.mmap(-1, 4 * length + 1, access=mmap.ACCESS_COPY)
+    return np.frombuffer(pages, np.int32, length)
 
 
 class RuleBuilder:
