@@ -75,7 +75,8 @@ class KernelLibrary(_Library):
 
     def _optimize_final_module(self) -> None:
         options = llvm.create_pipeline_tuning_options(speed_level=min(config.OPT, 2))
-        options.loop_vectorization, options.loop_unrolling = True, False
+        options.loop_vectorization = True
+        options.loop_unrolling = options.loop_interleaving = False
         builder = llvm.create_pass_builder(self._codegen._tm, options)
         builder.getModulePassManager().run(self._final_module, builder)
         for function in self._final_module.functions:
