@@ -9,10 +9,11 @@ from tonnage.auditing.cluster_index import Assumptions
 from tonnage.auditing.result import AuditResult
 from tonnage.auditing.usage_evidence import Evidence, usage_evidence
 from tonnage.errors import InputError
+from tonnage.garbage import collector_paused
 from tonnage.model.cluster import Cluster
 from tonnage.sources.config import read_config
 from tonnage.sources.files import PathLike
-from tonnage.sources.manifests import collector_paused, refuse_nothing
+from tonnage.sources.manifests import refuse_nothing
 from tonnage.sources.tables.options import TableFormat
 
 if TYPE_CHECKING:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tonnage.allocation.team import Team
 from tonnage.errors import InputError
+from tonnage.garbage import collector_paused
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import NO_CONFIG, Config
 from tonnage.model.recommendation import Recommendation, Refusal
@@ -20,7 +21,6 @@ from tonnage.patch.targets.files import source_files
 from tonnage.patch.targets.kustomize import component_files
 from tonnage.sources.documents.decoding import decode_text
 from tonnage.sources.files import PathLike, unreadable
-from tonnage.sources.manifests import collector_paused
 from tonnage.sources.repository.components import renamings_after
 from tonnage.sources.shared_files import other_users
 

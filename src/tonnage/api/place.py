@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from tonnage.api.checks import one_of
 from tonnage.api.inputs import Inputs, input_list, names, open_cluster, text_list
 from tonnage.errors import InputError
+from tonnage.garbage import collector_paused
 from tonnage.model.cluster import Cluster
 from tonnage.model.scheduler_profile import SchedulerProfile, ScoringStrategy
 from tonnage.model.workload import MAX_REPLICAS
@@ -18,7 +19,6 @@ from tonnage.scheduling.failover import Loss
 from tonnage.scheduling.placement import Order, PlaceResult, Questions, place_pods
 from tonnage.scheduling.what_if import Changes
 from tonnage.sources.files import PathLike, find_documents
-from tonnage.sources.manifests import collector_paused
 from tonnage.sources.node_spec import make_nodes, parse_node_types
 
 _STRATEGIES: dict[str, ScoringStrategy] = {

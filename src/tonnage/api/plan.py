@@ -17,6 +17,7 @@ from tonnage.auditing.auditor import audit_cluster
 from tonnage.auditing.usage_evidence import usage_evidence
 from tonnage.autoscaling.settings import is_autoscaled
 from tonnage.errors import InputError
+from tonnage.garbage import collector_paused
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import Config
 from tonnage.model.nouns import NOUNS
@@ -39,7 +40,6 @@ from tonnage.rightsize.options import DEFAULT_STRATEGY, Strategy
 from tonnage.scheduling.failover import Survive
 from tonnage.sources.config import read_config
 from tonnage.sources.files import PathLike
-from tonnage.sources.manifests import collector_paused
 from tonnage.sources.node_spec import KUBELET_MAX_PODS, parse_node_types
 from tonnage.sources.tables.options import TableFormat
 

@@ -17,10 +17,10 @@ from tonnage.autoscaling.replay import replay_cluster
 from tonnage.autoscaling.result import ReplayResult
 from tonnage.autoscaling.settings import find_pools
 from tonnage.errors import InputError
+from tonnage.garbage import collector_paused
 from tonnage.model.cluster import Cluster
 from tonnage.model.running import keep_to_what_runs
 from tonnage.model.units import DAY_SECONDS, parse_duration_seconds
-from tonnage.sources.manifests import collector_paused
 from tonnage.sources.tables.options import TableFormat
 
 _SERVER_DAYS = 14

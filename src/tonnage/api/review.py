@@ -10,6 +10,7 @@ from tonnage.api.sizing import sizing_options
 from tonnage.api.usage import Usage, open_usage
 from tonnage.autoscaling.history import read_replica_history
 from tonnage.errors import InputError
+from tonnage.garbage import collector_paused
 from tonnage.model.cluster import Cluster
 from tonnage.model.running import keep_to_what_runs
 from tonnage.planning.options import PlanOptions
@@ -20,7 +21,7 @@ from tonnage.reviewing.reviewer import Past, review_change
 from tonnage.rightsize.evidence import evidence_by_container
 from tonnage.sources.config import read_config
 from tonnage.sources.files import PathLike
-from tonnage.sources.manifests import collector_paused, refuse_nothing
+from tonnage.sources.manifests import refuse_nothing
 from tonnage.sources.repository.survey import UNRENDERED_KINDS
 from tonnage.sources.tables.options import TableFormat
 from tonnage.usage.matching import match_usage

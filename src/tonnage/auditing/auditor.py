@@ -21,6 +21,7 @@ from tonnage.auditing.rules import (
 from tonnage.auditing.rules.input_errors import input_findings
 from tonnage.auditing.subject import Subject, Violation
 from tonnage.auditing.usage_evidence import Evidence
+from tonnage.garbage import collector_paused
 from tonnage.model.cluster import Cluster
 from tonnage.model.config import NO_CONFIG, Config
 from tonnage.model.definitions import DEFINED_AGAIN
@@ -28,7 +29,6 @@ from tonnage.model.finding import SEVERITIES, Finding
 from tonnage.model.result import Skipped
 from tonnage.model.runtimes.ceiling import Ceiling
 from tonnage.model.workload import Platform, Workload
-from tonnage.sources.manifests import collector_paused
 
 Check = Callable[[Subject], Iterator[Violation]]
 

@@ -63,7 +63,7 @@ def devices_fit(devices: Devices, size: int, node: int) -> bool:
     return missing <= 0 and share <= WHOLE
 
 
-@inline
+@helper
 def tightest_slot(devices: Devices, node: int, share: float, excluded: int) -> int:
     """The fullest shared GPU with room, or `FRESH`. The bits of `excluded` rule slots out."""
     best, least = FRESH, WHOLE
@@ -74,7 +74,7 @@ def tightest_slot(devices: Devices, node: int, share: float, excluded: int) -> i
     return best
 
 
-@inline
+@helper
 def _occupy(devices: Devices, node: int, slot: int, share: float) -> int:
     if slot == FRESH:
         slot = 0

@@ -6,8 +6,8 @@ import numpy as np
 
 from tonnage.engine.devices import Devices
 from tonnage.engine.filter import INFEASIBLE, fits, strike_unfit
-from tonnage.engine.kernel import Floats, Ints, Longs, expanded, helper, inline
-from tonnage.engine.ledger import Ledger, Sizes
+from tonnage.engine.kernel import Ints, Longs, expanded, helper, inline
+from tonnage.engine.ledger import Ledger, Sizes, new_ledger
 from tonnage.engine.resource_scores import ResourceScoring, general_score, standard_score
 from tonnage.engine.scorers import Policy, policy_score
 
@@ -29,8 +29,8 @@ class ScoreCache(NamedTuple):
 class Gathered(NamedTuple):
     """Space for the nodes that changed, side by side, so that scoring them vectorises."""
 
-    #: [CPU and memory of three kinds, node], and [node].
-    amounts: Floats
+    #: Their CPU and memory.
+    ledger: Ledger
     scores: Ints
 
 
@@ -42,7 +42,7 @@ def new_score_cache(sizes: int, nodes: int) -> ScoreCache:
 
 
 def new_gathered(nodes: int) -> Gathered:
-    return Gathered(np.zeros((6, nodes)), np.zeros(nodes + 1, np.int32))
+    return Gathered(new_ledger(np.zeros((2, nodes))), np.zeros(nodes + 1, np.int32))
 
 
 @inline
@@ -61,14 +61,13 @@ def _changed_node(ledger: Ledger, change: int) -> int:
 
 
 @helper
-def _gather(ledger: Ledger, since: int, work: Floats) -> Ledger:
+def _gather(ledger: Ledger, since: int, work: Ledger) -> None:
     for change in range(ledger.version[0] - since):
         node = _changed_node(ledger, since + change)
         for row in range(2):
-            work[row, change] = ledger.allocatable[row, node]
-            work[2 + row, change] = ledger.requested[row, node]
-            work[4 + row, change] = ledger.floored[row, node]
-    return Ledger(work[:2], work[2:4], work[4:], ledger.state, ledger.changes, ledger.version)
+            work.allocatable[row, change] = ledger.allocatable[row, node]
+            work.requested[row, change] = ledger.requested[row, node]
+            work.floored[row, change] = ledger.floored[row, node]
 
 
 @helper
@@ -106,7 +105,8 @@ def resource_scores(
         return slot
     fresh = gathered.scores[:behind]
     if scoring.standard:
-        _standard_scores(scoring, _gather(ledger, since, gathered.amounts), sizes, size, fresh)
+        _gather(ledger, since, gathered.ledger)
+        _standard_scores(scoring, gathered.ledger, sizes, size, fresh)
     for change in range(behind):
         node = _changed_node(ledger, since + change)
         if not scoring.standard:

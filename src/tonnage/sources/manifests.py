@@ -1,12 +1,11 @@
 """Reads files into a cluster, handing each document to the reader of its format."""
 
-import gc
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from typing import Protocol
 
 from tonnage.errors import InputError
+from tonnage.garbage import collector_paused
 from tonnage.model.cluster import Cluster
 from tonnage.model.result import Skipped
 from tonnage.model.terraform import SOURCE_SUFFIXES
@@ -239,19 +238,3 @@ def _is_named_as_one(file: InputFile) -> bool:
 def _is_input(file: InputFile, content: Content) -> bool:
     """A folder holds other programs' files too, and their faults must not stop the command."""
     return file.named or _MARKS.search(content) is not None
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A dump makes millions of objects and no cycles, so collecting would only cost time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            if not gc.get_freeze_count():
-                # This counts them all as old, or the next allocation would scan every one.
-                gc.freeze()
-                gc.unfreeze()
-            gc.enable()

@@ -14,6 +14,7 @@ from numba.extending import intrinsic
 from tonnage.engine.compiler.cache import Cache
 from tonnage.engine.compiler.linking import CalledKernel
 from tonnage.engine.compiler.pipeline import Pipeline
+from tonnage.garbage import collector_paused
 
 # No fastmath: scores must round exactly as Go's do.
 _OPTIONS = {"nopython": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
@@ -54,7 +55,7 @@ class Kernel(CPUDispatcher):  # type: ignore[misc]
         self._cache = Cache(function)
 
     def compile(self, signature: Any) -> Any:
-        with global_compiler_lock, self._cache.turn(signature):
+        with global_compiler_lock, self._cache.turn(signature), collector_paused():
             return super().compile(signature)
 
     @functools.cached_property
