@@ -45,7 +45,8 @@ def drains_at_once(snapshot, node, registered):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_drains_in_turn_end_as_single_ones_do_and_a_fork_undoes_them(tmp_path, seed, monkeypatch):
-    monkeypatch.setattr(trials, "BATCH_PODS", 20)
+    monkeypatch.setattr(trials, "_STEPS_BEFORE_COMPACTING", 1)
+    monkeypatch.setattr(trials, "_BATCH_STEPS", 20)
     snapshot, nodes = running(tmp_path, seed), random.Random(seed).sample(range(9), 9)
     before = whole(snapshot)
     with snapshot.fork():

@@ -13,7 +13,7 @@ from tonnage.engine.kernel import Ints, helper
 from tonnage.engine.ledger import NO_NODE
 from tonnage.engine.normalised_scores import Terms
 from tonnage.engine.scratch import MAX_GROUPS, Scratch
-from tonnage.engine.topology import NO_DOMAIN, Topology
+from tonnage.engine.topology import NO_DOMAIN, Topology, counts_by_node
 
 #: There are too many groups, and `add_spread` has to score each node.
 UNDECIDED = -2
@@ -30,13 +30,11 @@ def _assign_groups(
     Returns the set of groups that have a feasible node, and the number of feasible nodes.
     """
     hosts, zones = topology.domains[topology.key[by_host]], topology.domains[zone_key]
-    peers, zone_count = (
-        topology.counts[topology.offset[by_host] + 1 :],
-        topology.domain_count[zone_key],
-    )
+    zone_count = topology.domain_count[zone_key]
+    counts_by_node(topology, by_host, groups)
     occupied, feasible, one, last = np.int32(0), np.int32(0), np.int32(1), np.int32(MAX_GROUPS)
     for node in range(len(totals)):
-        level = np.int32(min(peers[node], last) + (hosts[node] != NO_DOMAIN))
+        level = np.int32(min(groups[node], last) + (hosts[node] != NO_DOMAIN))
         group = min(np.int32(level * zone_count + zones[node]), last)
         fits = totals[node] != INFEASIBLE
         groups[node] = group if fits else _NO_GROUP
@@ -95,7 +93,8 @@ def best_with_built_in_spread(
     terms: Terms, topology: Topology, scratch: Scratch, shape: int
 ) -> int:
     """The node that `add_spread` and `best_node` would give, or `UNDECIDED`."""
-    totals, groups, term = scratch.totals, scratch.counts, terms.start[shape]
+    totals, term = scratch.totals, terms.start[shape]
+    groups = scratch.counts[: len(totals)]
     zone_key = topology.key[terms.counter[term + 1]]
     occupied, feasible = _assign_groups(topology, terms.counter[term], zone_key, totals, groups)
     if occupied >> MAX_GROUPS:

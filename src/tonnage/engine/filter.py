@@ -176,7 +176,8 @@ def apply_rules(
         scratch.ceilings[rule] = _NO_CEILING if kind == POD_AFFINITY else 0
         if not needs_key and topology.total[counter] == 0:
             continue
-        counts_by_node(topology, counter, counts)
+        # Nodes that take no pod still count toward the skew.
+        counts_by_node(topology, counter, counts if kind == SPREAD else counts[: len(totals)])
         if kind == SPREAD:
             scratch.ceilings[rule] = _spread_ceiling(rules, topology, state, scratch, rule)
         floor, ceiling = np.int32(_floor(rules, topology, shape, rule)), scratch.ceilings[rule]

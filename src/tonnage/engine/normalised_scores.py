@@ -84,21 +84,23 @@ def _choose_feasible(scratch: Scratch) -> None:
     totals, chosen, raw = scratch.totals, scratch.chosen, scratch.raw
     for node in range(len(totals)):
         chosen[node] = totals[node] != INFEASIBLE
-    for node in range(len(raw)):
+    for node in range(len(totals)):
         raw[node] = 0
 
 
 @helper
 def _add_spread_cost(topology: Topology, scratch: Scratch, counter: int, max_skew: int) -> None:
     """count * ln(domains + 2) + maxSkew - 1, on each node that has the key."""
-    raw, chosen, costs, key = scratch.raw, scratch.chosen, scratch.costs, topology.key[counter]
+    raw, chosen = scratch.raw[: len(scratch.totals)], scratch.chosen[: len(scratch.totals)]
+    costs, key = scratch.costs, topology.key[counter]
     domains, counts = topology.domains[key], topology.counts[topology.offset[counter] :]
     skew = float(max_skew - 1)
     if topology.per_node[key]:
         size = np.int32(0)
         for node in range(len(raw)):
             size = np.int32(size + chosen[node])
-        weight, own_counts = math.log(size + 2), counts[1:]
+        weight, own_counts = math.log(size + 2), scratch.counts[: len(raw)]
+        counts_by_node(topology, counter, own_counts)
         for node in range(len(raw)):
             cost = own_counts[node] * weight + skew
             raw[node] += cost if domains[node] != NO_DOMAIN else 0.0
@@ -116,7 +118,8 @@ def add_spread(
     terms: Terms, topology: Topology, scratch: Scratch, shape: int, needs_keys: bool
 ) -> None:
     """PodTopologySpread. With `needs_keys`, a node that lacks any of the keys scores 0."""
-    totals, chosen, raw, counts = scratch.totals, scratch.chosen, scratch.raw, scratch.counts
+    totals, chosen, raw = scratch.totals, scratch.chosen, scratch.raw
+    counts = scratch.counts[: len(totals)]
     _choose_feasible(scratch)
     if needs_keys:
         for term in range(terms.start[shape], terms.start[shape + 1]):
@@ -140,7 +143,8 @@ def add_spread(
 @helper
 def add_pod_affinity(terms: Terms, topology: Topology, scratch: Scratch, shape: int) -> None:
     """InterPodAffinity: the credits of the node's domains, scaled between the least and most."""
-    totals, chosen, raw, counts = scratch.totals, scratch.chosen, scratch.raw, scratch.counts
+    totals, chosen, raw = scratch.totals, scratch.chosen, scratch.raw
+    counts = scratch.counts[: len(totals)]
     _choose_feasible(scratch)
     for term in range(terms.start[shape], terms.start[shape + 1]):
         if topology.total[terms.counter[term]]:

@@ -109,6 +109,8 @@ def resource_scores(
         _standard_scores(scoring, gathered.ledger, sizes, size, fresh)
     for change in range(behind):
         node = _changed_node(ledger, since + change)
+        if node >= len(row):
+            continue
         if not scoring.standard:
             fresh[change] = np.int32(general_score(scoring, ledger, sizes, size, node))
         row[node] = fresh[change] if fits(ledger, sizes, devices, size, node) else INFEASIBLE

@@ -13,7 +13,8 @@ MAX_GROUPS = 30
 class Scratch(NamedTuple):
     """Space that the filter and the score plugins work in."""
 
-    #: [node]: the weighted total so far, or `INFEASIBLE`.
+    #: [node]: the weighted total so far, or `INFEASIBLE`. Like the score cache, it may end after
+    #: the last node that is up, and the nodes beyond are then passed over.
     totals: Ints
     #: [node]
     counts: Ints

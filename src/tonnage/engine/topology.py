@@ -11,6 +11,8 @@ from tonnage.engine.ledger import Ledger
 #: The domain of a node that lacks the topology key. Its count stays 0.
 NO_DOMAIN = 0
 NO_ROW = -1
+#: How a key gives each node a domain of its own: node `n` has domain `n + 1`, or some other.
+IN_ORDER, REORDERED = 1, 2
 
 
 class Topology(NamedTuple):
@@ -20,7 +22,7 @@ class Topology(NamedTuple):
     domains: NDArray[np.uint32]
     #: [key]: how many domains there are, `NO_DOMAIN` included.
     domain_count: Ints
-    #: [key]: whether node `n` is alone in domain `n + 1`, which saves a lookup.
+    #: [key]: 0 if nodes share domains. `IN_ORDER` saves a lookup.
     per_node: Flags
     #: [scope, node]: whether pods on the node are counted.
     scopes: Flags
@@ -67,7 +69,7 @@ def count_at(topology: Topology, counter: int, node: int) -> int:
 def counts_by_node(topology: Topology, counter: int, into: Ints) -> None:
     """For each node, the count in its domain."""
     key = topology.key[counter]
-    if topology.per_node[key]:
+    if topology.per_node[key] == IN_ORDER:
         counts = topology.counts[topology.offset[counter] + 1 :]
         for node in range(len(into)):
             into[node] = counts[node]
@@ -80,7 +82,7 @@ def counts_by_node(topology: Topology, counter: int, into: Ints) -> None:
 @helper
 def distinct_domains(topology: Topology, key: int, chosen: Flags, seen: Flags) -> int:
     """How many domains the chosen nodes lie in, `NO_DOMAIN` included."""
-    domains, found = topology.domains[key], 0
+    domains, found = topology.domains[key][: len(chosen)], 0
     for domain in range(topology.domain_count[key]):
         seen[domain] = 0
     # Stopping once all are seen usually spares most of the nodes.

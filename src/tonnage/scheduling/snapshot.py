@@ -13,13 +13,12 @@ from numpy.typing import ArrayLike
 
 from tonnage.engine import preemption, reasons, select
 from tonnage.engine.bindings import NO_POD, Bindings, move_all
-from tonnage.engine.devices import TIGHTEST, Devices
+from tonnage.engine.devices import TIGHTEST
 from tonnage.engine.drains import STAYS
-from tonnage.engine.filter import NOT_PINNED, Constraints, has_rules
+from tonnage.engine.filter import NOT_PINNED, has_rules
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs
-from tonnage.engine.ledger import ABSENT, DOWN, GPU_ROW, NO_NODE, UP, Ledger, Sizes, set_states
-from tonnage.engine.plugins import Plugins
-from tonnage.engine.score_cache import ScoreCache, new_score_cache
+from tonnage.engine.ledger import ABSENT, DOWN, GPU_ROW, NO_NODE, UP, set_states
+from tonnage.engine.score_cache import new_score_cache
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
@@ -31,6 +30,7 @@ from tonnage.scheduling.caveats import cluster_profile, other_profiles
 from tonnage.scheduling.constraints import RuleBuilder
 from tonnage.scheduling.demands import demands_of
 from tonnage.scheduling.device_allocator import CANNOT_ALLOCATE, DeviceAllocator
+from tonnage.scheduling.engine_arrays import EngineArrays
 from tonnage.scheduling.eviction import budget_arrays
 from tonnage.scheduling.gangs import NO_GANG, GangIndex
 from tonnage.scheduling.interning import Numbering, int32s
@@ -70,18 +70,6 @@ class Preemption(NamedTuple):
     victims: list[int]
     #: Why it does not help on each node.
     reasons: Longs
-
-
-class Engine(NamedTuple):
-    """The first arguments of the kernels that place a snapshot's pods."""
-
-    cache: ScoreCache
-    plugins: Plugins
-    ledger: Ledger
-    sizes: Sizes
-    devices: Devices
-    constraints: Constraints
-    bindings: Bindings
 
 
 @dataclass
@@ -484,10 +472,10 @@ class ClusterSnapshot:
     # For `trials`
 
     @property
-    def engine(self) -> Engine:
+    def arrays(self) -> EngineArrays:
         """The arrays of the main profile. Only this package may use them."""
         cache, plugins = self._scoring[0]
-        return Engine(cache, plugins, *self.state.arrays, self._bindings)
+        return EngineArrays(cache, plugins, *self.state.arrays, self._bindings)
 
     def queue_ranks(self) -> Longs:
         """Numbers in the order of `in_queue_order`, and `STAYS` for pods that are not residents."""

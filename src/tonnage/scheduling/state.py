@@ -39,6 +39,7 @@ from tonnage.scheduling.scorers import resource_scoring
 
 MAX_GPUS_PER_NODE = 1_000_000
 MAX_SHARED_GPUS = 20_000_000
+DEVICES_BY_NODE = ("installed", "untouched", "free", "slots", "build", "residents", "kinds")
 
 #: The engine returns after about this many looks at a node, so that Ctrl-C is heard.
 _LOOKS_PER_CALL = 20_000_000
@@ -133,7 +134,6 @@ class ClusterState:
         """A state that changes by itself, with the nodes in `order`."""
         ledger, devices, (rules, topology, scratch) = self._ledger, self._devices, self._constraints
         nodes = np.arange(len(ledger.state)) if order is None else order
-        by_node = ("installed", "untouched", "free", "slots", "build", "residents", "kinds")
         other = copy.copy(self)
         other._ledger = new_ledger(ledger.allocatable.take(nodes, axis=1))._replace(
             requested=ledger.requested.take(nodes, axis=1),
@@ -143,7 +143,7 @@ class ClusterState:
         other._sizes = self._sizes._replace(refusals=self._sizes.refusals.take(nodes, axis=1))
         other._devices = devices._replace(
             changed=np.zeros(len(nodes), np.int64),
-            **{name: getattr(devices, name)[nodes] for name in by_node},
+            **{name: getattr(devices, name)[nodes] for name in DEVICES_BY_NODE},
         )
         topology = copy.deepcopy(topology)
         if len(topology.key):

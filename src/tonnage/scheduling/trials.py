@@ -4,7 +4,6 @@ A trial that passes does just what the snapshot's own methods would. One that do
 nothing, and may yet work with those methods, which retry and know every kind of pod.
 """
 
-import copy
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -16,10 +15,15 @@ from tonnage.engine.bindings import NO_POD
 from tonnage.engine.drains import NO_GROUP, Journal, Movers, Trials, run_trials
 from tonnage.engine.kernel import Ints
 from tonnage.engine.ledger import NO_NODE
+from tonnage.scheduling.engine_arrays import Compacted, EngineArrays, compacted, renumbered
 from tonnage.scheduling.interning import int32s, starts
 from tonnage.scheduling.node_classes import Mask
-from tonnage.scheduling.snapshot import BATCH_PODS, ClusterSnapshot, Engine, Fork, Indexes
+from tonnage.scheduling.snapshot import ClusterSnapshot, Fork, Indexes
 
+#: Returning to Python this often lets progress show and Ctrl-C work.
+_BATCH_STEPS = 40_000
+#: Compacting does not pay where the series ends again and again after a few trials.
+_STEPS_BEFORE_COMPACTING = 500
 #: A further thread needs its own copy of the arrays, which pays from about this many trials on.
 _TRIALS_PER_THREAD = 250
 _MAX_COPIED_BYTES = 2**28
@@ -29,7 +33,8 @@ def movers_of(snapshot: ClusterSnapshot) -> Movers:
     """With no workload that must span zones."""
     exceptional, nothing = snapshot.exceptional_pods().view(np.uint8), int32s([])
     groups = np.full(len(exceptional), NO_GROUP, np.int32)
-    return Movers(snapshot.queue_ranks(), exceptional, groups, nothing, nothing, nothing)
+    zones = np.zeros(len(snapshot.nodes), np.int32)
+    return Movers(snapshot.queue_ranks(), exceptional, groups, nothing, nothing, zones)
 
 
 def would_drain(snapshot: ClusterSnapshot, nodes: Indexes, *, registered: bool = False) -> Mask:
@@ -75,9 +80,9 @@ def _part(trials: Trials, first: int, end: int) -> Trials:
     return Trials(trials.commits, trials.registered, node, start, trials.steps, stuck)
 
 
-def _new_journal(engine: Engine) -> Journal:
+def _new_journal(arrays: EngineArrays) -> Journal:
     # In one trial, each pod stops and starts at most once.
-    length = 2 * len(engine.bindings.node) + BATCH_PODS
+    length = 2 * len(arrays.bindings.node) + _BATCH_STEPS
     pod, node, steps = np.empty((3, length), np.int32)
     held, started = np.empty((2, length), np.int64)
     return Journal(pod, node, held, started, steps)
@@ -86,50 +91,44 @@ def _new_journal(engine: Engine) -> Journal:
 def _in_turn(
     snapshot: ClusterSnapshot, trials: Trials, movers: Movers
 ) -> Iterator[tuple[int, int]]:
-    engine, first = snapshot.engine, 0
-    journal = _new_journal(engine)
+    arrays, first, goes_well = snapshot.arrays, 0, False
+    journal = _new_journal(arrays)
     while first < len(trials.node):
-        rest, states = _part(trials, first, len(trials.node)), engine.ledger.state.copy()
-        ran, kept = run_trials(*engine, movers, rest, journal, BATCH_PODS)
-        if kept or rest.stuck[0] == NO_POD:
-            nodes: Ints = rest.node[:ran][rest.node[:ran] != NO_NODE]
-            pods: Any = tuple(each[:kept].copy() for each in journal[:4])
-            snapshot.record(Fork(True, [pods], [(nodes, states[nodes])]))
+        rest, states = _part(trials, first, len(trials.node)), arrays.ledger.state.copy()
+        if goes_well:
+            with compacted(arrays) as compact:
+                arguments = _for_compacted(compact, movers, rest)
+                ran, kept = run_trials(*compact.arrays, *arguments, journal, _BATCH_STEPS)
+            journal.node[:kept] = renumbered(journal.node[:kept], compact.order)
+        else:
+            ran, kept = run_trials(*arrays, movers, rest, journal, _STEPS_BEFORE_COMPACTING)
+        nodes: Ints = rest.node[:ran][rest.node[:ran] != NO_NODE]
+        pods: Any = tuple(each[:kept].copy() for each in journal[:4])
+        snapshot.record(Fork(True, [pods], [(nodes, states[nodes])]))
         yield from enumerate(rest.stuck[:ran].tolist(), first)
-        first += ran
+        first, goes_well = first + ran, rest.stuck[ran - 1] == NO_POD
 
 
 def _apart(snapshot: ClusterSnapshot, trials: Trials) -> Mask:
     """Each trial is undone, so it does not matter which thread runs it."""
-    engine, movers, count = snapshot.engine, movers_of(snapshot), len(trials.node)
-    copies = _MAX_COPIED_BYTES // (1 + engine.constraints.topology.counts.nbytes)
+    count = len(trials.node)
+    copies = _MAX_COPIED_BYTES // (1 + snapshot.arrays.constraints.topology.counts.nbytes)
     threads = max(1, min(parallel.local_cores(), count // _TRIALS_PER_THREAD, 1 + copies))
-    engines = [engine, *(_own_copy(engine) for _ in range(threads - 1))]
     bounds = np.linspace(0, count, threads + 1).astype(int).tolist()
+    with compacted(snapshot.arrays) as compact:
+        movers, trials = _for_compacted(compact, movers_of(snapshot), trials)
+        arrays = [compact.arrays, *(compact.arrays.for_thread() for _ in range(threads - 1))]
 
-    def run(thread: int) -> None:
-        first, journal = bounds[thread], _new_journal(engine)
-        while first < bounds[thread + 1]:
-            part = _part(trials, first, bounds[thread + 1])
-            first += run_trials(*engines[thread], movers, part, journal, BATCH_PODS)[0]
+        def run(thread: int) -> None:
+            first, journal = bounds[thread], _new_journal(compact.arrays)
+            while first < bounds[thread + 1]:
+                part = _part(trials, first, bounds[thread + 1])
+                first += run_trials(*arrays[thread], movers, part, journal, _BATCH_STEPS)[0]
 
-    list(parallel.map_ordered(run, range(threads)) if threads > 1 else map(run, [0]))
+        list(parallel.map_ordered(run, range(threads)) if threads > 1 else map(run, [0]))
     return np.asarray(trials.stuck == NO_POD)
 
 
-def _own_copy(engine: Engine) -> Engine:
-    """It shares only arrays that trials do not write to."""
-    cache, plugins, ledger, sizes, devices, constraints, bindings = engine
-    topology = constraints.topology
-    return Engine(
-        copy.deepcopy(cache),
-        plugins._replace(gathered=copy.deepcopy(plugins.gathered)),
-        copy.deepcopy(ledger),
-        sizes,
-        copy.deepcopy(devices),
-        constraints._replace(
-            topology=topology._replace(counts=topology.counts.copy(), total=topology.total.copy()),
-            scratch=copy.deepcopy(constraints.scratch),
-        ),
-        copy.deepcopy(bindings),
-    )
+def _for_compacted(compact: Compacted, movers: Movers, trials: Trials) -> tuple[Movers, Trials]:
+    nodes = renumbered(trials.node, compact.position)
+    return movers._replace(zone=movers.zone[compact.order]), trials._replace(node=nodes)
