@@ -1,3 +1,4 @@
+import math
 from collections import Counter
 
 import pytest
@@ -215,7 +216,7 @@ def test_a_large_cluster_ends_near_its_bound_and_survives(tmp_path):
     fewest = sum(cpus.values()) / 32
     assert set(load) <= set(kept(plan))
     assert max(load.values()) <= 32
-    assert fewest + 1 <= plan["after"]["nodes"] <= 1.15 * fewest
+    assert fewest + 1 <= plan["after"]["nodes"] <= 1.1 * fewest
     assert (plan["exposures"], len(plan["removals"])) == ([], 300 - plan["after"]["nodes"])
 
 
@@ -226,3 +227,29 @@ def test_a_daemon_that_its_node_cannot_hold_is_reported(tmp_path):
 
     assert [each["pod"] for each in plan["unplaced"]] == ["default/agent-n0"]
     assert (nodes_of(plan, "web"), plan["nodes"][0]["allocated"]["cpu"]) == (["n0"], 0.25)
+
+
+def many_small_and_some_large(folder):
+    """Quarter-full nodes. Every tenth has a pod of a quarter of a node, and the rest are small."""
+    sizes = {(n, i): 1 for n in range(200) for i in range(8) if n % 10} | {
+        (n, 0): 8 for n in range(0, 200, 10)
+    }
+    pods = [replica(f"p{n}-{i}", f"n{n}", str(cpu), f"p{n}-{i}") for (n, i), cpu in sizes.items()]
+    return plan_of(folder, *nodes(200, cpu="33", memory="64Gi"), *pods, survive="node")
+
+
+def test_a_full_cluster_keeps_an_empty_spare_in_place_of_scattered_gaps(tmp_path, cli):
+    plan = many_small_and_some_large(tmp_path)
+
+    by_action = {action: [] for action in ("cordon", "drain", "remove-node", "uncordon")}
+    for step in plan["steps"]:
+        by_action[step["action"]] += step.get("nodes") or [step["node"]]
+    [spare] = by_action["uncordon"]
+    assert plan["steps"][-1]["action"] == "uncordon"
+    assert by_action["cordon"] == by_action["drain"]
+    assert set(by_action["drain"]) - set(by_action["remove-node"]) == {spare}
+    assert [each["node"] for each in plan["removals"]] == by_action["remove-node"]
+    assert spare not in {each["node"] for each in plan["assignments"]}
+    assert kept(plan)[spare].endswith("so it stays as a spare")
+    assert (plan["after"]["nodes"], plan["exposures"]) == (math.ceil(1600 / 33) + 1, [])
+    assert f"and remove all but {spare}" in " ".join(cli("plan", *tmp_path.iterdir()).out.split())

@@ -16,6 +16,13 @@ def test_no_plan_has_a_fault(tmp_path, seed):
     assert [faults for _, faults in checked] == [{}, {}]
 
 
+def test_a_plan_with_spares_has_no_fault(tmp_path):
+    plan, faults = next(checked_plans(tmp_path, 70, 4))
+
+    assert any(each["reason"].endswith("as a spare") for each in plan["kept"])
+    assert faults == {}
+
+
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sound")

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tests.scheduling.test_snapshot import everything, generated
 from tonnage import parallel
-from tonnage.engine.bindings import NO_POD
+from tonnage.engine.drains import PASSED
 from tonnage.scheduling import trials
 from tonnage.scheduling.snapshot import ClusterSnapshot
 
@@ -54,7 +54,7 @@ def test_drains_in_turn_end_as_single_ones_do_and_a_fork_undoes_them(tmp_path, s
         after = whole(snapshot)
     with snapshot.fork():
         found = trials.drain_in_turn(snapshot, nodes, trials.movers_of(snapshot))
-        assert [stuck == NO_POD for _, stuck in found] == expected
+        assert [stuck == PASSED for _, stuck in found] == expected
         assert whole(snapshot) == after
     assert whole(snapshot) == before
     assert not all(expected)

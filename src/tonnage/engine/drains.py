@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 from tonnage.engine.bindings import NO_POD, Bindings, move_all, unbind
 from tonnage.engine.devices import Devices
-from tonnage.engine.filter import Constraints, fits
+from tonnage.engine.filter import Constraints, fits, has_rules
 from tonnage.engine.kernel import Flags, Ints, Longs, at, helper, kernel
 from tonnage.engine.ledger import ABSENT, DOWN, NO_NODE, Ledger, Sizes, mark_changed
 from tonnage.engine.plugins import Plugins
 from tonnage.engine.score_cache import ScoreCache
 from tonnage.engine.select import BEST_SCORE, schedule
 
+#: What a trial ends with, unless with a pod that can have no node. Python settles what is open.
+PASSED, UNSETTLED = -1, -2
 #: The queue rank of a pod that goes with its node.
 STAYS = -1
 #: The group of a pod whose workload need not span zones.
@@ -33,7 +35,7 @@ class Trials(NamedTuple):
     start: Ints
     #: A pod to place, or `~pod` to stop one.
     steps: Ints
-    #: [trial], filled in: `NO_POD` if it passes, and else the pod at which it ends.
+    #: [trial], filled in: `PASSED`, `UNSETTLED`, or a pod that finds no node.
     stuck: Ints
 
 
@@ -85,25 +87,25 @@ def _drain_steps(bindings: Bindings, rank: Longs, node: int, steps: Ints) -> int
 
 
 @helper
-def _first_obstacle(
-    ledger: Ledger, sizes: Sizes, devices: Devices, size: Ints, exceptional: Flags, steps: Ints
+def _first_without_room(
+    ledger: Ledger, sizes: Sizes, devices: Devices, size: Ints, nodes: int, steps: Ints
 ) -> int:
-    """A pod that is exceptional, or that no node has room for before any pod has moved."""
-    roomy, nodes = 0, len(ledger.state)
+    """A pod that no node has room for before any pod has moved, or else `PASSED`."""
+    roomy = 0
     for step in steps:
         if step >= 0:
             # A node with room for one pod mostly has room for the next.
-            tried = nodes if exceptional[step] else 0
+            tried = 0
             while tried < nodes and not fits(ledger, sizes, devices, at(size, step), roomy):
                 roomy, tried = roomy + 1 if roomy + 1 < nodes else 0, tried + 1
             if tried == nodes:
                 return int(step)
-    return NO_POD
+    return PASSED
 
 
 @helper
-def _first_in_one_zone(movers: Movers, homes: Ints, node: int, steps: Ints) -> int:
-    """A pod that has left the node's zone, and whose workload now runs in only one."""
+def _leaves_one_zone(movers: Movers, homes: Ints, node: int, steps: Ints) -> bool:
+    """Whether a pod has left the node's zone, and its workload now runs in only one."""
     zone = movers.zone
     for step in steps:
         if step >= 0 and movers.group[step] != NO_GROUP and zone[homes[step]] != zone[node]:
@@ -115,8 +117,8 @@ def _first_in_one_zone(movers: Movers, homes: Ints, node: int, steps: Ints) -> i
                     if spans:
                         break
             if not spans:
-                return int(step)
-    return NO_POD
+                return True
+    return False
 
 
 @kernel
@@ -137,23 +139,21 @@ def run_trials(
 
     It starts no trial after `most_steps` steps.
     """
-    topology, kept, taken = constraints.topology, 0, 0
+    topology, nodes, kept, taken = constraints.topology, len(constraints.scratch.totals), 0, 0
     for trial in range(len(trials.node)):
         if taken >= most_steps:
             return trial, kept
         # 1. Close the node, and see whether its pods can fit at all.
-        node, stuck, state = at(trials.node, trial), NO_POD, ledger.state[0]
+        node, stuck, state = at(trials.node, trial), PASSED, ledger.state[0]
         steps = trials.steps[trials.start[trial] : trials.start[trial + 1]]
         if node != NO_NODE:
             steps = journal.steps[: _drain_steps(bindings, movers.rank, node, journal.steps)]
             state, ledger.state[node] = ledger.state[node], DOWN if trials.registered else ABSENT
             mark_changed(ledger, node)
-            stuck = _first_obstacle(
-                ledger, sizes, devices, bindings.size, movers.exceptional, steps
-            )
+            stuck = _first_without_room(ledger, sizes, devices, bindings.size, nodes, steps)
         # 2. Take the steps.
         end = kept
-        while stuck == NO_POD and end - kept < len(steps):
+        while stuck == PASSED and end - kept < len(steps):
             queue = steps[end - kept : end - kept + 1]
             pod = max(at(queue, 0), ~at(queue, 0))
             journal.pod[end], journal.node[end] = pod, bindings.node[pod]
@@ -161,15 +161,19 @@ def run_trials(
             end += 1
             if queue[0] < 0:
                 unbind(ledger, sizes, devices, topology, bindings, pod)
-            elif movers.exceptional[pod] or not schedule(
+            elif movers.exceptional[pod]:
+                stuck = UNSETTLED
+            elif not schedule(
                 cache, plugins, ledger, sizes, devices, constraints, bindings, queue, BEST_SCORE
             ):
-                stuck = pod
-        if stuck == NO_POD and node != NO_NODE:
-            stuck = _first_in_one_zone(movers, bindings.node, node, steps)
+                # Another pod, or the deletion of the node, may yet let one with rules in.
+                waits = has_rules(constraints.rules, at(bindings.shape, pod))
+                stuck = UNSETTLED if waits else pod
+        if stuck == PASSED and node != NO_NODE:
+            stuck = UNSETTLED if _leaves_one_zone(movers, bindings.node, node, steps) else PASSED
         trials.stuck[trial], taken = stuck, taken + len(steps) + 1
         # 3. Keep them, or put everything back.
-        if stuck == NO_POD and trials.commits:
+        if stuck == PASSED and trials.commits:
             kept, state = end, ABSENT
         for entry in range(kept, end):
             bindings.started[journal.pod[entry]] = journal.started[entry]
@@ -178,6 +182,6 @@ def run_trials(
         if node != NO_NODE:
             ledger.state[node] = state
             mark_changed(ledger, node)
-        if stuck != NO_POD and trials.commits:
+        if stuck != PASSED and trials.commits:
             return trial + 1, kept
     return len(trials.node), kept

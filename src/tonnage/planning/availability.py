@@ -3,6 +3,7 @@
 It checks affinity only as a pod starts, and spreads over zones only by preference.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
@@ -12,6 +13,7 @@ from tonnage.engine.ledger import NO_NODE
 from tonnage.model.cluster import Cluster
 from tonnage.model.selectors import ZONE
 from tonnage.scheduling.snapshot import ClusterSnapshot
+from tonnage.scheduling.trials import Watched
 
 
 def spanning_zones(cluster: Cluster) -> set[str]:
@@ -32,18 +34,30 @@ class Availability:
         self, snapshot: ClusterSnapshot, spanning: set[str], at_peak_only: set[str]
     ) -> None:
         self._snapshot = snapshot
-        members: dict[str, list[int]] = defaultdict(list)
-        for index in snapshot.ordinary_pods().tolist() if spanning else ():
-            pod = snapshot.pods[index]
-            if pod.workload in spanning and pod.key not in at_peak_only:
-                members[pod.workload].append(index)
-        self._members: Mapping[str, list[int]] = members
+        self._spanning, self._at_peak_only = spanning, at_peak_only
         self._terms = snapshot.required_partners()
         self._terms_of: dict[int, list[int]] = defaultdict(list)
         for number, (own, wanted, _) in enumerate(self._terms):
             for pod in {*own.tolist(), *wanted.tolist()}:
                 self._terms_of[pod].append(number)
         self._alone = [set(self._without_partner(number)) for number in range(len(self._terms))]
+
+    @functools.cached_property
+    def _members(self) -> Mapping[str, tuple[list[int], list[int]]]:
+        """By workload that spans zones: its pods, and those that exist outside a peak too."""
+        pods, at_peak_only = self._snapshot.pods, self._at_peak_only
+        members: dict[str, list[int]] = {key: [] for key in self._spanning}
+        for index in self._snapshot.ordinary_pods().tolist() if members else ():
+            if (own := members.get(pods[index].workload)) is not None:
+                own.append(index)
+        return {
+            key: (own, [p for p in own if pods[p].key not in at_peak_only] if at_peak_only else own)
+            for key, own in members.items()
+        }
+
+    def watched(self) -> Watched:
+        """What the engine's trials must leave for `harm` to judge."""
+        return Watched(list(self._terms_of), [each for each in self._members.values() if each[1]])
 
     def harm(self, moved: Iterable[int], node: int) -> str | None:
         """What no longer holds, now that these pods have moved off the node."""
@@ -53,7 +67,7 @@ class Availability:
         zones, homes = snapshot.node_index.label_values(ZONE)[1].data, snapshot.node_of.data
         elsewhere = (pod for pod in pods if zones[homes[pod]] != zones[node])
         for workload in dict.fromkeys(snapshot.pods[pod].workload for pod in elsewhere):
-            if members := self._members.get(workload):
+            if members := self._members.get(workload, ((), ()))[1]:
                 used = filter(None, (zones[homes[p]] for p in members if homes[p] != NO_NODE))
                 first = next(used, None)
                 if all(zone == first for zone in used):

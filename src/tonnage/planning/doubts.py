@@ -103,7 +103,7 @@ def doubts_of(
             f"The plan puts {some(onto_spot)} on spot {node_noun}s, where none of their "
             f"{pod_noun}s runs today. Select on-demand for what cannot bear that, and plan again.",
         )
-    moved = {move.pod for each in layout.removals for move in each.moves}
+    moved = {move.pod for each in layout.drains for move in each.moves}
     specs = {id(pod.spec): pod for pod in layout.pods if pod.key in moved}.values()
     unsized = {pod.workload for pod in specs if not {CPU, MEMORY} <= pod.spec.requests().keys()}
     if unsized:

@@ -67,13 +67,22 @@ class Layout:
     pods: list[Pod]
     unplaced: list[Unplaced] = field(default_factory=list)
     exposures: list[Exposure] = field(default_factory=list)
-    #: In the order in which to drain them.
-    removals: list[Removal] = field(default_factory=list)
+    #: In the order in which to run them.
+    drains: list[Removal] = field(default_factory=list)
+    #: Where nodes may be cordoned and yet stay: all that are cordoned, in the order of the drains.
+    cordoned: list[str] = field(default_factory=list)
+    #: The nodes that are cordoned with those that go, but stay. Some are drained, to be spares.
+    uncordoned: list[str] = field(default_factory=list)
     kept: list[Kept] = field(default_factory=list)
     #: The pods to evict for a pending one, each with that pod.
     evictions: dict[str, str] = field(default_factory=dict)
     #: The workloads whose new size parts a pod from its partner or its zone, with the reason.
     parted: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def removals(self) -> list[Removal]:
+        staying = set(self.uncordoned)
+        return [each for each in self.drains if each.node not in staying]
 
     @property
     def hourly_cost(self) -> float:
@@ -153,12 +162,10 @@ def renumbered(layout: Layout, taken: Collection[str]) -> Layout:
             pod = replace(pod, name=own, node=name, pinned_to=pod.pinned_to and name)
         pods.append(pod)
     exposures = [dataclasses.replace(e, name=names.get(e.name, e.name)) for e in layout.exposures]
-    removals = [
+    drains = [
         dataclasses.replace(
             each, moves=[Landing(m.pod, names.get(m.node, m.node)) for m in each.moves]
         )
-        for each in layout.removals
+        for each in layout.drains
     ]
-    return dataclasses.replace(
-        layout, nodes=nodes, pods=pods, exposures=exposures, removals=removals
-    )
+    return dataclasses.replace(layout, nodes=nodes, pods=pods, exposures=exposures, drains=drains)

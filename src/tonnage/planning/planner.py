@@ -67,6 +67,8 @@ class _Setting:
     unpatchable: Unpatchable
     rough: bool = False
     evicts: bool = True
+    #: The nodes that an earlier draft cordons, where this one should cordon the same.
+    cordoned: Sequence[str] = ()
 
     def today(self, peaks: Mapping[str, int]) -> Demand:
         return demand_of(self.cluster, self.options, peaks)
@@ -241,9 +243,12 @@ def _workable_draft(setting: _Setting, newest_day: int) -> _Draft:
     for _ in range(_MAX_REVISIONS if is_kubernetes else 0):
         if stuck := draft.sequencing.stuck_workloads:
             refusals = [*refusals, *(Refusal(*each) for each in stuck.items())]
+            setting = dataclasses.replace(setting, cordoned=())
         elif stuck := draft.sequencing.stuck_nodes:
             safeguards = dataclasses.replace(safeguards, pinned={**safeguards.pinned, **stuck})
-            setting = dataclasses.replace(setting, safeguards=safeguards)
+            # With the same cordon the rollouts go as before, and no other node gets stuck.
+            cordoned = draft.layout.cordoned
+            setting = dataclasses.replace(setting, safeguards=safeguards, cordoned=cordoned)
         elif draft.layout.evictions and _leaves_pods_waiting(draft):
             setting = dataclasses.replace(setting, evicts=False)
         else:
@@ -312,6 +317,8 @@ def _find_nodes(
         at_peak_only=demand.pod_set.at_peak_only,
         rough=setting.rough,
         evicts=setting.evicts,
+        cordoned=setting.cordoned,
+        uncordons=options.platform is KUBERNETES,
     )
     consolidated = consolidate(demand.snapshot(todays), terms)
     if not pools:

@@ -67,13 +67,8 @@ def provision_failover(
     survive: Survive,
     pools: Sequence[NodePool] = (),
     usable: Callable[[Node], bool] = lambda _: True,
-    *,
-    until_launch: bool = False,
 ) -> FailoverHeadroom:
-    """Try each disruption once, and bring up nodes for the pods that it strands.
-
-    With `until_launch` it stops after the first that needs any.
-    """
+    """Try each disruption once, and bring up nodes for the pods that it strands."""
     found = FailoverHeadroom({}, [])
     for disruption in threats(snapshot, survive):
         launched: list[int] = []
@@ -87,8 +82,6 @@ def provision_failover(
             found.launched.update(dict.fromkeys(sorted(launched), disruption))
         if left:
             found.exposures.append(Exposure(*disruption[:2], [snapshot.pods[p].key for p in left]))
-        if launched and until_launch:
-            break
     return found
 
 

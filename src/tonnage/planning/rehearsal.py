@@ -3,19 +3,21 @@
 import itertools
 import random
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
+from tonnage.engine.drains import PASSED, Movers
 from tonnage.engine.ledger import NO_NODE
 from tonnage.model.workload import Workload
 from tonnage.planning.availability import Availability
-from tonnage.planning.consolidation import drain_and_remove
+from tonnage.planning.consolidation import drain_node
 from tonnage.planning.node_layout import Layout
 from tonnage.planning.pod_demand import Demand
 from tonnage.planning.resizing import Resizer
 from tonnage.planning.rollout import Rollouts
+from tonnage.scheduling import trials
 from tonnage.scheduling.pods import missing_daemons
 from tonnage.scheduling.snapshot import ClusterSnapshot
 
@@ -58,7 +60,10 @@ class Rehearsal:
             if layout.evictions
             else []
         )
-        self._going = [self._snapshot.node_index.position[each.node] for each in layout.removals]
+        position = self._snapshot.node_index.position
+        self._going = [position[each.node] for each in layout.drains]
+        self._uncordoned = {position[name] for name in layout.uncordoned}
+        self._keeps_cordon = bool(layout.cordoned)
         self._workloads: Mapping[str, Workload] = {each.key: each for each in cluster.workloads}
         self._rollouts = Rollouts(self._snapshot, surge=surge)
         self._random = None if seed is None else random.Random(seed)
@@ -74,7 +79,7 @@ class Rehearsal:
         snapshot.schedule_with_retries(self._drawn(self._waiting))
 
     def cordon(self) -> None:
-        self._snapshot.mark_down(self._to_drain())
+        self._snapshot.mark_down({*self._to_drain(), *self._uncordoned})
 
     def victim(self, key: str) -> int | None:
         """A pod of the workload whose eviction could get its rollout going."""
@@ -85,6 +90,24 @@ class Rehearsal:
 
     def key_of(self, pod: int) -> str:
         return self._snapshot.pods[pod].key
+
+    def largest_first(self, keys: Iterable[str]) -> list[str]:
+        """By their new size. Small pods can still fill the gaps that large ones leave."""
+        pairs = self._pairs
+        shares = self._snapshot.shares_of([each[0][1] for each in pairs.values()])
+        by_key = dict(zip(pairs, shares.tolist(), strict=True))
+        return sorted(keys, key=lambda key: -by_key.get(key, 0))
+
+    def roll_out_in_turn(self, keys: Sequence[str], rolled: Collection[str]) -> Iterator[bool]:
+        """Carry out the rollouts that go smoothly, and say which. The caller tries the others."""
+        if self._waiting_beside("", rolled):
+            return iter([False] * len(keys))
+        pairs = [self._pairs.get(key, ()) for key in keys]
+        updates = (
+            (self._workloads[key], [old for old, _ in own], [new for _, new in own])
+            for key, own in zip(keys, pairs, strict=True)
+        )
+        return self._rollouts.update_in_turn(updates, self._movers())
 
     def roll_out(self, key: str, rolled: Collection[str], victim: int | None) -> str | None:
         """Returns why it cannot be done, and then leaves the cluster halfway."""
@@ -113,15 +136,11 @@ class Rehearsal:
     def drain(self) -> dict[str, str]:
         """Returns the nodes that have to stay, with the reasons."""
         snapshot, stuck = self._snapshot, {}
-        for node in self._to_drain():
-            if left := drain_and_remove(snapshot, node):
-                pod, why = snapshot.pods[left[0]].key, snapshot.commonest_reason(left[0])
-                noun = snapshot.words.units.node
-                reason = f"after the rollouts, {pod} fits on no other {noun}: {why}"
+        nodes, spares = self._to_drain(), self._uncordoned
+        for node, outcome in trials.drain_in_turn(snapshot, nodes, self._movers(), spares):
+            if outcome != PASSED and (reason := self._drain(node)):
                 stuck[snapshot.nodes[node].name] = reason
-                # It will stay, so its room serves the drains that follow.
-                snapshot.restore_nodes([node])
-                snapshot.move(left, node)
+        snapshot.restore_nodes(spares)
         return stuck
 
     def still_waiting(self, rolled: Collection[str]) -> list[str]:
@@ -130,6 +149,23 @@ class Rehearsal:
         queue = self._waiting_beside("", rolled) + [p for p in evicted if snapshot.node_of[p] < 0]
         left = snapshot.schedule_with_retries(queue)
         return list(map(self.key_of, left))
+
+    def _drain(self, node: int) -> str | None:
+        snapshot = self._snapshot
+        with snapshot.fork() as fork:
+            if not (left := drain_node(snapshot, node, stays=node in self._uncordoned)):
+                fork.commit()
+                return None
+            pod, why = snapshot.pods[left[0]].key, snapshot.commonest_reason(left[0])
+            if not self._keeps_cordon:
+                # It will stay open, so its room serves the drains that follow.
+                snapshot.restore_nodes([node])
+                snapshot.move(left, node)
+                fork.commit()
+        return f"after the rollouts, {pod} fits on no other {snapshot.words.units.node}: {why}"
+
+    def _movers(self) -> Movers:
+        return trials.movers_of(self._snapshot, self._availability.watched())
 
     def _to_drain(self) -> list[int]:
         return [node for node in self._going if not self._snapshot.nodes[node].ailment]

@@ -8,6 +8,7 @@ from typing import Literal
 
 import msgspec
 
+from tonnage import progress
 from tonnage.model.constraints import Taint
 from tonnage.model.node import Node
 from tonnage.model.nouns import NOUNS
@@ -73,6 +74,11 @@ class Sequencing:
 
 def in_stages(advice: Iterable[Recommendation]) -> list[str]:
     """The workloads that change: increases first, then less CPU, and less memory last."""
+    stages = _stages(advice)
+    return sorted(stages, key=stages.__getitem__)
+
+
+def _stages(advice: Iterable[Recommendation]) -> dict[str, int]:
     stages: dict[str, int] = {}
     for each in filter(changes_something, advice):
         lowered = [
@@ -80,7 +86,7 @@ def in_stages(advice: Iterable[Recommendation]) -> list[str]:
         ]
         stage = 2 if any(lowered[2:]) else int(any(lowered))
         stages[each.workload] = max(stage, stages.get(each.workload, 0))
-    return sorted(stages, key=stages.__getitem__)
+    return stages
 
 
 def sequence(
@@ -104,18 +110,32 @@ def sequence(
     if stuck:
         return Sequencing(resized, len(resized), stuck_workloads=stuck)
     rehearsal = functools.partial(Rehearsal, today, layout, Resizer(advice), resized, surge)
-    late = [each for each in resized if each in blocking] if layout.removals else []
-    rehearsals = [rehearsal()]
-    found = _order(rehearsals, resized, late, blocking)
-    is_tight = rehearsals[0].has_pending_pods or found.deferred - set(late)
-    if is_tight and len(today.pods) <= _MAX_PODS_FOR_RACES:
-        # Where room is short, an order must not rest on who wins the races.
-        rehearsals += map(rehearsal, range(_RACES))
-        found = _order(rehearsals, resized, late, blocking)
+    late = [each for each in resized if each in blocking] if layout.drains else []
+    rehearsals, stages = [rehearsal()], _stages(advice)
+
+    def tried(order: Sequence[str], late: Sequence[str], *, cordon_first: bool) -> Sequencing:
+        found = _order(rehearsals, order, late, blocking, cordon_first=cordon_first)
+        is_tight = rehearsals[0].has_pending_pods or found.deferred - set(late)
+        if is_tight and len(rehearsals) == 1 and len(today.pods) <= _MAX_PODS_FOR_RACES:
+            # Where room is short, an order must not rest on who wins the races.
+            rehearsals.extend(map(rehearsal, range(_RACES)))
+            return _order(rehearsals, order, late, blocking, cordon_first=cordon_first)
+        return found
+
+    def after_the_cordon() -> Sequencing:
+        order = sorted(rehearsals[0].largest_first(resized), key=stages.__getitem__)
+        return tried(order, [], cordon_first=True)
+
+    # Rollouts spread pods over every node, which can leave gaps too small to drain into. That is
+    # to be expected where the layout is so full that it needs spares.
+    early = after_the_cordon() if layout.uncordoned else None
+    if early and early.works:
+        return early
+    found = tried(resized, late, cordon_first=False)
     if found.stuck_nodes and not found.stuck_workloads:
-        # Rollouts spread pods over every node, which can leave gaps too small to drain into.
-        other = _order(rehearsals, resized, [], blocking, cordon_first=True)
-        return other if other.works else found
+        early = early or after_the_cordon()
+        is_nearer = bool(layout.cordoned) and len(early.stuck_nodes) < len(found.stuck_nodes)
+        return early if early.works or (is_nearer and not early.stuck_workloads) else found
     return found
 
 
@@ -125,7 +145,7 @@ def _order(
     late: Sequence[str],
     blocking: Collection[str],
     *,
-    cordon_first: bool = False,
+    cordon_first: bool,
 ) -> Sequencing:
     """An order that works in all the rehearsals. The `late` workloads wait for the cordon."""
     found = Sequencing()
@@ -172,21 +192,35 @@ def _roll_out(
     The first of the `evictable` that one eviction would get going is given that eviction.
     """
     stuck, rolled = [], set(found.order)
-    for key in workloads:
-        victim = rehearsals[0].victim(key) if key in evictable else None
-        with _forks(rehearsals) as forks:
-            reasons = (each.roll_out(key, rolled, victim) for each in rehearsals)
-            if reason := next(filter(None, reasons), None):
+    smooth: Iterable[bool] = [False] * len(workloads)
+    if len(rehearsals) == 1 and not evictable:
+        smooth = rehearsals[0].roll_out_in_turn(workloads, rolled)
+    with progress.task("Rehearsing the rollouts", len(workloads)) as advance:
+        for key, is_done in zip(workloads, smooth, strict=True):
+            advance(1)
+            victim = rehearsals[0].victim(key) if key in evictable else None
+            if not is_done and (reason := _roll_out_one(rehearsals, key, rolled, victim)):
                 found.stuck_workloads[key] = reason
                 stuck.append(key)
                 continue
-            for fork in forks:
-                fork.commit()
-        found.order.append(key)
-        rolled.add(key)
-        if victim is not None:
-            found.evictions[key], evictable = rehearsals[0].key_of(victim), ()
+            found.order.append(key)
+            rolled.add(key)
+            if victim is not None:
+                found.evictions[key], evictable = rehearsals[0].key_of(victim), ()
     return stuck
+
+
+def _roll_out_one(
+    rehearsals: Sequence[Rehearsal], key: str, rolled: Collection[str], victim: int | None
+) -> str | None:
+    """In all the rehearsals or in none. Returns why not."""
+    with _forks(rehearsals) as forks:
+        reasons = (each.roll_out(key, rolled, victim) for each in rehearsals)
+        if reason := next(filter(None, reasons), None):
+            return reason
+        for fork in forks:
+            fork.commit()
+    return None
 
 
 @contextlib.contextmanager
@@ -199,13 +233,13 @@ def steps_of(today: Demand, layout: Layout, sequencing: Sequencing) -> list[Step
     nodes = {node.name: node for node in today.cluster.nodes}
     nouns = nouns_of(today.cluster.workloads)
     dead = [nodes[each.node] for each in layout.removals if nodes[each.node].ailment]
-    going = [each for each in layout.removals if not nodes[each.node].ailment]
+    going = [each for each in layout.drains if not nodes[each.node].ailment]
     steps = [_addition(node) for node in layout.nodes if node.made_from]
     steps.sort(key=lambda each: each.pool or "")
     steps += [Step("remove-node", f"Remove {n.name}, which is {n.ailment}", n.name) for n in dead]
     resizes = resize_steps(sequencing)
     steps += resizes[: sequencing.cordon_at]
-    if names := [each.node for each in going]:
+    if names := list(dict.fromkeys([*(each.node for each in going), *layout.uncordoned])):
         verb = (
             f"Set {some(names)} to DRAINING" if nouns is NOUNS["ecs"] else f"Cordon {some(names)}"
         )
@@ -220,7 +254,11 @@ def steps_of(today: Demand, layout: Layout, sequencing: Sequencing) -> list[Step
     for each in going:
         pods = counted(sum(move.pod in existing for move in each.moves), nouns.pod)
         steps.append(Step("drain", f"Drain {each.node}, which moves {pods}", each.node))
-        steps.append(Step("remove-node", f"Remove {each.node}", each.node))
+        if each.node not in layout.uncordoned:
+            steps.append(Step("remove-node", f"Remove {each.node}", each.node))
+    if staying := layout.uncordoned:
+        text = f"Uncordon {some(staying)}, whose room the plan needs"
+        steps.append(Step("uncordon", text, nodes=staying))
     return list(_keeping_platforms(steps, today, layout))
 
 
@@ -258,7 +296,7 @@ def _keeping_platforms(steps: Sequence[Step], today: Demand, layout: Layout) -> 
         yield from steps
         return
     workloads = {pod.key: pod.workload for pod in layout.pods}
-    moving = {each.node: {workloads.get(m.pod, "") for m in each.moves} for each in layout.removals}
+    moving = {each.node: {workloads.get(m.pod, "") for m in each.moves} for each in layout.drains}
     cordoned: set[str] = set()
     gone: set[str] = set()
     for step in [*steps, None]:

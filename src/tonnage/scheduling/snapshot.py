@@ -228,6 +228,11 @@ class ClusterSnapshot:
         ledger = self._ledger
         return np.asarray((ledger.requested / np.maximum(ledger.allocatable, 1)).max(axis=0))
 
+    def shares_of(self, pods: Indexes) -> Floats:
+        """The most that each pod takes of any resource, as a share of the largest node's."""
+        capacity = np.maximum(self._ledger.allocatable.max(axis=1, initial=0), 1)
+        return np.asarray((self._sizes.request / capacity).max(axis=1)[self.size_of(int32s(pods))])
+
     def could_hold(self, pod: int, nodes: Indexes) -> list[int]:
         """Those of the nodes whose labels, taints and size allow the pod."""
         chosen = np.array(nodes, np.int64)
@@ -254,6 +259,10 @@ class ClusterSnapshot:
     def has_pod_rules(self, pod: int) -> bool:
         """Whether other pods decide where it may run, beyond the room that they take."""
         return has_rules(self._constraints.rules, self._bindings.shape[pod])
+
+    @property
+    def has_hard_spread(self) -> bool:
+        return bool((self._constraints.rules.kind == reasons.SPREAD).any())
 
     def in_affinity(self, pods: Indexes) -> Mask:
         """Whether each pod must be near another, or another must be near it."""
@@ -313,7 +322,7 @@ class ClusterSnapshot:
 
     def restore_nodes(self, nodes: Iterable[int]) -> None:
         """Bring nodes up, with their daemons."""
-        chosen = list(nodes)
+        chosen = list(dict.fromkeys(nodes))
         daemons = [(pod, node) for node in chosen for pod in self._daemons.get(node, ())]
         self.move([pod for pod, _ in daemons], [node for _, node in daemons])
         self._set_state(chosen, UP)

@@ -5,18 +5,18 @@ nothing, and may yet work with those methods, which retry and know every kind of
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tonnage import parallel
-from tonnage.engine.bindings import NO_POD
-from tonnage.engine.drains import NO_GROUP, Journal, Movers, Trials, run_trials
+from tonnage.engine.drains import NO_GROUP, PASSED, UNSETTLED, Journal, Movers, Trials, run_trials
 from tonnage.engine.kernel import Ints
 from tonnage.engine.ledger import NO_NODE
+from tonnage.model.selectors import ZONE
 from tonnage.scheduling.engine_arrays import Compacted, EngineArrays, compacted, renumbered
-from tonnage.scheduling.interning import int32s, starts
+from tonnage.scheduling.interning import int32s, joined, starts
 from tonnage.scheduling.node_classes import Mask
 from tonnage.scheduling.snapshot import ClusterSnapshot, Fork, Indexes
 
@@ -29,12 +29,30 @@ _TRIALS_PER_THREAD = 250
 _MAX_COPIED_BYTES = 2**28
 
 
-def movers_of(snapshot: ClusterSnapshot) -> Movers:
-    """With no workload that must span zones."""
-    exceptional, nothing = snapshot.exceptional_pods().view(np.uint8), int32s([])
-    groups = np.full(len(exceptional), NO_GROUP, np.int32)
-    zones = np.zeros(len(snapshot.nodes), np.int32)
-    return Movers(snapshot.queue_ranks(), exceptional, groups, nothing, nothing, zones)
+class Watched(NamedTuple):
+    """The pods whose moves could do harm."""
+
+    #: Those whose every move is left to the caller.
+    unsettled: Sequence[int] = ()
+    #: For each workload that must span zones: all its pods, and those that count toward that.
+    spanning: Sequence[tuple[Sequence[int], Sequence[int]]] = ()
+
+
+def movers_of(snapshot: ClusterSnapshot, watched: Watched | None = None) -> Movers:
+    """It holds until the snapshot grows."""
+    unsettled, spanning = watched or Watched()
+    exceptional, own = snapshot.exceptional_pods(), [pods for pods, _ in spanning]
+    exceptional[int32s(unsettled)] = True
+    groups, counted = np.full(len(exceptional), NO_GROUP, np.int32), [e for _, e in spanning]
+    groups[joined(own)] = np.repeat(np.arange(len(own)), np.diff(starts(own)))
+    return Movers(
+        snapshot.queue_ranks(),
+        exceptional.view(np.uint8),
+        groups,
+        starts(counted),
+        joined(counted),
+        int32s(snapshot.node_index.label_values(ZONE)[1]),
+    )
 
 
 def would_drain(snapshot: ClusterSnapshot, nodes: Indexes, *, registered: bool = False) -> Mask:
@@ -48,20 +66,30 @@ def would_start(snapshot: ClusterSnapshot, queues: Sequence[Sequence[int]]) -> M
 
 
 def drain_in_turn(
-    snapshot: ClusterSnapshot, nodes: Indexes, movers: Movers
+    snapshot: ClusterSnapshot, nodes: Iterable[int], movers: Movers, skipped: Container[int] = ()
 ) -> Iterator[tuple[int, int]]:
-    """Drain and remove each node. Yields its position, and `NO_POD` or the pod at which it ends.
+    """Drain and remove each node. Yields it with `PASSED`, `UNSETTLED` or a pod that finds no node.
 
-    The caller may change the snapshot after one that does not pass, but not let it grow.
+    The `skipped` are left unsettled. After one that has not passed, the caller may change the
+    snapshot, but not let it grow.
     """
-    return _in_turn(snapshot, _drains(nodes, commits=True, registered=True), movers)
+    for is_skipped, group in itertools.groupby(nodes, skipped.__contains__):
+        run = list(group)
+        series = _in_turn(snapshot, _drains(run, commits=True, registered=True), movers)
+        yield from zip(run, [UNSETTLED] * len(run) if is_skipped else series, strict=True)
 
 
 def step_in_turn(
-    snapshot: ClusterSnapshot, series: Sequence[Sequence[int]], movers: Movers
-) -> Iterator[tuple[int, int]]:
-    """The same for lists of steps, each of which is a pod to place, or `~pod` to stop one."""
-    return _in_turn(snapshot, _series(series, commits=True), movers)
+    snapshot: ClusterSnapshot, series: Iterable[Sequence[int] | None], movers: Movers
+) -> Iterator[bool]:
+    """Whether each list of steps has passed. A step is a pod to place, or `~pod` to stop one.
+
+    None does not pass. The caller may act as under `drain_in_turn`.
+    """
+    for is_skipped, group in itertools.groupby(series, lambda steps: steps is None):
+        run = [steps or () for steps in group]
+        outcomes = _in_turn(snapshot, _series(run, commits=True), movers)
+        yield from [False] * len(run) if is_skipped else (each == PASSED for each in outcomes)
 
 
 def _drains(nodes: Indexes, *, commits: bool, registered: bool) -> Trials:
@@ -71,7 +99,7 @@ def _drains(nodes: Indexes, *, commits: bool, registered: bool) -> Trials:
 
 def _series(series: Sequence[Sequence[int]], *, commits: bool) -> Trials:
     nodes, stuck = np.full((2, len(series)), NO_NODE, np.int32)
-    steps = np.fromiter(itertools.chain.from_iterable(series), np.int32)
+    steps = joined(series)
     return Trials(commits, False, nodes, starts(series), steps, stuck)
 
 
@@ -88,9 +116,7 @@ def _new_journal(arrays: EngineArrays) -> Journal:
     return Journal(pod, node, held, started, steps)
 
 
-def _in_turn(
-    snapshot: ClusterSnapshot, trials: Trials, movers: Movers
-) -> Iterator[tuple[int, int]]:
+def _in_turn(snapshot: ClusterSnapshot, trials: Trials, movers: Movers) -> Iterator[int]:
     arrays, first, goes_well = snapshot.arrays, 0, False
     journal = _new_journal(arrays)
     while first < len(trials.node):
@@ -105,8 +131,8 @@ def _in_turn(
         nodes: Ints = rest.node[:ran][rest.node[:ran] != NO_NODE]
         pods: Any = tuple(each[:kept].copy() for each in journal[:4])
         snapshot.record(Fork(True, [pods], [(nodes, states[nodes])]))
-        yield from enumerate(rest.stuck[:ran].tolist(), first)
-        first, goes_well = first + ran, rest.stuck[ran - 1] == NO_POD
+        yield from rest.stuck[:ran].tolist()
+        first, goes_well = first + ran, rest.stuck[ran - 1] == PASSED
 
 
 def _apart(snapshot: ClusterSnapshot, trials: Trials) -> Mask:
@@ -126,7 +152,7 @@ def _apart(snapshot: ClusterSnapshot, trials: Trials) -> Mask:
                 first += run_trials(*arrays[thread], movers, part, journal, _BATCH_STEPS)[0]
 
         list(parallel.map_ordered(run, range(threads)) if threads > 1 else map(run, [0]))
-    return np.asarray(trials.stuck == NO_POD)
+    return np.asarray(trials.stuck == PASSED)
 
 
 def _for_compacted(compact: Compacted, movers: Movers, trials: Trials) -> tuple[Movers, Trials]:

@@ -34,7 +34,8 @@ def summary(result: PlanResult[Patches]) -> Table:
     runs = itertools.groupby(
         steps, lambda each: (each.action, each.pool, each.deferred, each.evict)
     )
-    texts = [_run(list(run)) for _, run in runs]
+    spares = drained - {each.node for each in result.steps if each.action == "remove-node"}
+    texts = [_run(list(run), spares) for _, run in runs]
     if texts and result.autoscaling:
         texts.append("Leave the nodes to the autoscalers, which remove those that empty")
     rows: list[Row] = [[number(turn), text] for turn, text in enumerate(texts, 1)]
@@ -91,14 +92,17 @@ def _kubectl(step: Step) -> str:
     return ""
 
 
-def _run(steps: list[Step]) -> str:
+def _run(steps: list[Step], spares: set[str | None]) -> str:
     first, nodes = steps[0], [each.node or "" for each in steps]
     if first.action == "add-node":
         types = Counter(each.node_type for each in steps)
         listed = some([f"{count:,} x {name}" for name, count in types.items()])
         return f"Add {listed} to the pool {first.pool}"
     if first.action == "drain":
-        return f"Drain and remove {some(nodes)}" + (", one at a time" if len(nodes) > 1 else "")
+        pace = ", one at a time" if len(nodes) > 1 else ""
+        if staying := [node for node in nodes if node in spares]:
+            return f"Drain {some(nodes)}{pace}, and remove all but {some(staying)}"
+        return f"Drain and remove {some(nodes)}{pace}"
     if first.action == "resize" and len(steps) > 1:
         return f"Resize {counted(len(steps), 'workload')} in turn, and wait for each rollout"
     return "; ".join(each.description for each in steps[:3]) + ("; ..." if steps[3:] else "")
