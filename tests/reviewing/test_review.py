@@ -272,6 +272,18 @@ def test_a_pools_limit_leaves_pods_without_a_node(tmp_path):
     assert (result.unplaced, result.hourly_cost_change) == (2, 0.5)
 
 
+@pytest.mark.parametrize(("others", "left"), [([], 2), (["other"], 0)])
+def test_a_removed_node_pool_takes_its_nodes_with_it(tmp_path, others, left):
+    pools, app = [auto.node_pool(name) for name in others], auto.workload("app", 2, cpu="3")
+    cluster, catalog = karpenter(tmp_path, *pools)
+    base = manifests(tmp_path, "base", app, auto.node_pool(), *pools)
+    head = manifests(tmp_path, "head", app, *pools)
+    result = tonnage.review(cluster, base=base, head=head, catalog=catalog)
+    assert (result.unplaced, result.failures) == (left, ["unplaced"] * bool(left))
+    assert result.hourly_cost_change == -0.5 * left
+    assert "removes the NodePool default" in result.doubts[0].reason
+
+
 def test_with_usage_a_lower_target_costs_the_pods_that_it_adds(tmp_path):
     cluster, catalog = karpenter(tmp_path, auto.hpa("app", 1, 10, 50))
     used = auto.write_usage(tmp_path, {"app": [2] * 12}, cores=1.5)

@@ -12,6 +12,7 @@ from tonnage.model.cluster import Cluster
 from tonnage.model.container import Container
 from tonnage.model.definitions import dump_files
 from tonnage.model.ecs import SERVICE, TASK_DEFINITION
+from tonnage.model.node_labels import KARPENTER_POOL
 from tonnage.model.origin import GENERATED
 from tonnage.model.result import Doubt
 from tonnage.model.sidecars import ISTIO_PROXY, SIDECAR_ANNOTATIONS, as_annotated, stated_sizes
@@ -71,7 +72,10 @@ class Comparison:
         workloads: dict[str, Workload | None] = {each.key: each for each in self.today.workloads}
         workloads |= {each.key: each.version(when) for each in changes}
         side = self.base if when == "before" else self.head
-        running = dataclasses.replace(side, nodes=self.today.nodes, pods=self.today.pods)
+        # Karpenter deletes a NodePool's nodes with it.
+        gone = self.base.karpenter_pools.keys() - side.karpenter_pools.keys()
+        nodes = [each for each in self.today.nodes if each.labels.get(KARPENTER_POOL) not in gone]
+        running = dataclasses.replace(side, nodes=nodes, pods=self.today.pods)
         return with_workloads(running, filter(None, workloads.values()))
 
 
@@ -121,9 +125,11 @@ def compare(today: Cluster, base: Side, head: Side) -> Comparison:
     if missing and head.alone.errors:
         reason = f"The head lacks {some(sorted(missing))}, but has files that cannot be read"
         doubts.append(Doubt("broken files", f"{reason}, so nothing counts as removed."))
-    return Comparison(
-        today, _objects(base, base), _objects(head, base), _without_idle(changes, today), doubts
-    )
+    earlier, later = _objects(base, base), _objects(head, base)
+    if deleted := sorted(earlier.karpenter_pools.keys() - later.karpenter_pools.keys()):
+        reason = f"The change removes the NodePool {some(deleted)}, whose nodes Karpenter deletes."
+        doubts.append(Doubt("node pools", f"{reason} Their drains are not rehearsed."))
+    return Comparison(today, earlier, later, _without_idle(changes, today), doubts)
 
 
 def _change(
@@ -252,14 +258,16 @@ def _without_idle(changes: list[Change], today: Cluster) -> list[Change]:
 
 
 def _objects(side: Side, base: Side) -> Cluster:
-    """The last definition of each quota and LimitRange, less those that the side has removed."""
+    """The last definition of each quota, LimitRange and NodePool, less those that are removed."""
     merged, own, earlier = side.merged, side.alone, base.alone if side.is_whole else side.alone
     gone = {(each.namespace, each.name) for each in earlier.quotas}
     gone -= {(each.namespace, each.name) for each in own.quotas}
     quotas = {(each.namespace, each.name): each for each in merged.quotas}
     ranges = {(each.namespace, each.name, each.applies_to): each for each in merged.limit_ranges}
+    deleted = earlier.karpenter_pools.keys() - own.karpenter_pools.keys()
     return dataclasses.replace(
         merged,
+        karpenter_pools={k: pool for k, pool in merged.karpenter_pools.items() if k not in deleted},
         quotas=[each for name, each in quotas.items() if name not in gone],
         limit_ranges=list(ranges.values()),
         errors=own.errors,
