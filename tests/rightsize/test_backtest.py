@@ -1,5 +1,6 @@
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -7,6 +8,8 @@ import pytest
 import tonnage
 from tests.support.shared import shared
 from tests.support.usage import DAY, MIB, noisy, series, spike, summary_of, write_usage
+from tonnage import progress
+from tonnage.parallel import dask_executor
 from tonnage.rightsize.backtest import WalkForward, past_advice
 from tonnage.rightsize.history import singletons
 from tonnage.rightsize.options import SizingOptions
@@ -61,7 +64,7 @@ def test_scrambling_the_future_does_not_move_earlier_advice(tmp_path, options):
 
     def advice(*usage):
         walk = WalkForward(summary_of(tmp_path, *usage), singletons(np.arange(6)), 1, 3, 14)
-        return np.array(past_advice(walk, options))
+        return past_advice(walk, [options], np.arange(walk.folds))[:, 0].transpose(1, 2, 0)
 
     plain, scrambled = advice(*frames()), advice(*frames(CORES * scramble, MIBS * scramble))
     # Fold 4 is the advice given after nine days.
@@ -91,10 +94,32 @@ def test_a_users_strategy_runs_beside_the_built_in_ones(tmp_path):
     assert own.memory.reserved_vs_peak.value == pytest.approx(2 / 1.15, rel=0.001)
 
 
-def test_other_processes_give_the_same_result(tmp_path):
+def test_one_thread_and_dask_give_the_same_result(tmp_path, dask_cluster, monkeypatch):
+    monkeypatch.setattr("tonnage.rightsize.backtest._MOST_PIECES", 3)
     usage = write_usage(tmp_path, *frames())
-    with ProcessPoolExecutor(1, get_context("spawn")) as executor:
-        assert tonnage.backtest(usage=usage, executor=executor) == tonnage.backtest(usage=usage)
+    expected = tonnage.backtest(usage=usage)
+    assert len(expected.advised_at_ms) > 3
+    with ThreadPoolExecutor(1) as thread, dask_executor(dask_cluster.address) as dask:
+        for executor in (thread, dask):
+            assert tonnage.backtest(usage=usage, executor=executor) == expected
+
+
+def test_each_step_shows_its_progress_up_to_a_total(tmp_path):
+    done, totals = Counter(), {}
+
+    class Display:
+        @contextmanager
+        def task(self, label, total):
+            totals[label] = total
+            yield lambda amount: done.update({label: amount})
+
+        def notice(self, text):
+            pass
+
+    with progress.shown_on(Display()):
+        tonnage.backtest(usage=write_usage(tmp_path, *frames()))
+    assert [label.split()[0] for label in totals] == ["Opening", "Reading", "Advising", "Scoring"]
+    assert done == totals
 
 
 #: Trials, then memory slack, overrun days, CPU slack and samples over, as measured independently.

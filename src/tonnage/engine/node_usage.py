@@ -38,6 +38,8 @@ def keep_highest(
 def add_to_nodes(matrix: Matrix, first_step: int, rows: Ints, nodes: Ints, totals: Matrix) -> None:
     """Add each row, from `first_step` on, to its node's row of `totals`."""
     for index in range(len(rows)):
-        usage, total = matrix[rows[index], first_step:], totals[nodes[index]]
-        for step in range(len(total)):
-            total[step] += max(usage[step], np.float32(0))
+        row, node = np.uint32(rows[index]), np.uint32(nodes[index])
+        # Unsigned indexes and a plain choice let the loop be vectorised.
+        for step in range(totals.shape[1]):
+            used = matrix[row, np.uint64(first_step + step)]
+            totals[node, step] += used if used > 0 else np.float32(0)

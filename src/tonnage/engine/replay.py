@@ -3,7 +3,10 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from tonnage.engine.kernel import Floats, Ints, Longs, kernel
+from tonnage.engine.runs import HOURS_PER_DAY, Runs
 
 
 class Tally(NamedTuple):
@@ -16,19 +19,31 @@ class Tally(NamedTuple):
 
 
 @kernel
-def tally_overruns(into: Tally, horizon_days: int, items: Ints, days: Ints, values: Floats) -> None:
-    """Hold each sample against every piece of advice in force on its day. Item -1 is skipped."""
-    for index in range(len(values)):
-        item, day, value = items[index], days[index], values[index]
-        if item < 0 or not value >= 0:
+def tally_overruns(into: Tally, horizon_days: int, items: Ints, runs: Runs, values: Floats) -> None:
+    """Hold each sample against every piece of advice in force on its day.
+
+    `items` is by series, and item -1 is skipped.
+    """
+    for run in range(len(runs.series)):
+        item, day = items[runs.series[run]], runs.hours[run] // HOURS_PER_DAY
+        if item < 0:
             continue
+        start, stop, most = np.uint64(runs.starts[run]), np.uint64(runs.starts[run + 1]), -1.0
+        for index in range(start, stop):
+            most = values[index] if values[index] > most else most
         for fold in range(max(day - horizon_days + 1, 0), min(day + 1, into.advice.shape[1])):
             for candidate in range(into.advice.shape[2]):
-                excess = value - into.advice[item, fold, candidate]
-                # A float32 column holds 0.1 as slightly more than 0.1.
-                if excess > value * 1e-6:
-                    into.samples_over[item, fold, candidate] += 1
-                    into.excess[item, fold, candidate] += excess
+                cell = np.uint32(item), np.uint64(fold), np.uint64(candidate)
+                advice = into.advice[cell]
+                if not most > advice:
+                    continue
+                count, excess = into.samples_over[cell], into.excess[cell]
+                for index in range(start, stop):
+                    # A float32 column holds 0.1 as slightly more than 0.1.
+                    is_over = values[index] - advice > values[index] * 1e-6
+                    count += is_over
+                    excess += values[index] - advice if is_over else 0.0
+                into.samples_over[cell], into.excess[cell] = count, excess
 
 
 class ScalingRule(NamedTuple):

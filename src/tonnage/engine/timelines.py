@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine.kernel import Flags, Floats, Ints, Longs, kernel
+from tonnage.engine.kernel import Floats, Ints, Longs, kernel
 from tonnage.engine.runs import HOUR_MS, HOURS_PER_DAY, Runs
 
 _SLOT_MS = 300_000
@@ -19,8 +19,8 @@ _at = np.uint64
 
 
 class Slots(NamedTuple):
-    #: [series]: whether its samples are kept.
-    wanted: Flags
+    #: [series]: how many of its newest days are kept.
+    days_kept: Ints
     #: [series, day]: a row of `total` and `samples`. Row 0 stays empty and stands for no data.
     page_table: Ints
     #: [page, slot], the newest slot first.
@@ -37,7 +37,7 @@ def add_to_slots(
     """Returns the run at which it stopped, which is before the end if it ran out of pages."""
     for run in range(first_run, len(runs.series)):
         row, day = runs.series[run], runs.hours[run] // HOURS_PER_DAY
-        if not (into.wanted[row] and 0 <= day < into.page_table.shape[1]):
+        if not 0 <= day < into.days_kept[row]:
             continue
         page, day_end_ms = into.page_table[row, day], end_ms - day * HOURS_PER_DAY * HOUR_MS
         for index in range(runs.starts[run], runs.starts[run + 1]):

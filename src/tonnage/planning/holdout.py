@@ -1,7 +1,7 @@
 """Replays the newest days against a plan that was made without them."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -75,10 +75,14 @@ class Replay:
     with_spare_room: bool = True
 
 
-class _Member(NamedTuple):
-    node: int
-    row: int | None
-    container: Container
+class _Members(NamedTuple):
+    """The containers of the pods on nodes."""
+
+    #: For those that have usage: each one's row of it, and its node.
+    rows: Ints
+    nodes: Ints
+    #: The others, each with its node.
+    unseen: list[tuple[int, Container]]
 
 
 def overruns(layout: Layout, history: History, absent: Collection[str] = ()) -> Overruns:
@@ -86,7 +90,7 @@ def overruns(layout: Layout, history: History, absent: Collection[str] = ()) -> 
     days, per_day = history.held_out_days, history.aligned.steps_per_day
     pods = [pod for pod in layout.pods if pod.key not in absent]
     containers = _containers(pods, history)
-    members = list(_members(layout, pods, history))
+    members = _members(layout, pods, history)
     capacity = amount_matrix([node.allocatable for node in layout.nodes], [CPU, MEMORY])
     steps = len(layout.nodes), days * per_day
     cpu = _node_totals(members, history.aligned.cpu_cores, CPU, 1000, steps)
@@ -112,42 +116,47 @@ def overruns(layout: Layout, history: History, absent: Collection[str] = ()) -> 
 def _containers(pods: Sequence[Pod], history: History) -> dict[tuple[str, str], Container]:
     specs = {(pod.workload, id(pod.spec)): pod.spec for pod in pods}
     samples, series = history.summary.memory.samples, history.matching.series
+    counts = samples[:, : history.held_out_days].sum(axis=1).tolist()
     return {
         key: container
         for (workload, _), spec in specs.items()
         for container in spec.containers
-        if (key := (workload, container.name)) in series
-        and samples[series[key], : history.held_out_days].any()
+        if (key := (workload, container.name)) in series and any(counts[row] for row in series[key])
     }
 
 
-def _members(layout: Layout, pods: Sequence[Pod], history: History) -> Iterator[_Member]:
+def _members(layout: Layout, pods: Sequence[Pod], history: History) -> _Members:
     position = {node.name: index for index, node in enumerate(layout.nodes)}
+    row_of, rows, nodes, unseen = history.aligned.rows, [], [], []
     for pod in pods:
+        node = position[pod.node or ""]
         for container in pod.spec.containers:
-            if container.role != "init":
-                row = history.aligned.rows.get((pod.workload, container.name))
-                yield _Member(position[pod.node or ""], row, container)
+            if container.role == "init":
+                continue
+            if (row := row_of.get((pod.workload, container.name))) is None:
+                unseen.append((node, container))
+            else:
+                rows.append(row)
+                nodes.append(node)
+    return _Members(np.array(rows, np.int32), np.array(nodes, np.int32), unseen)
 
 
 def _node_totals(
-    members: Sequence[_Member], usage: Matrix, resource: str, per_unit: int, shape: tuple[int, int]
+    members: _Members, usage: Matrix, resource: str, per_unit: int, shape: tuple[int, int]
 ) -> Matrix:
     """[node, step]. A container without usage is taken to use its request."""
-    known = [(each.row, each.node) for each in members if each.row is not None]
-    rows, nodes = np.array(known, np.int32).reshape(-1, 2).T
     assumed = np.zeros(shape[0])
-    for each in members:
-        if each.row is None:
-            assumed[each.node] += each.container.requests.get(resource, 0) / per_unit
-    return node_usage(usage, slice(0, shape[1]), rows, nodes, assumed)
+    for node, container in members.unseen:
+        assumed[node] += container.requests.get(resource, 0) / per_unit
+    return node_usage(usage, slice(0, shape[1]), members.rows, members.nodes, assumed)
 
 
 def node_usage(usage: Matrix, steps: slice, rows: Ints, nodes: Ints, constant: Floats) -> Matrix:
     """[node, step]: the rows of `usage` added up on their nodes, on top of each node's constant."""
     totals = np.zeros((len(constant), steps.stop - steps.start), np.float32)
     add_to_nodes(usage, steps.start, int32s(rows), int32s(nodes), totals)
-    return totals + constant.astype(np.float32)[:, None]
+    totals += constant.astype(np.float32)[:, None]
+    return totals
 
 
 def _over_memory(
@@ -162,8 +171,12 @@ def _over_memory(
         for each in containers_of(workload)
     }
     killed, over_request = [], []
+    highest = summary.memory.peak[:, days].max(axis=1, initial=0).tolist()
     for key, container in containers.items():
         series = history.matching.series[key]
+        least = min(each.get(MEMORY, math.inf) for each in (container.requests, container.limits))
+        if not recorded and max(highest[row] for row in series) <= least:
+            continue
         peaks = summary.memory.peak[series, days].max(axis=0)
         kills = np.zeros(len(peaks))
         if recorded and _most_memory(container) <= today.get(key, 0):

@@ -1,7 +1,7 @@
 """From a strategy's estimates to requests that can be applied."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -53,16 +53,31 @@ def advise(
     newest_day: int = 0,
 ) -> list[Recommendation]:
     """One recommendation per container, from `options.history_days` up to `newest_day`."""
-    return full_advice(summary, matching, cluster, options, newest_day).recommendations
+    return _advice(summary, matching, cluster, options, newest_day)[0].recommendations
 
 
 def full_advice(
+    summary: UsageSummary, matching: Matching, cluster: Cluster, options: SizingOptions
+) -> Advice:
+    """From the newest days, with replica counts also for the workloads that have no autoscaler."""
+    advice, pods = _advice(summary, matching, cluster, options, 0)
+    scaled = {each.workload: each for each in advice.replicas}
+    replicas = [
+        scaled.get(pod.workload.key)
+        if pod.workload.autoscaler
+        else fixed_replicas(pod, summary, options.history_days)
+        for pod in pods
+    ]
+    return replace(advice, replicas=[each for each in replicas if each is not None])
+
+
+def _advice(
     summary: UsageSummary,
     matching: Matching,
     cluster: Cluster,
     options: SizingOptions,
-    newest_day: int = 0,
-) -> Advice:
+    newest_day: int,
+) -> tuple[Advice, list[PodDraft]]:
     # 1. The strategy's estimate for each container, and the doubts about its history.
     pods, history = _draft_containers(summary, matching, cluster, options, newest_day)
     raise_doubts(pods, summary, cluster, options, newest_day)
@@ -84,9 +99,7 @@ def full_advice(
     decline_above_quotas(pods, cluster.quotas, peaks)
     # 4. Replica counts and risks at the final sizes.
     replicas = [
-        replayed(pod, scaling.retarget(), summary)
-        if scaling
-        else fixed_replicas(pod, summary, days)
+        replayed(pod, scaling.retarget(), summary) if scaling else None
         for pod, scaling in zip(pods, scalings, strict=True)
     ]
     risks = iter(_risks(history, pods, options))
@@ -95,7 +108,7 @@ def full_advice(
         for pod, scaling in zip(pods, replicas, strict=True)
         for draft in pod.containers
     ]
-    return Advice(recommendations, [each for each in replicas if each is not None], history)
+    return Advice(recommendations, [each for each in replicas if each is not None], history), pods
 
 
 def _draft_containers(

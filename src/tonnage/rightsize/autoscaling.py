@@ -13,14 +13,14 @@ from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.units import STEPS_PER_DAY
 from tonnage.model.workload import Autoscaler, ScalingTarget, Workload
 from tonnage.rightsize.draft import LABELS, RESOURCES, ContainerDraft, PodDraft, rounded_up
-from tonnage.usage.summary import UsageSummary
+from tonnage.usage.summary import FIXED_REPLICA_DAYS, UsageSummary
 
 #: A target is not raised past this, so that pods stay within their requests while more start.
 _HIGHEST_TARGET = 0.85
 _PER_BASE_UNIT = {CPU: 1000, MEMORY: 1}
 
-#: Autopilot looks at the last 72 hours, and its user gives the utilisation to aim for.
-_AUTOPILOT_DAYS, _AUTOPILOT_TARGET = 3, 0.7
+#: Autopilot's user gives the utilisation to aim for.
+_AUTOPILOT_TARGET = 0.7
 _MIN_FIXED_REPLICAS = 2
 
 
@@ -242,7 +242,7 @@ def replayed(pod: PodDraft, replay: ReplicaHistory, summary: UsageSummary) -> Re
     )
 
 
-def fixed_replicas(pod: PodDraft, summary: UsageSummary, days: slice) -> ReplicaAdvice | None:
+def fixed_replicas(pod: PodDraft, summary: UsageSummary, history_days: int) -> ReplicaAdvice | None:
     """The replicas needed at today's pod size, by Autopilot's horizontal rule."""
     workload = pod.workload
     if workload.kind not in ("Deployment", "Service") or workload.replicas < 2 or workload.per_node:
@@ -250,7 +250,7 @@ def fixed_replicas(pod: PodDraft, summary: UsageSummary, days: slice) -> Replica
     request = workload.template.requests().get(CPU)
     if not request or any(CPU not in each.requests or each.cut_off for each in pod.running):
         return None
-    recent = slice(days.start, min(days.start + _AUTOPILOT_DAYS, days.stop))
+    recent = slice(0, min(FIXED_REPLICA_DAYS, history_days))
     demand = total_demand(pod, pod.running, CPU, summary, recent)
     if np.count_nonzero(~np.isnan(demand)) < STEPS_PER_DAY / 2:
         return None

@@ -10,9 +10,10 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tonnage import progress
-from tonnage.engine.kernel import Floats
+from tonnage.engine.kernel import Floats, Longs
 from tonnage.engine.pooled import Groups
 from tonnage.engine.replay import Tally, tally_overruns
+from tonnage.engine.runs import runs_of
 from tonnage.errors import InputError
 from tonnage.model.nouns import Nouns
 from tonnage.model.resources import CPU, MEMORY
@@ -36,6 +37,8 @@ CURRENT = "current"
 MIN_HISTORY_DAYS = 3
 #: The default warm-up is shortened to leave this many days on which to give advice.
 _WANTED_FOLDS = 7
+#: Another process gets a copy of the summary with each piece of the work.
+_MOST_PIECES = 16
 
 
 @dataclass(frozen=True)
@@ -175,13 +178,17 @@ def _by_day(trials: Trials) -> tuple[list[list[float]], list[list[float]]]:
     return np.nansum(trials.advice, axis=0)[::-1].T.tolist(), overruns[::-1].T.tolist()
 
 
-def past_advice(walk: WalkForward, options: SizingOptions) -> ContainerSizes:
-    """Arrays are [container, fold]."""
-    folds = [
-        estimate(history_of(walk.summary, options, walk.horizon_days + fold, walk.groups), options)
-        for fold in range(walk.folds)
-    ]
-    return ContainerSizes(*np.transpose(folds, (1, 2, 0))).as_requests()
+def past_advice(walk: WalkForward, strategies: Sequence[SizingOptions], folds: Longs) -> Floats:
+    """[fold, strategy, CPU or memory, container]"""
+    return np.array(
+        [
+            [
+                estimate(history_of(walk.summary, each, day, walk.groups), each).as_requests()
+                for each in strategies
+            ]
+            for day in (folds + walk.horizon_days).tolist()
+        ]
+    )
 
 
 def past_limits(
@@ -204,11 +211,17 @@ def walk_forward(
     executor: Executor | None = None,
 ) -> tuple[Trials, Trials]:
     """The CPU and the memory trials of the strategies, and then of the `fixed` sizes."""
-    candidates = []
-    with progress.task("Advising on each past day", len(strategies)) as advance:
-        for sizes in map_ordered(functools.partial(past_advice, walk), strategies, executor):
-            candidates.append(np.array(sizes))
-            advance(1)
+    pieces = np.array_split(
+        np.arange(walk.folds), walk.folds if executor is None else min(walk.folds, _MOST_PIECES)
+    )
+    by_fold: list[Floats] = []
+    with progress.task("Advising on each past day", walk.folds) as advance:
+        for sizes in map_ordered(
+            functools.partial(past_advice, walk, strategies), pieces, executor
+        ):
+            by_fold.extend(sizes)
+            advance(len(sizes))
+    candidates = list(np.stack(by_fold, axis=3))
     candidates += [np.repeat(np.array(sizes)[:, :, None], walk.folds, axis=2) for sizes in fixed]
     whole = UsageHistory(walk.summary, walk.groups, slice(0, None), walk.horizon_days)
     cpu, memory = (
@@ -224,7 +237,8 @@ def _testable(walk: WalkForward, usage: ResourceHistory) -> Mask:
 
     A day is covered if it has half the samples of the container's median day.
     """
-    usual = np.array([np.median(row[row > 0]) if row.any() else 1 for row in usage.samples])
+    sampled = np.where(usage.seen, usage.samples, np.nan)
+    usual = np.nanmedian(np.where(usage.seen.any(axis=1, keepdims=True), sampled, 1), axis=1)
     covered = 2 * usage.samples >= usual[:, None]
     testable = np.zeros((len(covered), walk.folds), bool)
     for fold in range(walk.folds):
@@ -247,11 +261,9 @@ def _count_overruns(walk: WalkForward, source: UsageSource, tallies: dict[str, T
     items = np.full(len(summary.series), -1, np.int32)
     items[rows] = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
     for batch in read_batches(source, f"Scoring against {source.name}"):
-        ages = (summary.end_ms - batch.timestamp_ms) // DAY_MS
-        days = np.clip(ages, -1, summary.days).astype(np.int32)
+        runs = runs_of(batch.series, batch.timestamp_ms, summary.end_ms)
         for column, tally in tallies.items():
-            values = batch.values[column]
-            tally_overruns(tally, walk.horizon_days, items[batch.series], days, values)
+            tally_overruns(tally, walk.horizon_days, items, runs, batch.values[column])
 
 
 def _trials(walk: WalkForward, usage: ResourceHistory, tally: Tally) -> Trials:

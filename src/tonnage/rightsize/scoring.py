@@ -93,7 +93,8 @@ class Resampler:
         value = float(tops.sum() / bottoms.sum())
         if np.count_nonzero(bottoms) < MIN_WORKLOADS:
             return Estimate(value)
-        drawn_tops, drawn_bottoms = self._draws @ tops, self._draws @ bottoms
+        # Not by BLAS, whose threads take longer to meet than this takes to add up.
+        drawn_tops, drawn_bottoms = (np.einsum("ij,j", self._draws, s) for s in (tops, bottoms))
         usable = drawn_bottoms > 0
         low, high = np.quantile(drawn_tops[usable] / drawn_bottoms[usable], _INTERVAL)
         return Estimate(value, float(low), float(high))

@@ -26,6 +26,7 @@ _SPARE_PAGES = 1024
 T = TypeVar("T", bound=np.generic)
 
 _ROWS_AT_ONCE = 65_536
+_MOST_SPARE_BYTES = 2**29
 
 
 class DailyHistograms:
@@ -47,6 +48,11 @@ class DailyHistograms:
             np.zeros((_SPARE_PAGES, PAGE_BUCKETS), np.uint32),
             np.ones(1, np.int64),
         )
+
+    def __getstate__(self) -> dict[str, object]:
+        """Spare pages are not sent to another process."""
+        used = self._arrays.pages[: self._arrays.pages_used[0]]
+        return self.__dict__ | {"_arrays": self._arrays._replace(pages=used)}
 
     @property
     def samples(self) -> Longs:
@@ -166,7 +172,10 @@ def with_room(pages: NDArray[T], count: int) -> NDArray[T]:
     """
     if count <= len(pages):
         return pages
-    grown = np.zeros((max(count, 2 * len(pages)), pages.shape[1]), pages.dtype)
+    # Spare rows take no memory until they are used, while each copy takes time.
+    spare = min(7 * len(pages), _MOST_SPARE_BYTES // max(pages.shape[1] * pages.itemsize, 1))
+    rows = max(count, len(pages) + max(spare, len(pages) // 2))
+    grown = np.zeros((rows, pages.shape[1]), pages.dtype)
     for start in reversed(range(0, len(pages), _ROWS_AT_ONCE)):
         grown[start : len(pages)] = pages[start:]
         pages.resize((start, pages.shape[1]), refcheck=False)

@@ -37,6 +37,8 @@ NEVER_MS = np.iinfo(np.int64).min
 
 #: How far before its days a summary still keeps peaks: far enough for one that comes monthly.
 EARLIER_DAYS = 31
+#: The days of timeline for a workload that is scaled by hand. Autopilot looks at the last 72 hours.
+FIXED_REPLICA_DAYS = 3
 
 _OPTIONAL_COLUMNS = (
     CPU_CORES_MAX,
@@ -94,7 +96,8 @@ class UsageSummary:
         self.extras: dict[str, DailyTotals] = {}
         self.start_ups = StartUps()
         self.timelines = {
-            resource: Timelines(days, _scaled_by(resource, workloads)) for resource in (CPU, MEMORY)
+            resource: Timelines(days, _timeline_days(resource, workloads, days))
+            for resource in (CPU, MEMORY)
         }
 
     @property
@@ -225,14 +228,16 @@ def of_all_pods(batch: Batch, column: str) -> Floats:
     return values if replicas is None else values * np.nan_to_num(replicas, nan=1)
 
 
-def _scaled_by(resource: str, workloads: Sequence[Workload]) -> set[str]:
-    names: set[str] = set()
-    for workload in workloads:
-        targets = workload.autoscaler.targets if workload.autoscaler else ()
-        by_hand = resource == CPU and workload.replicas > 1 and not workload.per_node
-        if by_hand or any(target.resource == resource for target in targets):
-            names.update(by_name([workload]))
-    return names
+def _timeline_days(resource: str, workloads: Sequence[Workload], days: int) -> dict[str, int]:
+    """By each name that a workload may have in the usage."""
+    by_hand = [each for each in workloads if each.replicas > 1 and not each.per_node]
+    autoscaled = [
+        each
+        for each in workloads
+        if each.autoscaler and any(t.resource == resource for t in each.autoscaler.targets)
+    ]
+    recent = dict.fromkeys(by_name(by_hand) if resource == CPU else (), FIXED_REPLICA_DAYS)
+    return recent | dict.fromkeys(by_name(autoscaled), days)
 
 
 def summarise(

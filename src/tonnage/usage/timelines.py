@@ -1,6 +1,6 @@
 """Usage in time order, for replaying autoscalers and for telling start-up from running."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -15,24 +15,30 @@ _SPARE_PAGES = 64
 
 
 class Timelines:
-    """One resource's mean in every five minutes, kept only for the named workloads."""
+    """One resource's mean in every five minutes, for as many days as each workload is given."""
 
-    def __init__(self, days: int, workloads: Collection[str]) -> None:
-        self._workloads = frozenset(workloads)
+    def __init__(self, days: int, workloads: Mapping[str, int]) -> None:
+        self._workloads = workloads
         self._arrays = Slots(
-            np.zeros(0, np.uint8),
+            np.zeros(0, np.int32),
             np.zeros((0, days), np.int32),
             np.zeros((_SPARE_PAGES, STEPS_PER_DAY), np.float32),
             np.zeros((_SPARE_PAGES, STEPS_PER_DAY), np.uint32),
             np.ones(1, np.int64),
         )
 
+    def __getstate__(self) -> dict[str, object]:
+        """Spare pages are not sent to another process."""
+        arrays, used = self._arrays, slice(self._arrays.pages_used[0])
+        trimmed = arrays._replace(total=arrays.total[used], samples=arrays.samples[used])
+        return self.__dict__ | {"_arrays": trimmed}
+
     def extend(self, keys: Sequence[SeriesKey]) -> None:
-        wanted, page_table = self._arrays.wanted, self._arrays.page_table
-        known = len(wanted)
-        wanted.resize(known + len(keys), refcheck=False)
-        wanted[known:] = [key.workload in self._workloads for key in keys]
-        page_table.resize((len(wanted), page_table.shape[1]), refcheck=False)
+        days_kept, page_table = self._arrays.days_kept, self._arrays.page_table
+        known, days = page_table.shape
+        days_kept.resize(known + len(keys), refcheck=False)
+        days_kept[known:] = [min(self._workloads.get(key.workload, 0), days) for key in keys]
+        page_table.resize((len(days_kept), days), refcheck=False)
 
     def add(self, runs: Runs, timestamps_ms: Longs, end_ms: int, values: Floats) -> None:
         done = 0
@@ -54,12 +60,12 @@ class Timelines:
     def summed(self, series: Sequence[int], days: slice) -> Floats:
         """The series' total in each slot of the days, oldest first. NaN where none has a sample."""
         pages = self._arrays.page_table[series, days]
-        total, seen = np.zeros((2, pages.shape[1], STEPS_PER_DAY))
-        for day, column in enumerate(pages.T):
-            used = column[column > 0]
-            samples = self._arrays.samples[used]
-            total[day] = (self._arrays.total[used] / np.maximum(samples, 1)).sum(axis=0)
-            seen[day] = samples.any(axis=0)
+        total = np.zeros((pages.shape[1], STEPS_PER_DAY))
+        seen = np.zeros(total.shape, bool)
+        for own in pages[pages.any(axis=1)]:
+            samples = self._arrays.samples[own]
+            total += self._arrays.total[own] / np.maximum(samples, 1)
+            seen |= samples > 0
         return np.where(seen, total, np.nan).ravel()[::-1]
 
     def _spare_pages(self, count: int) -> Slots:

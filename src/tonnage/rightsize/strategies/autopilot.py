@@ -1,8 +1,9 @@
 """The two recommenders of Google's Autopilot (Rzadca et al., EuroSys 2020)."""
 
 import numpy as np
+from numpy.typing import NDArray
 
-from tonnage.engine.kernel import Floats, Longs
+from tonnage.engine.kernel import Floats, Longs, kernel
 from tonnage.model.resources import GIB
 from tonnage.rightsize.estimators import decay
 from tonnage.rightsize.history import ResourceHistory, UsageHistory
@@ -78,14 +79,27 @@ class _Ensemble:
         self._started[rows] = True
 
     def _repick(self, rows: Longs, costs: Floats) -> Longs:
-        for index, decay_rate in enumerate(_DECAY_RATES):
-            rate = np.where(self._started[rows], decay_rate, 1)[:, None]
-            smoothed = (1 - rate) * self._limit_costs[rows, index] + rate * costs
-            self._limit_costs[rows, index] = smoothed
-            smoothed[np.arange(len(rows)), self._picks[rows, index]] -= _LIMIT_CHANGE_COST
-            self._picks[rows, index] = smoothed.argmin(axis=1)
+        rates = np.where(self._started[rows, None], _DECAY_RATES, 1.0)
+        _smooth_and_pick(self._limit_costs, self._picks, rows, rates, costs)
         limits = np.minimum(self._picks[rows, :, None] + _MARGIN_RUNGS, len(_LIMITS) - 1)
         return np.asarray(limits.reshape(len(rows), self._model_limits.shape[1]))
+
+
+@kernel
+def _smooth_and_pick(
+    smoothed: NDArray[np.float32], picks: Longs, rows: Longs, rates: Floats, costs: Floats
+) -> None:
+    """Move `smoothed[row, decay, limit]` toward the costs, and pick the cheapest limit of each."""
+    for index in range(len(rows)):
+        for decay_index in range(rates.shape[1]):
+            row, rate, least = rows[index], rates[index, decay_index], np.inf
+            held = picks[row, decay_index]
+            for limit in range(costs.shape[1]):
+                cost = (1 - rate) * smoothed[row, decay_index, limit] + rate * costs[index, limit]
+                smoothed[row, decay_index, limit] = cost
+                cost -= _LIMIT_CHANGE_COST if limit == held else 0.0
+                if cost < least:
+                    least, picks[row, decay_index] = cost, limit
 
 
 def _limits(usage: ResourceHistory, overrun_cost: float) -> Floats:
