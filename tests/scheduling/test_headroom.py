@@ -69,7 +69,7 @@ def random_snapshot(rng, folder):
 
 
 def one_by_one(snapshot, probe, limit):
-    with snapshot.nominees_in_place(probe), snapshot.copies_of(probe, limit) as copies:
+    with snapshot.nominations.in_place(probe), snapshot.copies_of(probe, limit) as copies:
         for placed, copy in enumerate(copies):
             if not snapshot.schedule([copy]):
                 return placed, False, snapshot.commonest_reason(probe)
@@ -87,7 +87,7 @@ def test_headroom_is_what_placing_copies_gives(tmp_path, monkeypatch):
                 continue
             expected = one_by_one(snapshot, probe, LIMIT)
             assert (room.replicas, room.at_least, room.limited_by) == expected
-            with snapshot.nominees_in_place(probe):
+            with snapshot.nominations.in_place(probe):
                 filling = fill_by_formula(snapshot, probe, LIMIT)
             if filling:
                 assert min(filling.replicas, LIMIT) == expected[0]

@@ -33,7 +33,7 @@ def disagreements(recording, folder):
             victims = [number[victim] for victim in step.get("victims", [])]
             node = snapshot.node_index.position[step["node"]]
             if victims:
-                snapshot.evict_for(pod, node, victims)
+                snapshot.nominations.evict_for(pod, node, victims)
             else:
                 snapshot.start(pod, node)
         else:

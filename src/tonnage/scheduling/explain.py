@@ -110,12 +110,14 @@ def explain_pending(
         if gang != NO_GANG and not snapshot.gangs.has_started(gang, snapshot.node_of):
             explained.append(Pending(*group, *_gang_advice(snapshot, gang, held)))
             continue
-        if victims := [snapshot.pods[each].key for each in snapshot.awaited_victims(pods[0])]:
+        if victims := [
+            snapshot.pods[each].key for each in snapshot.nominations.awaited_victims(pods[0])
+        ]:
             node = snapshot.pods[pods[0]].nominated
             waits = f"it is nominated for {node}, and waits for {some(victims)} to terminate"
             explained.append(Pending(*group, [waits]))
             continue
-        with snapshot.nominees_in_place(pods[0]):
+        with snapshot.nominations.in_place(pods[0]):
             nearest = near_misses(snapshot, pods[0])
             moves = moves_that_make_room(snapshot, pods[0], may_move)
             advice = _advice(snapshot, pods[0], nearest, moves)

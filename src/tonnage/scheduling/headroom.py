@@ -46,11 +46,11 @@ def headroom_of(snapshot: ClusterSnapshot, probes: Sequence[int]) -> list[Headro
                 # Priority settles which nominated pods it must leave room for.
                 key = size, pod.spec.priority or 0
                 if key not in by_size:
-                    with snapshot.nominees_in_place(probe):
+                    with snapshot.nominations.in_place(probe):
                         by_size[key] = _by_division(snapshot, probe)
                 room = by_size[key]
             else:
-                with snapshot.nominees_in_place(probe):
+                with snapshot.nominations.in_place(probe):
                     filling = fill_by_formula(snapshot, probe, len(copies)) if by_amounts else None
                     room = _by_placing(snapshot, probe, copies, filling)
             found.append(Headroom(pod.workload, *room))

@@ -41,7 +41,7 @@ def decide_failure(snapshot: ClusterSnapshot, pod: int) -> Decision:
     if not profile.preemption:
         return Decision(pod, NO_NODE, message=" ".join([sentence, *clauses]))
     why = messages.NEVER_PREEMPTS
-    if snapshot.pods[pod].spec.may_preempt and snapshot.awaited_victims(pod):
+    if snapshot.pods[pod].spec.may_preempt and snapshot.nominations.awaited_victims(pod):
         why = messages.AWAITS_VICTIMS
     elif snapshot.pods[pod].spec.may_preempt:
         node, victims, reasons = snapshot.preempt(pod)
@@ -120,6 +120,6 @@ def _run(snapshot: ClusterSnapshot, queue: Ints, explain: bool) -> Iterator[list
             failures[alike] = decision
         else:
             failures.clear()
-            snapshot.evict_for(pod, decision.node, decision.victims)
+            snapshot.nominations.evict_for(pod, decision.node, decision.victims)
         yield [replace(decision, pod=pod, totals=totals)]
         position += 1

@@ -22,19 +22,20 @@ from tonnage.engine.score_cache import new_score_cache
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
-from tonnage.model.resources import CLAIMED
 from tonnage.model.scheduler_profile import SchedulerProfile
 from tonnage.model.workload import Workload
 from tonnage.scheduling import messages
 from tonnage.scheduling.caveats import cluster_profile, other_profiles
+from tonnage.scheduling.claim_filter import ClaimFilter
 from tonnage.scheduling.constraints import RuleBuilder
 from tonnage.scheduling.demands import demands_of
-from tonnage.scheduling.device_allocator import CANNOT_ALLOCATE, DeviceAllocator
+from tonnage.scheduling.device_allocator import CANNOT_ALLOCATE
 from tonnage.scheduling.engine_arrays import EngineArrays
 from tonnage.scheduling.eviction import budget_arrays
 from tonnage.scheduling.gangs import NO_GANG, GangIndex
 from tonnage.scheduling.interning import Numbering, int32s
 from tonnage.scheduling.node_classes import Mask, NodeIndex
+from tonnage.scheduling.nominations import Nominations
 from tonnage.scheduling.pods import missing_daemons
 from tonnage.scheduling.scorers import image_arrays, score_plugins, scored_resources
 from tonnage.scheduling.shapes import Shape, ShapeIndex, ShapeTable
@@ -128,25 +129,16 @@ class ClusterSnapshot:
         self._is_ordinary.resize(len(self.pods), refcheck=False)
 
         self._gangs = GangIndex(cluster, self.pods)
-        self._allocator: DeviceAllocator | None = None
         self._shapes = ShapeTable(self.pods, cluster)
         self._compile(int32s(self._shapes.of_pod), _start_ranks(self.pods))
         position = self.node_index.position
         self._first_nodes = int32s([position.get(pod.node or "", NO_NODE) for pod in self.pods])
         order = self.state.largest_shares_first(self._bindings.size)
         self.move(order, self._first_nodes[order])
-        if DeviceAllocator.is_needed(cluster.devices, self.pods):
-            self._allocator = DeviceAllocator(
-                cluster.devices, self.node_index, self.pods, self.node_of
-            )
+        self._claims = ClaimFilter(self)
         if standby:
             self._set_state(range(len(nodes), len(self.nodes)), ABSENT)
-        #: The node that each pod has been promised, until the pod is placed or gives it up.
-        self._nominations = {
-            index: position[pod.nominated]
-            for index, pod in enumerate(self.pods)
-            if pod.nominated in position and self._first_nodes[index] == NO_NODE
-        }
+        self.nominations = Nominations(self)
         self._scorer = platform.scorer(self) if platform.scorer else None
 
     # What there is
@@ -386,18 +378,22 @@ class ClusterSnapshot:
     def schedule(self, queue: Indexes, scorer: NodeScorer = "platform") -> int:
         """Place pods that have no node, up to the first that fits nowhere. Returns how many."""
         pods, placed = int32s(queue), 0
-        while self._nominations and placed < len(pods):
-            if not self._schedule_among_nominees(int(pods[placed]), scorer):
+        while self.nominations and placed < len(pods):
+            pod = int(pods[placed])
+            with self._closed(self.nominations.closed_to(pod)):
+                has_node = self._schedule(pods[placed : placed + 1], scorer) == 1
+            self.nominations.end_turn(pod, placed=has_node)
+            if not has_node:
                 return placed
             placed += 1
         return placed + self._schedule(pods[placed:], scorer)
 
     def _schedule(self, pods: Ints, scorer: NodeScorer) -> int:
-        if self._allocator is None:
+        if not self._claims:
             return self._schedule_run(pods, scorer)
         placed = 0
-        for run in self._allocator.runs(pods, self.node_of):
-            with self._closed(self._refusing_claims(int(run[0]))):
+        for run in self._claims.runs(pods):
+            with self._closed(self._claims.closed_to(int(run[0]))):
                 count = self._schedule_run(run, scorer)
             placed += count
             if count < len(run):
@@ -500,10 +496,10 @@ class ClusterSnapshot:
 
     def exceptional_pods(self) -> Mask:
         """Those that the engine cannot place by itself, with the main profile."""
-        if self._nominations or self._scorer:
+        if self.nominations or self._scorer:
             return np.ones(len(self.pods), bool)
         by_shape = self._profile_of_shape != 0
-        if self._allocator:
+        if self._claims:
             by_shape |= [bool(each.spec.device_claims) for each in self._shapes.shapes]
         return np.asarray(by_shape[self._bindings.shape] | (self.gangs.of_pod != NO_GANG))
 
@@ -517,43 +513,22 @@ class ClusterSnapshot:
 
     def totals(self, pod: int) -> Ints:
         """Each node's weighted score for the pod, or `INFEASIBLE`."""
-        with self._closed_by_nominations(pod), self._closed(self._refusing_claims(pod)):
+        with (
+            self._closed(self.nominations.closed_to(pod)),
+            self._closed(self._claims.closed_to(pod)),
+        ):
             self._schedule_compiled(int32s([pod]), select.EVERY_TOTAL)
         return self._constraints.scratch.totals.copy()
 
     def filter_reasons(self, pod: int) -> Longs:
         """Why each node refuses the pod, from `engine.reasons`."""
-        by_node = self._reasons_as_bound(pod)
-        for node, nominees in self._nominees_ahead_of(pod).items():
+        by_node = self._claims.filter_reasons(pod)
+        for node, nominees in self.nominations.ahead_of(pod).items():
             # The pod must fit both with them and without them, as they may never come.
             with self.fork():
                 self.move(nominees, node)
-                by_node[node] = self._reasons_as_bound(pod)[node] or by_node[node]
+                by_node[node] = self._claims.filter_reasons(pod)[node] or by_node[node]
         return by_node
-
-    def _reasons_as_bound(self, pod: int) -> Longs:
-        bindings = self._bindings
-        found = self.state.filter_reasons(
-            bindings.size[pod], bindings.shape[pod], bindings.pin[pod]
-        )
-        if self._allocator and self.pods[pod].spec.device_claims:
-            self._allocator.add_refusals(pod, self.node_of, found)
-        return found
-
-    def _refusing_claims(self, pod: int) -> Indexes:
-        if not (self._allocator and self.pods[pod].spec.device_claims):
-            return ()
-        return np.flatnonzero(self._reasons_as_bound(pod) & reasons.REASON_MASK >= CANNOT_ALLOCATE)
-
-    def _lacking_devices(self, pod: int) -> Mask:
-        """The nodes on which its claims cannot be allocated, whatever else they lack."""
-        rows = [name.startswith(CLAIMED) for name in self.state.resources]
-        request = self.request_of(pod)[rows][:, None]
-        short = ((request > 0) & (request > self.state.free[rows])).any(axis=0)
-        by_node = np.where(short, CANNOT_ALLOCATE, reasons.FEASIBLE)
-        if self._allocator:
-            self._allocator.add_refusals(pod, self.node_of, by_node)
-        return np.asarray(by_node != reasons.FEASIBLE)
 
     def filter_reasons_given_room(self, pod: int) -> Longs:
         """The same if resources were no obstacle."""
@@ -588,72 +563,21 @@ class ClusterSnapshot:
         """What the scheduler would evict for a pod that fits nowhere. Nothing is moved."""
         budgets, work, lowest = self._preemption_arrays
         skips = self.cluster.version.preemption_skips_small_nodes
-        with self.nominees_in_place(pod):
+        with self.nominations.in_place(pod):
             by_node = self.filter_reasons(pod)
             arguments = *self.state.arrays, self._bindings, budgets, work, lowest, skips, int(pod)
             before = by_node.copy()
             node, count = preemption.preempt(*arguments, by_node)
             if self.pods[pod].spec.device_claims:
                 # The scheduler does not count on a victim's devices.
-                lacking = self._lacking_devices(pod)
+                lacking = self._claims.lacking_devices(pod)
                 by_node[lacking & (by_node == reasons.FEASIBLE)] = CANNOT_ALLOCATE
                 before[lacking] = reasons.NOT_IN_CLUSTER
                 node, count = preemption.preempt(*arguments, before)
         by_node = messages.first_claim_only(by_node, self.shape_of(pod).volumes.topology)
         return Preemption(node, work.victims[:count].tolist(), by_node)
 
-    # Nominated pods, for which a node is kept against pods of no higher priority
-
-    def evict_for(self, pod: int, node: int, victims: Indexes) -> None:
-        """Carry out a preemption. Lesser pods that were nominated for the node lose it."""
-        self.move(victims, NO_NODE)
-        self.start(pod, node)
-        priority = self._bindings.priority
-        self._nominations = {
-            other: home
-            for other, home in self._nominations.items()
-            if other != pod and (home != node or priority[other] >= priority[pod])
-        }
-
-    def awaited_victims(self, pod: int) -> list[int]:
-        """The pods that it has preempted and that are still terminating, if their going helps."""
-        node, priority = self._nominations.get(pod), self._bindings.priority
-        if node is None or not preemption.eviction_can_help(self.filter_reasons(pod)[node]):
-            return []
-        lower = (other for other in self.pods_on(node) if priority[other] < priority[pod])
-        return [other for other in lower if self.pods[other].preempted]
-
-    @contextmanager
-    def nominees_in_place(self, pod: int) -> Iterator[None]:
-        """Inside the block, the nominated pods that this one must leave room for are bound."""
-        with self.fork():
-            for node, nominees in self._nominees_ahead_of(pod).items():
-                self.move(nominees, node)
-            nominations, self._nominations = self._nominations, {}
-            try:
-                yield
-            finally:
-                self._nominations = nominations
-
-    def _nominees_ahead_of(self, pod: int) -> dict[int, list[int]]:
-        by_node, priority = defaultdict(list), self._bindings.priority
-        for other, node in self._nominations.items():
-            waits = other != pod and self.node_of[other] == NO_NODE and self.is_up(node)
-            if waits and priority[other] >= priority[pod]:
-                by_node[node].append(other)
-        return by_node
-
-    @contextmanager
-    def _closed_by_nominations(self, pod: int) -> Iterator[None]:
-        """Mark down the nodes that are kept for others, or all but the pod's own if it fits."""
-        closed, own = list(self._nominees_ahead_of(pod)), self._nominations.get(pod)
-        if closed or own is not None:
-            by_node = self.filter_reasons(pod)
-            closed = [node for node in closed if by_node[node] != reasons.FEASIBLE]
-            if own is not None and by_node[own] == reasons.FEASIBLE:
-                closed = [node for node in self.up_nodes() if node != own]
-        with self._closed(closed):
-            yield
+    # The arrays
 
     @contextmanager
     def _closed(self, closed: Indexes) -> Iterator[None]:
@@ -663,15 +587,6 @@ class ClusterSnapshot:
             yield
         finally:
             set_states(self._ledger, int32s(closed), np.full(len(closed), UP, np.uint8))
-
-    def _schedule_among_nominees(self, pod: int, scorer: NodeScorer) -> bool:
-        with self._closed_by_nominations(pod):
-            placed = self._schedule(int32s([pod]), scorer) == 1
-        if placed or not self.awaited_victims(pod):
-            self._nominations.pop(pod, None)
-        return placed
-
-    # The arrays
 
     def _compile(self, shape_of_pod: Ints, started: Longs) -> None:
         """Build the arrays for the present nodes and shapes, with every node up and empty."""
@@ -696,8 +611,6 @@ class ClusterSnapshot:
             for each in self._profiles
         ]
         self._bindings = self._unbound(self.pods, shape_of_pod, started)
-        if self._allocator:
-            self._allocator.use_nodes(self.node_index)
         for stale in ("_preemption_arrays", "_shapes_in_affinity"):
             vars(self).pop(stale, None)
 
@@ -739,6 +652,7 @@ class ClusterSnapshot:
             self._shapes = ShapeTable(self.pods, self.cluster)
         every_shape = self._shapes.of_pod if shapes is None else np.append(old.shape, shapes)
         self._compile(int32s(every_shape), np.append(old.started, started))
+        self._claims.follow_nodes()
         held = old.held if counted_gpus else np.full(added.start, TIGHTEST)
         self._move(np.arange(added.start, dtype=np.int32), old.node, held)
         new = self._bindings
