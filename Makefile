@@ -26,7 +26,7 @@ test-bounds: .venv/dev-ready
 	NUMBA_BOUNDSCHECK=1 NUMBA_OPT=0 $(BIN)/pytest --numprocesses auto --dist loadfile \
 		tests/simulation/test_against_references.py tests/engine/test_devices.py \
 		tests/scheduling/test_reference.py tests/scheduling/test_snapshot.py tests/usage \
-		tests/sources/kubernetes/test_copies.py
+		tests/sources/kubernetes/test_copies.py tests/scheduling/test_replica_runs.py
 
 lint: .venv/dev-ready
 	$(BIN)/ruff check .

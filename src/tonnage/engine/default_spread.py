@@ -22,7 +22,7 @@ _NO_GROUP = -1
 
 
 @helper
-def _assign_groups(
+def assign_groups(
     topology: Topology, by_host: int, zone_key: int, totals: Ints, groups: Ints
 ) -> tuple[int, int]:
     """A group is `level * zones + zone`, where the level is 1 + peers, or 0 without a hostname.
@@ -44,7 +44,7 @@ def _assign_groups(
 
 
 @helper
-def _best_total(totals: Ints, groups: Ints, group: int) -> int:
+def best_total(totals: Ints, groups: Ints, group: int) -> int:
     best, wanted = np.int32(INFEASIBLE), np.int32(group)
     for node in range(len(totals)):
         total = totals[node]
@@ -53,7 +53,7 @@ def _best_total(totals: Ints, groups: Ints, group: int) -> int:
 
 
 @helper
-def _first_with(totals: Ints, groups: Ints, group: int, total: int) -> int:
+def first_with(totals: Ints, groups: Ints, group: int, total: int) -> int:
     none, wanted = np.int32(len(totals)), np.int32(group)
     first = none
     for node in range(len(totals)):
@@ -63,7 +63,7 @@ def _first_with(totals: Ints, groups: Ints, group: int, total: int) -> int:
 
 
 @helper
-def _cost_groups(
+def cost_groups(
     terms: Terms, topology: Topology, scratch: Scratch, term: int, occupied: int, feasible: int
 ) -> tuple[int, int]:
     """Fill `scratch.group_costs` as `add_spread` would, and return the least and the most."""
@@ -96,17 +96,17 @@ def best_with_built_in_spread(
     totals, term = scratch.totals, terms.start[shape]
     groups = scratch.counts[: len(totals)]
     zone_key = topology.key[terms.counter[term + 1]]
-    occupied, feasible = _assign_groups(topology, terms.counter[term], zone_key, totals, groups)
+    occupied, feasible = assign_groups(topology, terms.counter[term], zone_key, totals, groups)
     if occupied >> MAX_GROUPS:
         return UNDECIDED
-    low, high = _cost_groups(terms, topology, scratch, term, occupied, feasible)
+    low, high = cost_groups(terms, topology, scratch, term, occupied, feasible)
     chosen, best = NO_NODE, INFEASIBLE
     for group in range(MAX_GROUPS):
         if occupied >> group & 1:
             score = 100 * (high + low - scratch.group_costs[group]) // high if high else 100
-            before = _best_total(totals, groups, group)
+            before = best_total(totals, groups, group)
             total = before + terms.weight * score
             if total >= best:
-                node = _first_with(totals, groups, group, before)
+                node = first_with(totals, groups, group, before)
                 chosen, best = node if total > best else min(node, chosen), total
     return chosen

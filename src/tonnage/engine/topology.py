@@ -69,7 +69,11 @@ def count_at(topology: Topology, counter: int, node: int) -> int:
 def counts_by_node(topology: Topology, counter: int, into: Ints) -> None:
     """For each node, the count in its domain."""
     key = topology.key[counter]
-    if topology.per_node[key] == IN_ORDER:
+    if topology.total[counter] == 0:
+        # Reading its counts would bring their pages into memory.
+        for node in range(len(into)):
+            into[node] = 0
+    elif topology.per_node[key] == IN_ORDER:
         counts = topology.counts[topology.offset[counter] + 1 :]
         for node in range(len(into)):
             into[node] = counts[node]

@@ -11,7 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from tonnage.engine import preemption, reasons, select
+from tonnage.engine import preemption, reasons, replica_runs, select
 from tonnage.engine.bindings import NO_POD, Bindings, move_all
 from tonnage.engine.devices import TIGHTEST
 from tonnage.engine.drains import STAYS
@@ -19,6 +19,7 @@ from tonnage.engine.filter import NOT_PINNED, has_rules
 from tonnage.engine.kernel import Flags, Floats, Ints, Longs
 from tonnage.engine.ledger import ABSENT, DOWN, GPU_ROW, NO_NODE, UP, set_states
 from tonnage.engine.score_cache import new_score_cache
+from tonnage.engine.scratch import MAX_GROUPS
 from tonnage.model.cluster import Cluster
 from tonnage.model.node import Node
 from tonnage.model.pod import Pod
@@ -684,7 +685,10 @@ class ClusterSnapshot:
         for profile, pods in self._runs_of_one_profile(queue):
             started = bindings.started[pods] if self._forks else None
             arrays = *self._scoring[profile], *self.state.arrays, bindings
-            count = select.schedule(*arrays, pods, mode)
+            if mode == select.BEST_SCORE and len(pods) * len(self.nodes) >= replica_runs.MIN_PAIRS:
+                count = replica_runs.schedule_runs(*arrays, pods, np.zeros(MAX_GROUPS, np.int32))
+            else:
+                count = select.schedule(*arrays, pods, mode)
             if count and started is not None:
                 nowhere = np.full(count, NO_NODE, np.int32)
                 before = pods[:count].copy(), nowhere, np.zeros(count, np.int64), started[:count]
