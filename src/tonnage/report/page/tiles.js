@@ -106,7 +106,7 @@ function tileAfterKey(spots, chosen, key) {
 }
 
 function drawTileMap(data, section, { team }) {
-  const hint = team ? `Faded nodes run no pod of ${team.name}.` : "";
+  const hint = team ? `Planned nodes fade if they run no pod of ${team.name}.` : "";
   const readout = status("readout", `Point at a node, or use the arrow keys, for its details. ${hint}`);
   const panels = data.panels.map(([name, tiles]) => {
     const canvas = Object.assign(element("canvas"), { tabIndex: 0, role: "img" });

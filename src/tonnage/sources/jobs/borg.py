@@ -65,19 +65,16 @@ class BorgTrace:
 
     def rows(self, table: TableName) -> Iterator[pl.DataFrame]:
         """Those that can be used, and are not inside an alloc."""
-        with progress.task(f"Reading {table}") as advance:
-            for read in batches(self.shards[table], table):
-                advance(len(read))
-                rows = read.drop_nulls(_REQUIRED[table])
-                self.leave_out(len(read) - len(rows), f"rows of {table} lack a time, type or id")
-                usable = rows.filter(_in_range(rows.columns))
-                self.leave_out(
-                    len(rows) - len(usable), f"rows of {table} have a value out of range"
-                )
-                if "alloc_collection_id" in usable:
-                    usable = usable.filter(pl.col("alloc_collection_id").fill_null(0) == 0)
-                if len(usable):
-                    yield usable
+        shards = self.shards[table]
+        for read in batches(progress.counted(f"Reading {table}", shards, len(shards)), table):
+            rows = read.drop_nulls(_REQUIRED[table])
+            self.leave_out(len(read) - len(rows), f"rows of {table} lack a time, type or id")
+            usable = rows.filter(_in_range(rows.columns))
+            self.leave_out(len(rows) - len(usable), f"rows of {table} have a value out of range")
+            if "alloc_collection_id" in usable:
+                usable = usable.filter(pl.col("alloc_collection_id").fill_null(0) == 0)
+            if len(usable):
+                yield usable
 
     def leave_out(self, count: int, reason: str) -> None:
         self._left_out[reason] += count
