@@ -48,11 +48,10 @@ def whole_command(folder: Path) -> float:
 def headroom(folder: Path) -> None:
     messy_cluster.write_cluster(folder, HEADROOM_NODES, seed=1, days=1)
     command = "place", folder / "cluster.json", "-o", "json"
-    plain = median_cost(*command)
-    asked = median_cost(*command, "--headroom", "--survive", "node,zone")
-    print(f"{HEADROOM_NODES:,} nodes with spread, affinity and daemons: {plain}")
-    ratio = asked.cpu_seconds / plain.cpu_seconds
-    print(f"  with --headroom --survive node,zone: {asked}; {ratio:.1f} times the CPU (target 3)")
+    plain = median_cost(*command).cpu_seconds
+    asked = median_cost(*command, "--headroom", "--survive", "node,zone").cpu_seconds
+    print(f"{HEADROOM_NODES:,} nodes with spread, affinity and daemons: {plain:.2f} CPU s")
+    print(f"  --headroom --survive node,zone: {asked:.2f}, {asked / plain:.1f} times (target 3)")
 
 
 def make_node(index: int) -> Json:
@@ -122,7 +121,7 @@ def beside_the_real_scheduler(folder: Path) -> float | None:
 
 
 def main() -> None:
-    parts = {"command": whole_command, "peer": beside_the_real_scheduler, "headroom": headroom}
+    parts = {"command": whole_command, "headroom": headroom, "peer": beside_the_real_scheduler}
     with tempfile.TemporaryDirectory() as folder:
         rates = {name: parts[name](Path(folder)) for name in sys.argv[1:] or parts}
     if (ours := rates.get("command")) and (real := rates.get("peer")):

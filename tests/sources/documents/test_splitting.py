@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.support.recorded_progress import Task, recorded_progress
 from tonnage.errors import InputError
 from tonnage.sources.documents import splitting
 from tonnage.sources.documents.splitting import TemplateError, parse_documents
@@ -154,3 +155,12 @@ def test_bytes_that_are_not_utf8_in_an_item_are_an_input_error():
     [item] = parsed(b'{"items": [\n{"name": "caf\xe9"}]}')[0].items()
     with pytest.raises(InputError, match="f:2: not valid JSON"):
         item.decode(Sized)
+
+
+@pytest.mark.parametrize("text", ["items:\n- a: [1]\n- b: 2\n", "a: 1\n---\nb: [2]\n"])
+def test_long_yaml_shows_progress_by_line(text, monkeypatch):
+    quiet = [each.data for each in parse_documents(text.encode(), "a.yaml")]
+    monkeypatch.setattr("tonnage.sources.documents.splitting.MIN_YAML_BYTES_WITH_PROGRESS", 0)
+    with recorded_progress() as tasks:
+        assert [each.data for each in parse_documents(text.encode(), "a.yaml")] == quiet
+    assert tasks == [Task("Parsing a.yaml", total=4, done=4)]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 import msgspec
 
+from tonnage import progress
 from tonnage.errors import InputError
 from tonnage.model.origin import Origin, Rendering
 from tonnage.sources.documents.document import Document, Likeness, ParsedDocument
@@ -17,6 +18,8 @@ from tonnage.sources.files import Content
 MAX_YAML_BYTES = 2**30
 #: Below this, loading the compiled scanner takes longer than it saves.
 MIN_SCANNED_BYTES = 32 * 2**20
+#: Less is parsed before a bar could be seen.
+MIN_YAML_BYTES_WITH_PROGRESS = 2**21
 
 _LOOKS_LIKE_JSON = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
 _DOCUMENT_START = re.compile(r"^(?=\ufeff?---(?:\s|$))", re.MULTILINE)
@@ -51,6 +54,8 @@ def parse_documents(
         elif len(content) > MAX_YAML_BYTES:
             cause = f"is over {MAX_YAML_BYTES / 2**30:g} GiB of YAML; save it as JSON, or split it"
             raise InputError(cause, file)
+        elif len(content) >= MIN_YAML_BYTES_WITH_PROGRESS:
+            yield from _long_yaml_documents(_text(content[:], file), file)
         else:
             yield from _yaml_documents(_text(content[:], file), file)
     except InputError as error:
@@ -136,13 +141,31 @@ def split_yaml(text: str) -> Iterator[tuple[int, int, str]]:
         line += piece.count("\n")
 
 
-def _yaml_documents(text: str, file: str) -> Iterator[Document | InputError]:
+def _long_yaml_documents(text: str, file: str) -> list[Document | InputError]:
+    lines, done = text.count("\n") + 1, 0
+    with progress.task(f"Parsing {file}", lines) as advance:
+
+        def reach(line: int) -> None:
+            nonlocal done
+            advance(line - done)
+            done = line
+
+        documents = list(_yaml_documents(text, file, reach))
+        reach(lines)
+    return documents
+
+
+def _yaml_documents(
+    text: str, file: str, on_line: Callable[[int], None] | None = None
+) -> Iterator[Document | InputError]:
     values_from_aliases = 0
     for index, line, piece in split_yaml(text):
+        if on_line:
+            on_line(line)
         if piece.startswith("%") or "\n%" in piece:
             piece = _DIRECTIVES.sub("", piece)
         try:
-            tree = parse_yaml(piece, file, line, values_from_aliases)
+            tree = parse_yaml(piece, file, line, values_from_aliases, on_line)
         except InputError as error:
             yield _blame_template(error, piece, line)
             continue

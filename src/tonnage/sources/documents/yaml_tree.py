@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -72,10 +73,19 @@ class _Anchored(NamedTuple):
     height: int
 
 
-def parse_yaml(text: str, file: str, first_line: int = 1, values_from_aliases: int = 0) -> Tree:
-    """Parse one document. The last two arguments carry on from the documents above it."""
+def parse_yaml(
+    text: str,
+    file: str,
+    first_line: int = 1,
+    values_from_aliases: int = 0,
+    on_item: Callable[[int], None] | None = None,
+) -> Tree:
+    """Parse one document. `first_line` and `values_from_aliases` carry on from those above it.
+
+    `on_item` is told the line of each item of a top-level list.
+    """
     try:
-        return _Builder(text, file, first_line, values_from_aliases).document()
+        return _Builder(text, file, first_line, values_from_aliases, on_item).document()
     except yaml.MarkedYAMLError as error:
         line = first_line + (error.problem_mark.line if error.problem_mark else 0)
         cause = " ".join(part for part in (error.problem, error.context) if part)
@@ -115,7 +125,15 @@ def plain_scalar(text: str) -> Any:
 
 
 class _Builder:
-    def __init__(self, text: str, file: str, first_line: int, values_from_aliases: int) -> None:
+    def __init__(
+        self,
+        text: str,
+        file: str,
+        first_line: int,
+        values_from_aliases: int,
+        on_item: Callable[[int], None] | None,
+    ) -> None:
+        self._on_item = on_item
         self._next: Any = YamlParser(text).get_event
         self._file = file
         self._first_line = first_line
@@ -201,6 +219,8 @@ class _Builder:
         while type(event := self._next()) is not yaml.SequenceEndEvent:
             sequence.lines.append(self._first_line + event.start_mark.line)
             sequence.append(self._value(event, depth))
+            if depth <= 2 and self._on_item:
+                self._on_item(sequence.lines[-1])
         return sequence
 
     def _mapping(self, depth: int) -> _Mapping:

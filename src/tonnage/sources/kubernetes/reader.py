@@ -1,7 +1,7 @@
 """Hands each Kubernetes object to the decoder of its kind."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import PurePath
 from typing import TypeVar
@@ -271,7 +271,7 @@ class KubernetesReader:
             for item, copies in document.items_with_copies():
                 pod = self._read_item(item, item_kind, has_copies=copies is not None)
                 if copies and pod and (replicas := copied_pods(pod, copies)):
-                    self._add_pods(replicas)
+                    self._add_replicas(replicas)
                 elif copies:
                     for copy in copies.documents:
                         self._read_item(copy, item_kind)
@@ -293,21 +293,24 @@ class KubernetesReader:
     def _read_pod(self, document: Document, *, has_copies: bool = False) -> Pod:
         decoder = self._pod_decoder
         pod = decoder.decoded(document) if has_copies else decoder.pod(document)
-        self._add_pods([pod])
+        self._add_pod(pod)
         return pod
 
-    def _add_pods(self, pods: Iterable[Pod]) -> None:
+    def _add_pod(self, pod: Pod) -> None:
+        key = pod.key
+        earlier = self._pods.get(key)
+        if earlier is not None and earlier.phase and not pod.phase:
+            # The manifest of a pod that runs: the pod keeps its node.
+            self._supersede(earlier)
+            self._pods[key] = replace(earlier, spec=pod.spec)
+        else:
+            self._keep(self._pods, key, pod, pod.origin)
+
+    def _add_replicas(self, pods: Sequence[Pod]) -> None:
         known = self._pods
         for pod in pods:
-            key = pod.key
-            earlier = known.setdefault(key, pod)
-            if earlier is not pod:
-                # The manifest of a pod that runs: the pod keeps its node.
-                if earlier.phase and not pod.phase:
-                    self._supersede(earlier)
-                    known[key] = replace(earlier, spec=pod.spec)
-                else:
-                    self._keep(known, key, pod, pod.origin)
+            if known.setdefault(pod.key, pod) is not pod:
+                self._add_pod(pod)
 
     def _keep(self, objects: dict[str, T], key: str, value: T, origin: Origin) -> None:
         """As with `kubectl apply`, the last definition of an object wins."""
