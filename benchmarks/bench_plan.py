@@ -1,18 +1,26 @@
 """`plan` on the Bitbrains VMs, and on a generated cluster of 5,000 nodes with its page."""
 
+import argparse
 import json
 import multiprocessing
 import tempfile
 from pathlib import Path
 
+import msgspec
 import numpy as np
 import polars as pl
 
-from benchmarks.measure import run_tonnage, shared
+from benchmarks.measure import Cost, run_tonnage, shared
 
 _PODS_PER_WORKLOAD = 15
 _WORKLOADS_PER_NODE = 2
 _STEPS = 14 * 288
+
+
+class _Plan(msgspec.Struct):
+    after: dict
+    doubts: list
+    left_alone: list
 
 
 def write_cluster(path: Path, nodes: int, cpu: np.ndarray, gib: np.ndarray) -> None:
@@ -87,7 +95,7 @@ def write_inputs(folder: Path, nodes: int) -> None:
     write_usage(folder / "usage", cpu, gib)
 
 
-def generated(nodes: int) -> None:
+def generated(nodes: int, release: Path | None) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # In a process of its own, since this one's memory would count toward the command's.
@@ -96,13 +104,29 @@ def generated(nodes: int) -> None:
         )
         writer.start()
         writer.join()
-        page, answer = folder / "plan.html", folder / "plan.txt"
-        files = folder / "cluster.json", "--usage", folder / "usage"
-        cost = run_tonnage("plan", *files, "--html", page, output=answer)
-        workloads = nodes * _WORKLOADS_PER_NODE
-        pods = workloads * _PODS_PER_WORKLOAD
-        print(f"{nodes:,} nodes, {pods:,} pods, {workloads:,} workloads: {cost}")
-        print(" ", answer.read_text().split("\n\n")[0].replace("\n", " "))
+        answer, workloads = folder / "answer", nodes * _WORKLOADS_PER_NODE
+        command = "plan", folder / "cluster.json", "--usage", folder / "usage"
+        pods, samples = workloads * _PODS_PER_WORKLOAD, workloads * _STEPS
+        print(f"{nodes:,} nodes, {pods:,} pods, {workloads:,} workloads, {samples:,} samples")
+
+        def with_page(label: str, source: Path | None) -> Cost:
+            cost = run_tonnage(
+                *command, "--html", folder / "plan.html", output=answer, source=source
+            )
+            headline = answer.read_text().split("\n\n")[0].replace("\n", " ")
+            print(f"  {label}: {cost}\n    {headline}", flush=True)
+            return cost
+
+        cost = with_page("with the page", None)
+        if release:
+            earlier = with_page("the release", release)
+            wall, cpu = (old / new for old, new in zip(earlier[:2], cost[:2], strict=True))
+            print(f"  {wall:.1f} times as fast as the release, and {cpu:.1f} times in CPU")
+        cost = run_tonnage(*command, "-o", "json", output=answer)
+        plan = msgspec.json.decode(answer.read_bytes(), type=_Plan)
+        gap = plan.after["hourly_cost"] / plan.after["lower_bound_cost"] - 1
+        print(f"  as JSON: {cost}\n    {plan.after['nodes']:,} nodes, {gap:.1%} over the bound")
+        print(f"    {len(plan.doubts)} doubts, {len(plan.left_alone)} workloads left alone")
 
 
 def bitbrains() -> None:
@@ -129,8 +153,16 @@ def bitbrains() -> None:
             print(f"Bitbrains, {name}: {nodes}, {price}; {cost}")
 
 
-if __name__ == "__main__":
-    run_tonnage("demo")  # compiles
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--release", type=Path, help="the src folder of another version")
+    parser.add_argument("--nodes", type=int, default=5000)
+    args = parser.parse_args()
+    print("A first, small run compiles what each version needs.")
+    generated(args.nodes // 10, args.release)
+    generated(args.nodes, args.release)
     bitbrains()
-    generated(500)
-    generated(5000)
+
+
+if __name__ == "__main__":
+    main()

@@ -59,7 +59,9 @@ class MeanUsage:
 
     def __init__(self, summary: UsageSummary, matching: Matching, days: int) -> None:
         self._series, self._days = matching.series, (np.arange(summary.days) < days).astype(float)
+        self._day_count = days
         self._histograms = {CPU: (summary.cpu, 1000), MEMORY: (summary.memory, 1)}
+        self._known: dict[tuple[object, ...], tuple[Floats, Floats]] = {}
 
     def above_request(self, pod: Pod, resource: str, scale: float = 1) -> float:
         """`scale` multiplies the usage."""
@@ -80,9 +82,12 @@ class MeanUsage:
     ) -> tuple[Floats, Floats]:
         """The amounts that were used, and the share of the time of each."""
         histograms, unit = self._histograms[resource]
-        weights = histograms.weights(series, self._days)
-        buckets = np.flatnonzero(weights)
-        values = histograms.edges[buckets] / GROWTH**0.5
-        # The highest is known exactly, and the last bucket has no upper edge.
-        values[-1:] = histograms.peak[series][:, self._days > 0].max()
-        return values * unit * scale, weights[buckets] / weights.sum()
+        if (key := (resource, *series)) not in self._known:
+            weights = histograms.weights(series, self._days)
+            buckets = weights.nonzero()[0]
+            values = histograms.edges[buckets] / GROWTH**0.5
+            # The highest is known exactly, and the last bucket has no upper edge.
+            values[-1:] = histograms.peak[series, : self._day_count].max()
+            self._known[key] = values * unit, weights[buckets] / weights.sum()
+        values, shares = self._known[key]
+        return values * scale, shares

@@ -1,7 +1,7 @@
 """Pods and node types as the arrays of the cost program."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -82,35 +82,34 @@ class CostLpBuilder:
         supply_of = np.repeat(np.arange(len(supplies)), [len(each.examples) for each in supplies])
         classes, claims = NodeClasses(index), VolumeIndex(cluster)
         items: Numbering[tuple[object, ...]] = Numbering()
-        self._pods: list[Pod] = []
-        self._item_of: dict[str, int] = {}
-        rows, running_on = [], set()
-        for pod in (pod for pod in demand.pods if not pod.per_node):
-            gpus = annotated_gpus(pod)
-            item = items[pod.workload, id(pod.spec), pod.claims, gpus]
-            if item == len(self._pods):
-                self._pods.append(pod)
-                volumes, kind = claims.of(pod).topology, GpuKind(gpus.gpu_models)
-                rows.append(classes.of(pod.spec, volumes, kind).refusal_row)
-            self._item_of[pod.key] = item
-            if pod.node in index.position:
-                running_on.add((item, supply_of[index.position[pod.node]]))
-        self._count = np.bincount(np.array(list(self._item_of.values()), int)).astype(float)
+        self._ordinary = ordinary = [pod for pod in demand.pods if not pod.per_node]
+        self._item_of = np.array(
+            [items[p.workload, id(p.spec), p.claims, annotated_gpus(p)] for p in ordinary], np.int64
+        )
+        self._pods = [ordinary[first] for first in np.unique(self._item_of, return_index=True)[1]]
+        rows = [
+            classes.of(
+                pod.spec, claims.of(pod).topology, GpuKind(annotated_gpus(pod).gpu_models)
+            ).refusal_row
+            for pod in self._pods
+        ]
+        self._count = np.bincount(self._item_of).astype(float)
         self._allowed = self._by_supply(np.logical_or, classes.refusals.array() == 0)[rows]
         # A pod may stay on a node that was cordoned or tainted after it started.
-        for item, supply in running_on:
-            self._allowed[item, supply] = True
+        homes = np.array([index.position.get(pod.node or "", -1) for pod in ordinary], np.int64)
+        self._allowed[self._item_of[homes >= 0], supply_of[homes[homes >= 0]]] = True
 
     def homeless(self) -> set[str]:
         """The pods that no type could hold."""
         held = np.count_nonzero(self.program().eligible, axis=1)
-        return {pod for pod, item in self._item_of.items() if not held[item]}
+        return {self._ordinary[pod].key for pod in np.flatnonzero(held[self._item_of] == 0)}
 
-    def program(self, resize: Resize = lambda _, spec: spec, without: Iterable[str] = ()) -> CostLp:
+    def program(
+        self, resize: Resize = lambda _, spec: spec, without: Set[str] = frozenset()
+    ) -> CostLp:
         count = self._count.copy()
-        for key in without:
-            if key in self._item_of:
-                count[self._item_of[key]] -= 1
+        for pod, item in zip(self._ordinary, self._item_of, strict=True) if without else ():
+            count[item] -= pod.key in without
         known: dict[int, Amounts] = {}
 
         def requests(pod: Pod) -> Amounts:

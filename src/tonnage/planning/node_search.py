@@ -1,6 +1,7 @@
 """The nodes for a demand: which of today's stay, and which new ones come."""
 
 import dataclasses
+import functools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -26,8 +27,9 @@ class NodePlan:
     """The nodes for a demand: today's with some removed, or new ones."""
 
     layout: Layout
-    #: What bounds the layout's cost, and the cost of the nodes that stay anyway.
-    costs: CostLpBuilder
+    #: Makes what bounds the layout's cost, which a draft that is dropped does not need.
+    build_costs: Callable[[], CostLpBuilder]
+    #: The cost of the nodes that stay anyway.
     fixed_cost: float = 0.0
     #: With today's nodes in the input, the best that removing some of them reaches.
     consolidated: Layout | None = None
@@ -35,6 +37,10 @@ class NodePlan:
     type_saving: float = 0.0
     #: Without nodes in the input, the search that found it.
     mix: NodeMix | None = None
+
+    @functools.cached_property
+    def costs(self) -> CostLpBuilder:
+        return self.build_costs()
 
     @property
     def adds_nodes(self) -> bool:
@@ -49,20 +55,18 @@ def find_nodes(
     demand: Demand, pools: Sequence[NodePool], terms: ConsolidationTerms, options: PlanOptions
 ) -> NodePlan:
     """`terms` are those for today's nodes, if there are any."""
-    todays = demand.cluster.nodes
+    todays, own_costs = demand.cluster.nodes, functools.partial(todays_costs, demand)
     if not todays and not pools:
-        return NodePlan(
-            empty := as_dumped(demand.cluster), todays_costs(demand), consolidated=empty
-        )
+        return NodePlan(empty := as_dumped(demand.cluster), own_costs, consolidated=empty)
     if not todays:
         pools = host_pool(demand, pools) if options.one_host else pools
         mix = NodeMix(demand, pools, [], options.survive)
-        return NodePlan(mix.best(by_scheduler=False), mix.costs, mix=mix)
+        return NodePlan(mix.best(by_scheduler=False), lambda: mix.costs, mix=mix)
 
     # 1. Remove what can go of today's nodes.
     consolidated = consolidate(demand.snapshot(todays), terms)
     if not pools:
-        return NodePlan(consolidated, todays_costs(demand), consolidated=consolidated)
+        return NodePlan(consolidated, own_costs, consolidated=consolidated)
 
     # 2. Add nodes where today's leave pods or failures uncovered. Types that the user states
     # replace today's whatever they cost.
@@ -90,10 +94,14 @@ def find_nodes(
         reached = [kept, *(each for each in reached if _beats(each, kept))]
     layout = min(reached, key=lambda each: (each.rank[0], each.rank[2:]))
     if not any(node.made_from for node in layout.nodes):
-        return NodePlan(layout, todays_costs(demand), consolidated=layout)
+        return NodePlan(layout, own_costs, consolidated=layout)
     fixed_cost = sum(node.hourly_price or 0 for node in fixed)
     return NodePlan(
-        layout, mixes[0].costs, fixed_cost, consolidated, kept.hourly_cost - layout.hourly_cost
+        layout,
+        lambda: mixes[0].costs,
+        fixed_cost,
+        consolidated,
+        kept.hourly_cost - layout.hourly_cost,
     )
 
 

@@ -1,6 +1,7 @@
 """A plan's cost by owner."""
 
 import dataclasses
+import functools
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
@@ -55,11 +56,16 @@ class LayoutCharger:
         growth, cpu_scale = self._scaling(advice)
         at_peak_only = demand.pod_set.at_peak_only if demand else set()
         pods = Counter(pod.workload for pod in layout.pods)
-        steady = Counter(pod.workload for pod in layout.pods if pod.key not in at_peak_only)
+        peak_only = (pod.workload for pod in layout.pods if pod.key in at_peak_only)
+        steady = pods - Counter(peak_only if at_peak_only else ())
         presence = {key: min(steady[key] * growth.get(key, 1) / n, 1) for key, n in pods.items()}
-        holder = Holder(mean_usage(self.history), cpu_scale, presence)
+        holder = Holder(self._usage, cpu_scale, presence)
         plain = _without_room(layout.pods, self.cluster)
         return charges_on_nodes(layout.nodes, plain, holder, self.options.rates)
+
+    @functools.cached_property
+    def _usage(self) -> MeanUsage | None:
+        return mean_usage(self.history)
 
     def _scaling(
         self, advice: Sequence[Recommendation]

@@ -1,6 +1,7 @@
 """`tonnage plan`: from usage to requests to nodes, and back to the usage to test the result."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -63,9 +64,15 @@ class _Setting:
     evicts: bool = True
     #: The nodes that an earlier draft cordons, where this one should cordon the same.
     cordoned: Sequence[str] = ()
+    todays: dict[object, Demand] = dataclasses.field(default_factory=dict)
 
     def today(self, peaks: Mapping[str, int]) -> Demand:
-        return demand_of(self.cluster, self.options, peaks)
+        if (key := frozenset(peaks.items())) not in self.todays:
+            # Only a cluster without nodes is packed at today's requests.
+            surge = self.options.surge and not self.whole.nodes
+            options = dataclasses.replace(self.options, surge=surge)
+            self.todays[key] = demand_of(self.cluster, options, peaks)
+        return self.todays[key]
 
     def planned(self, advice: Sequence[Recommendation], peaks: Mapping[str, int]) -> Demand:
         """The demand, with room for what is used where no recommendation covers it."""
@@ -296,7 +303,7 @@ def _find_nodes(
 def _baseline(today: Demand, draft: _Draft, setting: _Setting) -> NodePlan | None:
     """The cluster as dumped or, without nodes, today's requests packed as the plan's are."""
     if setting.whole.nodes:
-        return NodePlan(as_dumped(today.cluster), todays_costs(today))
+        return NodePlan(as_dumped(today.cluster), functools.partial(todays_costs, today))
     if not any(pod.spec.requests() for pod in today.pods):
         return None
     packed = _find_nodes(today, setting.pools, setting, []) if draft.advice else draft.nodes

@@ -1,5 +1,6 @@
 """Carries a plan's steps out on a snapshot: rolling updates with their surge, and then drains."""
 
+import functools
 import itertools
 import random
 from collections import defaultdict
@@ -39,8 +40,9 @@ class Rehearsal:
         seed: int | None = None,
     ) -> None:
         cluster, added = today.cluster, [node for node in layout.nodes if node.made_from]
-        existing = {pod.key for pod in cluster.pods}
-        pods = [pod for pod in today.pods if pod.key in existing or pod.per_node]
+        # A pod that has a node exists, and that is nearly all of them.
+        existing = functools.cache(lambda: {pod.key for pod in cluster.pods})
+        pods = [pod for pod in today.pods if pod.node or pod.per_node or pod.key in existing()]
         pods += missing_daemons(today.pod_set.daemon_sets, added)
         pods = [replace(p, node=p.node or p.pinned_to) if p.per_node else p for p in pods]
         #: By workload, each of its pods with the one that replaces it.

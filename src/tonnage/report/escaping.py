@@ -15,6 +15,8 @@ _AUTOLINK = re.compile(r"(?<=:)(?=//)|(?<=www)(?=\.)|(?<=@)(?=\w)")
 
 def printable(text: str) -> str:
     """Text that cannot move the cursor or recolour a terminal. It keeps its lines and tabs."""
+    if text.isprintable():
+        return text
     return _CONTROLS.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
