@@ -9,14 +9,17 @@ from tonnage.engine.events.state import NONE, LoopState, Outcomes, of_job
 from tonnage.engine.kernel import helper, inline
 from tonnage.engine.kueue.admitted import release_quota, reserve_quota
 from tonnage.engine.kueue.heads import SKIPPED, decide_heads
-from tonnage.engine.kueue.hopeless import (
-    forget_failures,
-    learn_from_failure,
-    must_fail,
-    skip_failing_cycles,
+from tonnage.engine.kueue.hopeless import skip_failing_cycles
+from tonnage.engine.kueue.lines import (
+    bring_back,
+    has_fresh_kind,
+    has_tried_flavors,
+    line_up,
+    next_kind,
+    set_aside,
+    start_over,
 )
-from tonnage.engine.kueue.lines import bring_back, has_tried_flavors, line_up, next_kind, set_aside
-from tonnage.engine.kueue.state import FITS, MAX_ROUNDS, NO_VICTIMS, OWN, Kueue
+from tonnage.engine.kueue.state import FITS, MAX_ROUNDS, NO_VICTIMS, Kueue
 from tonnage.engine.select import Site
 
 
@@ -27,15 +30,9 @@ def _wait(run: LoopState, kueue: Kueue, slot: int) -> None:
     was_waiting = waiting.first != NONE
     add_to(run.active, waiting, slot)
     run.clock[0].waiting += 1
-    _start_over(kueue, slot)
+    start_over(kueue, slot)
     if waiting.first == slot:
         line_up(run.active, kueue, workload.kind, was_waiting, False)
-
-
-@inline
-def _start_over(kueue: Kueue, slot: int) -> None:
-    for position in range(kueue.picks.shape[1]):
-        kueue.picks[slot, position].resume = 0
 
 
 @inline
@@ -57,16 +54,9 @@ def submit(run: LoopState, kueue: Kueue, slot: int) -> bool:
 @inline
 def _choose_head(kueue: Kueue, number: int) -> None:
     queue = kueue.quotas.holders[number]
-    queue.head, queue.must_fail = queue.preemptor, False
-    kind = next_kind(kueue, number)
+    queue.head, kind = queue.preemptor, next_kind(kueue, number)
     if queue.head == NONE and kind != NONE:
         queue.head = kueue.waiting[kind].first
-        if queue.strict:
-            queue.must_fail = queue.head == queue.failed and not has_tried_flavors(
-                kueue, queue.head
-            )
-        elif kind == queue.cursor and queue.failed != NONE:
-            queue.must_fail = must_fail(kueue, number, kind, OWN)
     queue.resumes = queue.head != NONE and has_tried_flavors(kueue, queue.head)
 
 
@@ -106,13 +96,9 @@ def _preempt(run: LoopState, site: Site, outcomes: Outcomes, kueue: Kueue, slot:
 
 
 @inline
-def _act_on_head(run: LoopState, kueue: Kueue, number: int, is_still: bool) -> bool:
-    """Say whether the queue has moved on. `is_still`: no head of this cycle changes the quotas."""
-    queue = kueue.quotas.holders[number]
+def _act_on_head(run: LoopState, kueue: Kueue, queue: Any) -> bool:
+    """Say whether the queue has moved on."""
     kind, fails = kueue.workloads[queue.head].kind, SKIPPED < queue.mode <= NO_VICTIMS
-    repeats = not (queue.resumes or (queue.strict and has_tried_flavors(kueue, queue.head)))
-    if fails and is_still and repeats and not queue.must_fail:
-        learn_from_failure(kueue, number)
     if queue.mode == SKIPPED or (queue.strict and fails):
         if has_tried_flavors(kueue, queue.head):
             line_up(run.active, kueue, kind, True, False)
@@ -121,35 +107,41 @@ def _act_on_head(run: LoopState, kueue: Kueue, number: int, is_still: bool) -> b
     if queue.mode == FITS:
         _admit(run, kueue, queue.head)
         return True
-    _start_over(kueue, queue.head)
+    start_over(kueue, queue.head)
     if fails:
         set_aside(run.active, kueue, kind)
     return True
 
 
+@inline
+def _is_predictable(kueue: Kueue, number: int) -> Any:
+    """Whether its head has failed, and its next is that one again or the one at its cursor."""
+    queue = kueue.quotas.holders[number]
+    if queue.head == NONE or not SKIPPED < queue.mode <= NO_VICTIMS:
+        return queue.head == NONE
+    if queue.strict:
+        return not (queue.resumes or has_tried_flavors(kueue, queue.head))
+    return not has_fresh_kind(kueue, number)
+
+
 @helper
 def _cycle(run: LoopState, site: Site, outcomes: Outcomes, kueue: Kueue, tree: Any) -> bool:
     """Try one head of each queue, and say whether any was admitted."""
-    holders, heads, failing, can_skip = kueue.quotas.holders, 0, 0, False
+    holders, heads, moved, admitted, can_skip = kueue.quotas.holders, 0, False, False, True
     for index in range(tree.first, tree.queues_end):
         _choose_head(kueue, index)
-        heads, failing = heads + (holders[index].head != NONE), failing + holders[index].must_fail
-        can_skip |= holders[index].must_fail and not holders[index].strict
-    if can_skip and failing == heads:
-        skip_failing_cycles(kueue, tree)
-        tree.quiet = 0
-        return False
-    doomed, moved, admitted = decide_heads(kueue, tree) if heads else 0, False, False
-    for index in range(tree.first, tree.queues_end if heads else 0):
-        admitted |= holders[index].mode == FITS
+        heads += holders[index].head != NONE
+    doomed = decide_heads(kueue, tree) if heads else 0
     for index in range(tree.first, tree.queues_end if heads else 0):
         if holders[index].head != NONE:
-            moved |= _act_on_head(run, kueue, index, not (admitted or doomed))
+            moved |= _act_on_head(run, kueue, holders[index])
+            admitted |= holders[index].mode == FITS
+        can_skip &= _is_predictable(kueue, index)
     tree.returning |= admitted and tree.has_cohort_object
     for position in range(doomed):
         _preempt(run, site, outcomes, kueue, kueue.doomed[position])
-    if doomed:
-        forget_failures(kueue, tree)
+    if moved and can_skip:
+        skip_failing_cycles(kueue, tree)
     # A head that was skipped goes on with its next flavor, so a quiet cycle need not be the last.
     tree.quiet = 0 if moved else tree.quiet + 1
     any_waits = False
@@ -173,8 +165,6 @@ def admit_jobs(run: LoopState, site: Site, outcomes: Outcomes, kueue: Kueue) -> 
     kueue.totals[0].now, more = run.clock[0].now, False
     for root in kueue.roots:
         tree = kueue.quotas.holders[root]
-        if tree.unsettled:
-            forget_failures(kueue, tree)
         while tree.unsettled and not _cycle(run, site, outcomes, kueue, tree):
             pass
         more |= tree.unsettled != 0

@@ -93,24 +93,17 @@ def decide_heads(kueue: Kueue, tree: Any) -> int:
 
     The quotas are left as they were.
     """
-    holders, heads, listed, best_mode = kueue.quotas.holders, 0, 0, NO_FIT
-    doomed = 0
-    # 1. Give every head its flavors and victims, against the same state. What one that must fail
-    # asks for matters only if another gets further.
-    for must_fail in range(2):
-        for index in range(tree.first, tree.queues_end):
-            queue = holders[index]
-            if queue.must_fail != must_fail:
-                continue
-            queue.mode, queue.first_victim, queue.claims = SKIPPED, listed, False
-            has_space = listed + kueue.totals[0].admitted <= len(kueue.victims)
-            queue.undecided = queue.head != NONE and has_space
-            if must_fail and best_mode <= NO_VICTIMS:
-                queue.mode = NO_FIT
-            elif queue.undecided:
-                nominate(kueue, queue.head)
-                heads, listed = heads + 1, listed + queue.victim_count
-                best_mode = max(best_mode, queue.mode)
+    holders, heads, listed, doomed, best_mode = kueue.quotas.holders, 0, 0, 0, NO_FIT
+    # 1. Give every head its flavors and victims, against the same state.
+    for index in range(tree.first, tree.queues_end):
+        queue = holders[index]
+        queue.mode, queue.first_victim, queue.claims = SKIPPED, listed, False
+        has_space = listed + kueue.totals[0].admitted <= len(kueue.victims)
+        queue.undecided = queue.head != NONE and has_space
+        if queue.undecided:
+            nominate(kueue, queue.head)
+            heads, listed = heads + 1, listed + queue.victim_count
+            best_mode = max(best_mode, queue.mode)
     if (heads == 1 and best_mode == FITS) or best_mode <= NO_VICTIMS:
         return 0
     # 2. Let them claim quota in turn.

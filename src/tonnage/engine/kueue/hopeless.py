@@ -1,8 +1,8 @@
-"""Passes over cycles in which every head is known to fail.
+"""Passes over cycles in which every head would fail.
 
 Each release of quota gives every waiting kind another cycle, and most of those change nothing.
-While the quotas stand still, a failure tells of others in its queue: of the kinds of its class,
-and of those that ask for more than preemption could bring.
+While the quotas stand still, a failure also tells of others in its queue: of the kinds of its
+class, and of those that ask for more than preemption could bring.
 """
 
 import math
@@ -10,20 +10,15 @@ from typing import Any
 
 from tonnage.engine.events.state import NEVER, NONE
 from tonnage.engine.kernel import helper, inline
-from tonnage.engine.kueue.quotas import available
-from tonnage.engine.kueue.state import MUST_TRY, NO_CLASS, OWN, SUBTREE, Kueue
+from tonnage.engine.kueue.flavors import nominate
+from tonnage.engine.kueue.lines import neighbour, start_over
+from tonnage.engine.kueue.quotas import available, borrowed_at, highest_rival_share
+from tonnage.engine.kueue.state import MUST_TRY, NO_CLASS, NO_VICTIMS, OWN, SUBTREE, Kueue
 
-#: The rows of `Lines.reach`: with only its own jobs preempted, and within its nominal quota.
+#: The rows of `Lines.reach`: where it may borrow, and within its nominal quota.
 _BORROWING, _NOMINAL = range(2)
 #: With no more kinds than this, trying each costs less than learning.
 _SHORT_LINE = 8
-
-
-@inline
-def forget_failures(kueue: Kueue, tree: Any) -> None:
-    for index in range(tree.first, tree.queues_end):
-        queue = kueue.quotas.holders[index]
-        queue.failed, queue.failed_classes, queue.reach_priority = NONE, 0, -math.inf
 
 
 @inline
@@ -45,31 +40,34 @@ def _find_reach(kueue: Kueue, kind: Any) -> None:
     """The most of each resource that the kind could get in any one flavor."""
     quotas, reach = kueue.quotas, kueue.lines.reach
     queue, resources = quotas.holders[kind.queue], reach.shape[2]
-    reclaims = kind.cohort_ceiling > -math.inf
-    if queue.preempts_to_borrow or (reclaims and queue.parent not in (NONE, queue.root)):
+    reclaims, is_fair = kind.cohort_ceiling > -math.inf, kueue.fair_strategies != 0
+    is_nested = queue.parent not in (NONE, queue.root)
+    if (queue.preempts_to_borrow and not is_fair) or (reclaims and is_nested):
         return
     queue.reach_priority = kind.priority
+    rival = highest_rival_share(quotas, kind.queue) if is_fair and reclaims else 0.0
     for column in range(quotas.cells.shape[1]):
         own, slot = 0.0, queue.cheapest
         while slot != NONE and kueue.workloads[slot].priority <= kind.queue_ceiling:
             own, slot = own + kueue.requests[slot, column], kueue.workloads[slot].dearer
         cell, resource = quotas.cells[kind.queue, column], column % resources
+        borrowing = available(quotas, kind.queue, column) + own
+        nominal = cell.quota - cell.usage + own if reclaims else 0.0
+        if is_fair and reclaims:
+            # It takes from others only while its share is no higher than theirs.
+            borrowing = max(borrowing, nominal + borrowed_at(quotas, kind.queue, resource, rival))
         for row in range(2):
-            most = available(quotas, kind.queue, column) + own
-            if row == _NOMINAL:
-                most = cell.quota - cell.usage + own if reclaims else 0.0
             earlier = reach[kind.queue, row, resource] if column >= resources else 0.0
+            most = nominal if row == _NOMINAL else borrowing
             reach[kind.queue, row, resource] = max(most, earlier)
 
 
-@helper
-def learn_from_failure(kueue: Kueue, number: int) -> None:
-    """The queue's head has tried all its flavors, and can neither start nor preempt."""
+@inline
+def _learn_from_failure(kueue: Kueue, kind: Any) -> None:
+    number = kind.queue
     queue, root = kueue.quotas.holders[number], kueue.lines.roots[number].root
-    queue.failed = queue.head
-    if queue.strict or kueue.lines.spans[root, SUBTREE].kinds <= _SHORT_LINE:
+    if kueue.lines.spans[root, SUBTREE].kinds <= _SHORT_LINE:
         return
-    kind = kueue.kinds[kueue.workloads[queue.head].kind]
     if kind.class_bit != NO_CLASS and _is_rest_ample(kueue, number):
         queue.failed_classes |= kind.class_bit
     if queue.reach_priority != kind.priority:
@@ -77,7 +75,7 @@ def learn_from_failure(kueue: Kueue, number: int) -> None:
 
 
 @helper
-def must_fail(kueue: Kueue, number: int, kind: int, part: int) -> bool:
+def _must_fail(kueue: Kueue, number: int, kind: int, part: int) -> bool:
     """For the kind's `OWN` first job, or for all in its `SUBTREE`."""
     queue, least, reach = kueue.quotas.holders[number], kueue.lines.least, kueue.lines.reach
     classes, resources = kueue.lines.spans[kind, part].classes, reach.shape[2]
@@ -92,22 +90,22 @@ def must_fail(kueue: Kueue, number: int, kind: int, part: int) -> bool:
     return exceeds_borrowing and exceeds_nominal
 
 
-@inline
-def _may_pass(kueue: Kueue, number: int, kind: int, most: int) -> Any:
-    count = kueue.lines.spans[kind, SUBTREE].kinds
-    return count <= most and must_fail(kueue, number, kind, SUBTREE)
-
-
 @helper
-def _walk(kueue: Kueue, number: int, most: int) -> tuple[int, int]:
-    """Go from the cursor past at most `most` kinds that must fail. Returns where, and how far."""
-    nodes, kind, count = kueue.lines.nodes, kueue.quotas.holders[number].cursor, 0
-    while kind != NONE and count < most and must_fail(kueue, number, kind, OWN):
+def _walk(kueue: Kueue, number: int, kind: int, most: int) -> tuple[int, int]:
+    """Go past `most` kinds from this one, or with `NEVER` all that must fail.
+
+    Returns where it stopped, and how many it passed.
+    """
+    nodes, spans, count, counts_only = kueue.lines.nodes, kueue.lines.spans, 0, most != NEVER
+    while kind != NONE and count < most and (counts_only or _must_fail(kueue, number, kind, OWN)):
         count += 1
         child, below = nodes[kind].right, NONE
-        while child != NONE and not _may_pass(kueue, number, child, most - count):
+        while child != NONE:
+            kinds = spans[child, SUBTREE].kinds
+            if count + kinds <= most and (counts_only or _must_fail(kueue, number, child, SUBTREE)):
+                count += kinds
+                break
             below, child = child, nodes[child].left
-        count += 0 if child == NONE else kueue.lines.spans[child, SUBTREE].kinds
         if below != NONE:
             kind = below
             continue
@@ -117,14 +115,43 @@ def _walk(kueue: Kueue, number: int, most: int) -> tuple[int, int]:
     return kind, count
 
 
+@inline
+def _probe_fails(kueue: Kueue, queue: Any) -> bool:
+    """Try the queue's `probe` out of turn, which leaves no trace."""
+    if kueue.lines.spans[queue.probe, OWN].classes & MUST_TRY:
+        return False
+    slot, queue.first_victim = kueue.waiting[queue.probe].first, 0
+    nominate(kueue, slot)
+    start_over(kueue, slot)
+    return queue.mode <= NO_VICTIMS  # type: ignore[no-any-return]
+
+
 @helper
 def skip_failing_cycles(kueue: Kueue, tree: Any) -> None:
-    """Move all cursors alike, since it matters which heads meet in a cycle."""
-    holders, cycles = kueue.quotas.holders, NEVER
+    """Set aside as many kinds in each queue, since it matters which heads meet in a cycle.
+
+    No queue may have a fresh kind, and the head of a strict one must be known to fail.
+    """
+    holders = kueue.quotas.holders
     for index in range(tree.first, tree.queues_end):
-        if not holders[index].strict:
-            kind, count = _walk(kueue, index, cycles)
-            cycles = cycles if kind == NONE else count
+        queue = holders[index]
+        queue.failed_classes, queue.reach_priority = 0, -math.inf
+        queue.probe, queue.distance = NONE if queue.strict else queue.cursor, 0
+    while True:
+        nearest, cycles = NONE, NEVER
+        for index in range(tree.first, tree.queues_end):
+            if holders[index].probe != NONE and holders[index].distance < cycles:
+                nearest, cycles = index, holders[index].distance
+        if nearest == NONE or not _probe_fails(kueue, holders[nearest]):
+            break
+        queue = holders[nearest]
+        _learn_from_failure(kueue, kueue.kinds[queue.probe])
+        following = neighbour(kueue.lines.nodes, queue.probe, True)
+        queue.probe, passed = _walk(kueue, nearest, following, NEVER)
+        queue.distance += 1 + passed
     for index in range(tree.first, tree.queues_end):
-        if not holders[index].strict:
-            holders[index].cursor = NONE if cycles == NEVER else _walk(kueue, index, cycles)[0]
+        queue = holders[index]
+        if queue.strict:
+            continue
+        is_there = queue.distance <= cycles
+        queue.cursor = queue.probe if is_there else _walk(kueue, index, queue.cursor, cycles)[0]

@@ -19,7 +19,7 @@ def _fresh_mark(queue: Any) -> int:
 
 
 @helper
-def _neighbour(nodes: Records, kind: int, forward: bool) -> int:
+def neighbour(nodes: Records, kind: int, forward: bool) -> int:
     child = nodes[kind].right if forward else nodes[kind].left
     if child == NONE:
         above = nodes[kind].parent
@@ -61,6 +61,12 @@ def has_tried_flavors(kueue: Kueue, slot: int) -> bool:
 
 
 @inline
+def start_over(kueue: Kueue, slot: int) -> None:
+    for position in range(kueue.picks.shape[1]):
+        kueue.picks[slot, position].resume = 0
+
+
+@inline
 def _is_passed(nodes: Records, queue: Any, kind: int) -> Any:
     return queue.cursor == NONE or goes_before(nodes[kind], nodes[queue.cursor])
 
@@ -73,7 +79,7 @@ def line_up(active: Records, kueue: Kueue, kind: int, was_waiting: bool, fails: 
     first, is_aside = kueue.waiting[kind].first, fails or kueue.kinds[kind].aside == queue.epoch
     if was_waiting:
         is_aside |= node.estimate != _fresh_mark(queue) and _is_passed(nodes, queue, kind)
-        before, after = _neighbour(nodes, kind, False), _neighbour(nodes, kind, True)
+        before, after = neighbour(nodes, kind, False), neighbour(nodes, kind, True)
         queue.cursor = after if queue.cursor == kind else queue.cursor
         take_from(nodes, line, kind)
         # A treap changes only above the neighbours of what comes or goes.
@@ -89,32 +95,34 @@ def line_up(active: Records, kueue: Kueue, kind: int, was_waiting: bool, fails: 
     must_try = (is_aside and not is_passed) or has_tried_flavors(kueue, first)
     lines.spans[kind, OWN].classes = kueue.kinds[kind].class_bit | MUST_TRY * must_try
     add_to(nodes, line, kind)
-    _sum_up(lines, _neighbour(nodes, kind, False) if node.left != NONE else kind)
+    _sum_up(lines, neighbour(nodes, kind, False) if node.left != NONE else kind)
     if node.right != NONE:
-        _sum_up(lines, _neighbour(nodes, kind, True))
+        _sum_up(lines, neighbour(nodes, kind, True))
 
 
 @inline
 def set_aside(active: Records, kueue: Kueue, kind: int) -> None:
     queue = kueue.quotas.holders[kueue.kinds[kind].queue]
     if queue.cursor == kind and not kueue.lines.spans[kind, OWN].classes & MUST_TRY:
-        queue.cursor = _neighbour(kueue.lines.nodes, kind, True)
+        queue.cursor = neighbour(kueue.lines.nodes, kind, True)
     else:
         line_up(active, kueue, kind, True, True)
 
 
 @inline
+def has_fresh_kind(kueue: Kueue, number: int) -> Any:
+    root, mark = kueue.lines.roots[number].root, _fresh_mark(kueue.quotas.holders[number])
+    return root != NONE and kueue.lines.nodes[root].shortest <= mark
+
+
+@inline
 def next_kind(kueue: Kueue, number: int) -> int:
     """The queue's first kind that is not set aside, or `NONE`."""
-    queue, nodes, root = (
-        kueue.quotas.holders[number],
-        kueue.lines.nodes,
-        kueue.lines.roots[number].root,
-    )
-    if root != NONE and nodes[root].shortest <= _fresh_mark(queue):
-        return first_within(nodes, root, _fresh_mark(queue))
+    queue, nodes = kueue.quotas.holders[number], kueue.lines.nodes
+    if has_fresh_kind(kueue, number):
+        return first_within(nodes, kueue.lines.roots[number].root, _fresh_mark(queue))
     while queue.cursor != NONE and kueue.kinds[queue.cursor].aside == queue.epoch:
-        queue.cursor = _neighbour(nodes, queue.cursor, True)
+        queue.cursor = neighbour(nodes, queue.cursor, True)
     return queue.cursor  # type: ignore[no-any-return]
 
 

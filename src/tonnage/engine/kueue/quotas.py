@@ -95,3 +95,20 @@ def share_of(quotas: Quotas, holder: int) -> float:
         if quotas.lendable[holder, resource] > 0:
             largest = max(largest, borrowed * 1000 / quotas.lendable[holder, resource])
     return largest / quotas.holders[holder].weight  # type: ignore[no-any-return]
+
+
+@inline
+def borrowed_at(quotas: Quotas, holder: int, resource: int, share: float) -> float:
+    """With more than this borrowed, its share is higher. The margin covers rounding."""
+    exact = share * quotas.holders[holder].weight * quotas.lendable[holder, resource] / 1000
+    return exact * (1 + 1e-9)  # type: ignore[no-any-return]
+
+
+@helper
+def highest_rival_share(quotas: Quotas, holder: int) -> float:
+    """Of the other children of its parent."""
+    highest, parent = 0.0, quotas.holders[holder].parent
+    for index in range(quotas.holders[quotas.holders[holder].root].first, parent):
+        if index != holder and quotas.holders[index].parent == parent:
+            highest = max(highest, share_of(quotas, index))
+    return highest

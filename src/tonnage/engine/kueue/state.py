@@ -41,12 +41,12 @@ _SETTINGS = "parent root height strict stops_to_borrow stops_to_preempt prefers_
 #: `cheapest` starts its admitted jobs, in the order in which they are preempted. `cursor` is in its
 #: line, and `epoch` counts how often it went back. `preemptor` has preempted, and stays first.
 _JOBS = "preempts_to_borrow cheapest cursor epoch preemptor"
-#: Since the quotas last changed: the last head that `failed`, and the classes that did. Its `reach`
-#: holds for kinds up to `reach_priority`.
-_FAILURES = "failed failed_classes"
+#: While cycles are skipped: the `probe` to try next, its `distance` from the cursor, and the
+#: classes that have failed. The queue's `reach` holds for kinds up to `reach_priority`.
+_FAILURES = "probe distance failed_classes"
 #: In a cycle: its `head`, with `victim_count` of `victims` from `first_victim`. It `resumes`
 #: if it leaves out flavors that it has tried.
-_CYCLE = "head mode level first_victim victim_count undecided claims must_fail resumes"
+_CYCLE = "head mode level first_victim victim_count undecided claims resumes"
 #: In a search: the `common` ancestor with the preemptor, and whether that has the first right.
 _SEARCH = "common outranked candidate refused best borrows"
 #: Of a root. `returning`: what is set aside comes back once the rest has settled.

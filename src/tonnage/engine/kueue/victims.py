@@ -9,7 +9,14 @@ from typing import Any
 
 from tonnage.engine.events.state import NONE
 from tonnage.engine.kernel import Floats, helper, inline
-from tonnage.engine.kueue.quotas import borrows_any, charge, has_quota, pass_up, share_of
+from tonnage.engine.kueue.quotas import (
+    borrows_any,
+    charge,
+    has_quota,
+    highest_rival_share,
+    pass_up,
+    share_of,
+)
 from tonnage.engine.kueue.state import FINAL_SHARE, INITIAL_SHARE, MAX_ROUNDS, Kueue
 
 #: The rows of `Kueue.scratch`.
@@ -267,11 +274,37 @@ def _spare(kueue: Kueue, head: Any, request: Floats, first: int, end: int, may_b
     return end - first
 
 
+@inline
+def _is_outweighed(kueue: Kueue, head: Any, request: Floats, short: Floats) -> bool:
+    """A quick test that never says yes wrongly, for a queue right under the root.
+
+    Even with all its own victims gone the request does not fit, and takes the highest share.
+    """
+    quotas, ceiling = kueue.quotas, kueue.kinds[head.kind].queue_ceiling
+    queue = quotas.holders[head.queue]
+    charge(quotas, head.queue, request, 1.0)
+    hopeless = queue.parent == queue.root and borrows_any(quotas, head.queue, short)
+    last = queue.cheapest
+    while hopeless and last != NONE and kueue.workloads[last].priority <= ceiling:
+        charge_job(kueue, last, -1.0)
+        last = kueue.workloads[last].dearer
+    hopeless = hopeless and share_of(quotas, head.queue) > highest_rival_share(quotas, head.queue)
+    charge(quotas, head.queue, request, -1.0)
+    hopeless = hopeless and not has_quota(quotas, head.queue, request, True)
+    slot = queue.cheapest
+    while slot != last:
+        charge_job(kueue, slot, 1.0)
+        slot = kueue.workloads[slot].dearer
+    return hopeless  # type: ignore[no-any-return]
+
+
 @helper
 def take_victims(kueue: Kueue, head: Any, request: Floats, short: Floats, first: int) -> int:
     """List them in `victims` from `first`, and return how many. They stay out of the quotas."""
     kind = kueue.kinds[head.kind]
     if max(kind.queue_ceiling, kind.cohort_ceiling) == -math.inf:
+        return 0
+    if kueue.fair_strategies and _is_outweighed(kueue, head, request, short):
         return 0
     _relate(kueue, head.queue, request)
     only_reclaims = kind.borrowing_ceiling == -math.inf
