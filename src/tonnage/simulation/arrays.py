@@ -153,7 +153,7 @@ def new_allocation(
     owners = subqueues["owner"].max(initial=0) + 1
     return Allocation(
         amounts=shapes.amounts,
-        capacity=capacity,
+        capacity=capacity.copy(),
         held=np.zeros(AMOUNTS),
         area=np.zeros(AMOUNTS),
         by_rank=np.zeros((_RANKS, AMOUNTS)),

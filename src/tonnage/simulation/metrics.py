@@ -30,6 +30,7 @@ EVERY_JOB = ("all", "all")
 _QUANTILES = np.array([0.5, 0.95, 0.99, 1.0])
 _CURVE_POINTS = 120
 _FEW_GROUPS = 12
+_FEW_VALUES = 5000
 #: A log is brief if, with no waits, more than this share of its work follows its last arrival.
 _MOST_LATE_WORK = 0.25
 
@@ -184,12 +185,26 @@ def members(categories: Categories) -> Iterator[tuple[str, NDArray[np.intp] | No
 
 def time_figures(microseconds: Longs) -> Floats:
     """The mean, p50, p95, p99 and max, in seconds."""
-    return np.append(microseconds.mean() / SECOND_US, _quantiles(microseconds, _QUANTILES))
+    ordered = _ordered_around(microseconds, _QUANTILES)
+    return np.append(microseconds.mean() / SECOND_US, _quantiles(ordered, _QUANTILES))
 
 
-def _quantiles(microseconds: Longs, shares: Floats) -> Floats:
-    """In seconds, interpolated as NumPy does. Its vectorised sort is faster than its selection."""
-    ordered = np.sort(microseconds)
+def _ordered_around(values: Longs, shares: Floats) -> Longs:
+    """A copy that is in order beside each rising quantile. That takes a quarter of a sort."""
+    ordered, done = values.copy(), 0
+    for share in shares.tolist() if len(values) > _FEW_VALUES else ():
+        if (below := int(share * (len(values) - 1))) >= done and len(values) - done > _FEW_VALUES:
+            ordered[done:].partition(below - done)
+            if len(rest := ordered[below + 1 :]):
+                least = rest.argmin()
+                rest[0], rest[least] = rest[least], rest[0]
+            done = below + 2
+    ordered[done:].sort()
+    return ordered
+
+
+def _quantiles(ordered: Longs, shares: Floats) -> Floats:
+    """In seconds, from microseconds, and interpolated as NumPy does."""
     positions = shares * (len(ordered) - 1)
     below, above = ordered[np.floor(positions).astype(int)], ordered[np.ceil(positions).astype(int)]
     return np.asarray((below + (above - below) * (positions % 1)) / SECOND_US)
@@ -201,7 +216,7 @@ def _curves(wait_us: Longs, replay: JobReplay) -> RunCurves:
     means = np.diff(replay.areas, axis=0)[steps > 0] / steps[steps > 0, None]
     return RunCurves(
         wait_shares=shares.tolist(),
-        wait_seconds=_quantiles(wait_us, 1 - shares).tolist(),
+        wait_seconds=_quantiles(np.sort(wait_us), 1 - shares).tolist(),
         times_seconds=((replay.times_us - replay.times_us[0])[:-1][steps > 0] / SECOND_US).tolist(),
         queue_length=means[:, WAITING].tolist(),
         utilisation=np.nan_to_num(means[:, main] / replay.capacity[main]).tolist(),

@@ -97,6 +97,8 @@ def replay(
             log if jobs is None else log.take(jobs), nodes, settings, contention.main_amount
         )
         cell, controllers = _new_cell(simulation, log, nodes, dynamics)
+        if not controllers:
+            simulation.pool_nodes()
         histories.append(_run(cell, controllers, times_us, on_progress))
         columns.add(simulation, jobs)
     longest = max(map(len, histories))

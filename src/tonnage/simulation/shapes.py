@@ -26,6 +26,9 @@ from tonnage.simulation.nodes import node_amounts
 #: pods, which is 0 for any other job.
 NODE_CLASS, GANG = AMOUNTS, AMOUNTS + 1
 
+#: With more, one job would be lost in the margin that the event loop leaves for rounding.
+_MAX_SERVERS = 1e8
+
 #: Each role of a gang: the amounts and class of one pod, and then how many there are.
 _Roles = tuple[tuple[int, ...], ...]
 
@@ -57,6 +60,17 @@ class Shapes:
     state: ClusterState
     #: No more whole pieces than this can be on the nodes at once.
     most_pieces: float
+
+    def like_jobs_at_once(self) -> float | None:
+        """How many of the first shape the empty nodes hold. None for gangs and shared GPUs."""
+        shape, amounts, state = self.records[0], self.amounts[0], self.state
+        if shape["wholes"] or shape["pods"] or amounts[GPU_AMOUNT] % WHOLE_GPU or not amounts.any():
+            return None
+        request = state.request[shape["size"]]
+        asked, allowed = request > 0, state.allowed(state.node_class[shape["size"]])
+        free = np.minimum(state.free[asked][:, allowed], 2.0**53)
+        servers = float((free // request[asked, None]).min(axis=0).sum())
+        return servers if servers < _MAX_SERVERS else None
 
 
 class _Gang(NamedTuple):

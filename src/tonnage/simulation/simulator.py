@@ -156,6 +156,18 @@ class Simulation:
             if on_progress is not None:
                 on_progress(self.finished - finished)
 
+    def pool_nodes(self) -> None:
+        """Count servers and choose no nodes, where the results cannot tell. Before the first `run`.
+
+        That is so for like jobs in a strict queue, if nothing else will look at the nodes.
+        """
+        run, shapes = self._run, self._shapes
+        if self._tree is not None or run.rules.evicts or len(shapes.records) != 1:
+            return
+        if (servers := shapes.like_jobs_at_once()) is not None:
+            run.shapes["size"] = NONE
+            run.allocation.capacity[:] = servers * shapes.amounts[0]
+
     def _find_obstacles(self, log: JobLog, shape_of: Ints, quota: Floats, main: int) -> Flags:
         obstacles = look_up(self._shapes.obstacles, shape_of)
         if self.settings.may_borrow:

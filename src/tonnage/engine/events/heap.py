@@ -1,7 +1,7 @@
 """A binary heap of running jobs by time, then by job, from which any of them can be removed."""
 
 from tonnage.engine.events.state import NEVER, Heap
-from tonnage.engine.kernel import helper, inline
+from tonnage.engine.kernel import inline
 
 
 @inline
@@ -32,13 +32,13 @@ def _rise(heap: Heap, index: int, time: int, job: int, slot: int) -> None:
     _put(heap, index, time, job, slot)
 
 
-@helper
+@inline
 def push(heap: Heap, time: int, job: int, slot: int) -> None:
     heap.size[0] += 1
     _rise(heap, heap.size[0] - 1, time, job, slot)
 
 
-@helper
+@inline
 def remove(heap: Heap, slot: int) -> None:
     """Move the gap down to a leaf, and let the last timer rise from there."""
     size = heap.size[0] = heap.size[0] - 1

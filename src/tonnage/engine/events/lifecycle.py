@@ -80,7 +80,7 @@ def leave_rank(run: LoopState, job: Any) -> None:
         run.active[job.older].newer = job.newer
 
 
-@helper
+@inline
 def start(run: LoopState, outcomes: Outcomes, slot: int) -> None:
     """Run a waiting job that has just been placed."""
     job, now = run.active[slot], run.clock[0].now
@@ -99,7 +99,7 @@ def start(run: LoopState, outcomes: Outcomes, slot: int) -> None:
         join_rank(run, slot)
 
 
-@helper
+@inline
 def _stop(run: LoopState, slot: int) -> None:
     job = run.active[slot]
     job.running = 0

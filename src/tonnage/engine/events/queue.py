@@ -120,7 +120,7 @@ def _mark_stale(run: LoopState, number: int) -> None:
         run.clock[0].stale += 1
 
 
-@helper
+@inline
 def enqueue(run: LoopState, slot: int) -> None:
     clock, job = run.clock[0], run.active[slot]
     subqueue = run.subqueues[job.subqueue]
@@ -133,7 +133,7 @@ def enqueue(run: LoopState, slot: int) -> None:
     add_to(run.active, subqueue, slot)
 
 
-@helper
+@inline
 def dequeue(run: LoopState, slot: int) -> None:
     clock, subqueue = run.clock[0], run.subqueues[run.active[slot].subqueue]
     clock.waiting -= 1
