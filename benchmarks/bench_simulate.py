@@ -1,12 +1,19 @@
-"""`simulate` beside SimPy, on Helios with and without Kueue, and with millions of jobs."""
+"""`simulate` beside SimPy, on Helios, under overload, on an empty cache, and at a large size.
 
+`--only NAME ...` runs some of these parts.
+"""
+
+import argparse
 import functools
+import multiprocessing
+import os
 import random
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 from benchmarks.measure import cpu_seconds, run_tonnage, shared
 
@@ -87,7 +94,7 @@ def beside_simpy(folder):
     print(f"  tonnage {ours:,.0f}, SimPy {theirs:,.0f}: {ours / theirs:.1f} times")
 
 
-def helios():
+def helios(folder):
     from tonnage import simulate
     from tonnage.simulation.nodes import NodeLayout
     from tonnage.simulation.orders import ORDERS
@@ -112,10 +119,9 @@ def helios_under_kueue(folder):
     import numpy as np
     import polars as pl
 
-    from tests.support import kueue
-    from tests.support.builders import write_list
-    from tonnage import simulate
+    from benchmarks.overload import write_queues
     from tonnage.api.inputs import open_cluster
+    from tonnage.simulation.metrics import EVERY_JOB, PREEMPTIONS
     from tonnage.simulation.nodes import NodeLayout
     from tonnage.simulation.settings import Queues, Settings
     from tonnage.simulation.study import Variant, run_study
@@ -133,21 +139,83 @@ def helios_under_kueue(folder):
         queue=pl.Series(draw.integers(20, size=len(jobs))).cast(pl.String),
         priority=pl.Series(draw.choice([0, 100, 1000], len(jobs), p=[0.7, 0.2, 0.1])),
     ).write_csv(path)
-    policies = {"own": "LowerPriority", "reclaim": "Any"}
-    objects = [kueue.cluster_queue(str(n), 40, f"cohort-{n % 4}", **policies) for n in range(20)]
-    nodes, log = "count=100,gpu=8", read_work(path)
-    layout = NodeLayout(make_nodes(parse_node_types(nodes)))
+    log, layout = read_work(path), NodeLayout(make_nodes(parse_node_types("count=100,gpu=8")))
     print("Helios dealt at random to 20 queues of 40 GPUs in 4 cohorts, in jobs per CPU second:")
-    file = write_list(folder, *objects)
-    [run] = simulate(path, nodes=nodes, queues=file).runs
-    queues = Queues("benchmark", open_cluster(file).kueue)
-    settings = Settings(queues=queues, tiers_first=False, preempt_cost_seconds=0)
-    replay = median_cpu_seconds(functools.partial(run_study, log, [Variant(settings, layout)]))
-    whole = median_cpu_seconds(functools.partial(simulate, path, nodes=nodes, queues=file))
-    print(
-        f"  {run.jobs / replay:,.0f}; with reading the files {run.jobs / whole:,.0f} "
-        f"({run.preemptions:,} preemptions, mean wait {run.wait_seconds.mean:,.0f} s)"
-    )
+    for fair, checkpoint_seconds in ((False, None), (True, 600), (True, None)):
+        settings = Settings(
+            queues=Queues("benchmark", open_cluster(write_queues(folder, fair=fair)).kueue),
+            tiers_first=False,
+            preempt_cost_seconds=0,
+            checkpoint_seconds=checkpoint_seconds,
+        )
+        variants, studied = [Variant(settings, layout)], []
+        run_study(log.take(slice(100)), variants)  # compiles
+        seconds = cpu_seconds(lambda: studied.extend(run_study(log, variants)))  # noqa: B023
+        preemptions = studied[0].replications[0].figures[EVERY_JOB][PREEMPTIONS]
+        print(
+            f"  {'fair sharing' if fair else 'by priority'}, victims "
+            f"{'keep checkpoints' if checkpoint_seconds else 'start over'}: "
+            f"{len(log) / seconds:,.0f} ({preemptions:,.0f} preemptions; "
+            f"{(len(log) + preemptions) / seconds:,.0f} admissions a second)"
+        )
+
+
+def overloaded(folder):
+    from benchmarks import overload
+    from tonnage import simulate
+
+    def cost(path, arguments):
+        results = []
+        run = functools.partial(simulate, path, nodes=overload.NODES, **arguments)
+        return cpu_seconds(lambda: results.append(run())), results[0].runs[0].preemptions
+
+    paths = {count: folder / f"overload-{count}.csv" for count in (400, 10_000, 100_000)}
+    start_up_jobs, fewer, more = paths
+    for name, shape in overload.LOGS.items():
+        for count, path in paths.items():
+            overload.write_log(path, count, *shape)
+        print(f"Overload ({name}), with start-up subtracted: CPU microseconds a job with")
+        print(f"{fewer:,} and {more:,} jobs, and how many times the CPU and the starts that is.")
+        for way, arguments in overload.ways_to_queue(folder).items():
+            start_up = min(cost(paths[start_up_jobs], arguments) for _ in range(3))[0]
+            small = sorted(cost(paths[fewer], arguments) for _ in range(3))[1]
+            large = cost(paths[more], arguments)
+            before = (small[0] - start_up) / (fewer - start_up_jobs) * 1e6
+            after = (large[0] - start_up) / (more - start_up_jobs) * 1e6
+            starts = (more + large[1]) / (fewer + small[1])
+            figures = before, after, 10 * after / before, starts
+            print(f"  {way:32}", *(f"{each:6.1f}" for each in figures), flush=True)
+
+
+def write_first_inputs(folder):
+    from benchmarks import overload
+
+    overload.write_log(folder / "first.csv", 400, *overload.LOGS["load 1.2"])
+    overload.write_queues(folder, fair=False).rename(folder / "queues.json")
+
+
+def first_runs(folder):
+    writer = multiprocessing.get_context("spawn").Process(target=write_first_inputs, args=(folder,))
+    writer.start()
+    writer.join()
+    command = "simulate", folder / "first.csv", "--nodes", "count=100,gpu=8,cpu=96,memory=768Gi"
+    print("The first run of each kind on an empty cache, and then the same again:")
+    for flags in (
+        [],
+        ["--non-blocking"],
+        ["--backfill"],
+        ["--preempt", "--backfill"],
+        ["--policy", "tonnage", "--preempt", "--backfill"],
+        ["--generate-usage", "--fail-every", "30d", "--preempt"],
+        ["--queues", folder / "queues.json"],
+    ):
+        with (
+            tempfile.TemporaryDirectory() as cache,
+            mock.patch.dict(os.environ, TONNAGE_CACHE_DIR=cache),
+        ):
+            first, later = (run_tonnage(*command, *flags, "-o", "json") for _ in range(2))
+        name = " ".join(each for each in flags if isinstance(each, str)) or "strict"
+        print(f"  {name}: {first}; {later}", flush=True)
 
 
 def long_queue(folder):
@@ -164,12 +232,22 @@ def long_queue(folder):
 
 
 def main():
-    with tempfile.TemporaryDirectory() as name:
-        ten_million(Path(name))
-        beside_simpy(Path(name))
-        helios()
-        helios_under_kueue(Path(name))
-        long_queue(Path(name))
+    # Whole commands come first, while this process is small.
+    listed = (
+        ten_million,
+        first_runs,
+        beside_simpy,
+        helios,
+        helios_under_kueue,
+        long_queue,
+        overloaded,
+    )
+    parts = {each.__name__: each for each in listed}
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    for name in parser.parse_args().only:
+        with tempfile.TemporaryDirectory() as folder:
+            parts[name](Path(folder))
 
 
 if __name__ == "__main__":

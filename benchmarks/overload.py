@@ -45,8 +45,7 @@ def write_queues(folder: Path, *, fair: bool) -> Path:
         kueue.cluster_queue(str(n), _GPUS // _QUEUES, f"cohort-{n % 4}", **rules)
         for n in range(_QUEUES)
     ]
-    strategies = ["LessThanOrEqualToFinalShare", "LessThanInitialShare"]
-    fairness = {"fairSharing": {"preemptionStrategies": strategies}} if fair else {}
+    fairness = {"fairSharing": {}} if fair else {}
     objects.append(
         kueue.configuration(resources={"quotaCheckStrategy": "IgnoreUndeclared"}, **fairness)
     )

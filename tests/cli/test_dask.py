@@ -11,6 +11,7 @@ from tonnage.parallel import dask_executor
 
 SCENARIO = Path(__file__).parents[2] / "examples" / "short-and-long.toml"
 NODES = "cpu=8,memory=32Gi"
+ORDERS = ["fifo", "sjf"]
 
 
 @pytest.fixture
@@ -33,6 +34,17 @@ def test_the_result_is_the_local_one(cli, dask_cluster, usage, command):
     arguments = *command, "--usage", usage, "-o", "json"
 
     assert cli(*arguments, "--dask", dask_cluster.address).json() == cli(*arguments).json()
+
+
+def test_searches_for_a_target_give_what_each_gives_alone(dask_cluster):
+    options = {"jobs": 2000, "replications": 3, "target": "mean wait < 6m"}
+    alone = [tonnage.simulate(SCENARIO, order=each, **options).sizing[0] for each in ORDERS]
+
+    with dask_executor(dask_cluster.address) as executor:
+        spread = tonnage.simulate(SCENARIO, order=ORDERS, **options, executor=executor)
+
+    assert list(spread.sizing) == alone
+    assert alone[0].trials != alone[1].trials
 
 
 def test_replications_outlast_the_loss_of_a_worker(dask_cluster):

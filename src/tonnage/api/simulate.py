@@ -248,9 +248,7 @@ def simulate(
         if log.start_us is not None:
             recorded = check_before_sizing(log, given, types[0], contention, ways_it_ran, executor)
         if recorded is None or recorded.agrees:
-            sizing = [
-                fewest_nodes(work, contention, types[0], s, goal, executor) for s in all_settings
-            ]
+            sizing = fewest_nodes(work, contention, types[0], all_settings, goal, executor)
             found = zip(all_settings, sizing, strict=True)
             variants = [sized_variant(settings, given.nodes[0], each) for settings, each in found]
         else:

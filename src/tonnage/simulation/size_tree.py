@@ -12,6 +12,7 @@ from tonnage.engine.kernel import Ints, Longs
 from tonnage.engine.ledger import GPU_ROW
 from tonnage.simulation.shapes import Shapes
 
+SHORT_QUEUE = 12
 #: So that a key is exact as a float.
 _KEY_BITS = 52
 
@@ -35,6 +36,7 @@ def new_size_tree(run: LoopState, shapes: Shapes, ranks: Ints, estimates: Longs)
     vertices, leaves, height = _radix_tree([key.astype(np.int64) for key in keys], shared)
     nodes, resources = state.allocatable.shape[::-1]
     return SizeTree(
+        short_queue=SHORT_QUEUE,
         vertices=vertices,
         root=int(vertices["parent"].argmin()) if len(vertices) else NONE,
         leaves=leaves,

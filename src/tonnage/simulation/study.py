@@ -1,6 +1,7 @@
 """Runs each variant on the same jobs, once for a log and many times for a scenario."""
 
 import dataclasses
+import itertools
 import threading
 from collections.abc import Sequence
 from concurrent.futures import CancelledError, Executor
@@ -54,15 +55,15 @@ class Measured(NamedTuple):
 
 
 class _Watch:
-    """Passes on progress from threads, and stops them once the caller has been interrupted."""
+    """Passes on a run's progress, and stops its thread once the caller has been interrupted."""
 
-    def __init__(self, advance: progress.Advance) -> None:
-        self._advance = advance
-        self.abandoned = threading.Event()
+    def __init__(self, advance: progress.Advance, jobs: int, abandoned: threading.Event) -> None:
+        self._advance, self.jobs_left, self._abandoned = advance, jobs, abandoned
 
     def __call__(self, jobs: int) -> None:
-        if self.abandoned.is_set():
+        if self._abandoned.is_set():
             raise CancelledError
+        self.jobs_left -= jobs
         self._advance(jobs)
 
 
@@ -81,25 +82,26 @@ def run_study(
     *,
     keep_jobs: bool = False,
 ) -> list[Measured]:
-    if isinstance(work, Scenario):
-        repeats, jobs = work.replications, work.jobs + 2 * work.warmup_jobs
-    else:
-        repeats, jobs = 1, len(work)
-    with progress.task("Simulating", jobs * repeats * len(variants)) as advance:
-        watch = _Watch(advance)
+    repeats = work.replications if isinstance(work, Scenario) else 1
+    sizes = [_job_count(_work_of(work, variant)) for variant in variants]
+    with progress.task("Simulating", sum(sizes) * repeats) as advance:
+        abandoned = threading.Event()
+        watches = [_Watch(advance, jobs, abandoned) for jobs in sizes for _ in range(repeats)]
+        runs = itertools.product(variants, range(repeats))
         tasks = [
             _Task(work, variant, number, keep_jobs and not number, None if executor else watch)
-            for variant in variants
-            for number in range(repeats)
+            for (variant, number), watch in zip(runs, watches, strict=True)
         ]
-        in_turn = executor is None and (len(tasks) == 1 or jobs > _MAX_PARALLEL_JOBS)
+        in_turn = executor is None and (len(tasks) == 1 or max(sizes) > _MAX_PARALLEL_JOBS)
+        outcomes = map(_run, tasks) if in_turn else map_ordered(_run, tasks, executor)
         results = []
         try:
-            for result in map(_run, tasks) if in_turn else map_ordered(_run, tasks, executor):
+            for result, watch in zip(outcomes, watches, strict=True):
                 results.append(result)
-                advance(jobs if executor else 0)
+                # Jobs that never start have not been counted, nor any that ran elsewhere.
+                watch(watch.jobs_left)
         finally:
-            watch.abandoned.set()
+            abandoned.set()
     by_variant = (results[first : first + repeats] for first in range(0, len(results), repeats))
     return [
         Measured(variant, [measurement for measurement, _ in each], each[0][1])
@@ -122,10 +124,18 @@ def without_tiers(work: Work) -> Work:
     return dataclasses.replace(work, classes=classes)
 
 
+def _work_of(work: Work, variant: Variant) -> Work:
+    return variant.dynamics.demand.log if variant.dynamics and variant.dynamics.demand else work
+
+
+def _job_count(work: Work) -> int:
+    return work.jobs + 2 * work.warmup_jobs if isinstance(work, Scenario) else len(work)
+
+
 def _run(task: _Task) -> tuple[Measurement, pl.DataFrame | None]:
     settings, layout, dynamics = task.variant
     demand = dynamics.demand if dynamics else None
-    work = demand.log if demand else task.work
+    work = _work_of(task.work, task.variant)
     log, window = work, None
     if isinstance(work, Scenario):
         log = generate(work, settings.seed, task.replication)

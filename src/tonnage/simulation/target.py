@@ -1,6 +1,7 @@
 """The fewest nodes that meet a target for waits."""
 
 import re
+from collections.abc import Generator, Sequence
 from concurrent.futures import Executor
 from typing import NamedTuple
 
@@ -56,21 +57,38 @@ def fewest_nodes(
     work: Work,
     contention: Contention,
     node_type: NodeType,
-    settings: Settings,
+    all_settings: Sequence[Settings],
     target: Target,
     executor: Executor | None,
-) -> Sizing:
-    """Doubles the nodes until the target is met, and then bisects.
+) -> list[Sizing]:
+    """For each of the settings. Their searches go in step, so that the runs can be spread."""
+    searches = [_search(work, contention, node_type, each, target) for each in all_settings]
+    asked, found = dict(enumerate(map(next, searches))), dict[int, Sizing]()
+    while asked:
+        studied = run_study(work, list(asked.values()), executor)
+        for number, measured in zip(list(asked), studied, strict=True):
+            try:
+                asked[number] = searches[number].send(measured)
+            except StopIteration as end:
+                found[number] = end.value
+                del asked[number]
+    return [found[number] for number in range(len(searches))]
+
+
+def _search(
+    work: Work, contention: Contention, node_type: NodeType, settings: Settings, target: Target
+) -> Generator[Variant, Measured, Sizing]:
+    """Doubles the nodes until the target is met, and then bisects. Yields each run to make.
 
     One node fewer than the answer has been tried and fails. Waits need not fall with every node
     added, so a still smaller count could pass by luck.
     """
     trials: dict[int, NodeCountTrial] = {}
 
-    def attempt(count: int) -> bool:
+    def attempt(count: int) -> Generator[Variant, Measured, bool]:
         """Say whether more nodes could still help."""
         layout = NodeLayout([node_type.node("node")] * count)
-        [measured] = run_study(work, [Variant(settings, layout)], executor)
+        measured = yield Variant(settings, layout)
         seconds, anyone_waits = _judge(work, contention, measured, target)
         met = seconds is not None and seconds <= target.seconds
         trials[count] = NodeCountTrial(nodes=count, seconds=seconds, meets_target=met)
@@ -80,12 +98,12 @@ def fewest_nodes(
         return anyone_waits and not met and not is_level
 
     failing, passing = 0, node_type.count or 1
-    while attempt(passing) and passing < MAX_NODES:
+    while (yield from attempt(passing)) and passing < MAX_NODES:
         failing, passing = passing, min(2 * passing, MAX_NODES)
     found = trials[passing].meets_target
     while found and passing - failing > 1:
         middle = (failing + passing) // 2
-        attempt(middle)
+        yield from attempt(middle)
         failing, passing = (failing, middle) if trials[middle].meets_target else (middle, passing)
     price = node_type.hourly_price
     return Sizing(

@@ -41,7 +41,6 @@ from tonnage.engine.select import Site
 #: rest; any that fits and is short enough; a first that fits and that backfill has not passed.
 ANY, USEFUL, FITTING, UNPASSED = range(4)
 
-_SHORT_QUEUE = 12
 _LAST: Turn = (math.inf, 0.0, 0, 0.0, 0)
 
 
@@ -188,7 +187,7 @@ def _search_layer(run: LoopState, site: Site, tree: SizeTree, layer: int, reclai
 def find_next(run: LoopState, site: Site, tree: SizeTree) -> Any:
     """The first job that is `wanted`, if it goes before the `best` so far, and otherwise that."""
     search, count = run.search[0], run.clock[0].nonempty
-    if count <= _SHORT_QUEUE:
+    if count <= tree.short_queue:
         for index in range(count):
             _offer(run, site, int(run.nonempty[index]))
         return search.best

@@ -24,6 +24,8 @@ PIECES, LARGE, MAIN, REQUEST = range(6, 10)
 class SizeTree(NamedTuple):
     """The tree, and space to search it in."""
 
+    #: Up to this many subqueues with jobs in them are looked through instead.
+    short_queue: int
     vertices: Records
     root: int
     #: [subqueue]
