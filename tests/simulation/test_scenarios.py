@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from tests.support.recorded_progress import recorded_progress
 from tonnage import simulate
 from tonnage.model.scenario import Arrivals, Durations
 from tonnage.simulation.scenarios import draw_arrivals, draw_durations
@@ -118,3 +119,14 @@ def test_a_daily_wave_peaks_at_its_hour():
 @pytest.mark.parametrize("degrees", [1, 2, 5, 6, 9, 29, 500])
 def test_student_t_equals_scipys(degrees):
     assert student_t_975(degrees) == pytest.approx(stats.t.ppf(0.975, degrees), abs=1e-3)
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_progress_reaches_its_total_even_with_jobs_that_never_start(tmp_path, elsewhere):
+    table = tmp_path / "jobs.csv"
+    table.write_text("submit,duration,gpus\n0,5,8\n1,5,64\n2,5,8\n")
+    with recorded_progress() as tasks, ThreadPoolExecutor(2) as executor:
+        simulate(table, nodes="gpu=8", order="fifo,sjf", executor=executor if elsewhere else None)
+        simulate(TWO_CLASSES, jobs=500, replications=3, order="fifo")
+    simulating = [(each.done, each.total) for each in tasks if each.label == "Simulating"]
+    assert simulating == [(6, 6), (1800, 1800)]

@@ -295,7 +295,7 @@ def _is_outweighed(kueue: Kueue, head: Any, request: Floats, short: Floats) -> b
     while slot != last:
         charge_job(kueue, slot, 1.0)
         slot = kueue.workloads[slot].dearer
-    return hopeless  # type: ignore[no-any-return]
+    return hopeless
 
 
 @helper
