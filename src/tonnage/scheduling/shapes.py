@@ -1,7 +1,8 @@
 """Interns pods into shapes, and finds the shapes that a label selector matches."""
 
+import itertools
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -149,8 +150,8 @@ class ShapeIndex:
         self.shapes = shapes
         self._in_namespace: dict[str, list[int]] = defaultdict(list)
         self._by_key: dict[str, list[int]] = defaultdict(list)
-        #: By namespace and value, for the few keys that selectors name.
-        self._by_value: dict[str, dict[tuple[str, str], list[int]]] = {}
+        #: By value and namespace, for the few keys that selectors name.
+        self._by_value: dict[str, dict[str, dict[str, list[int]]]] = {}
         self._terminating = {number for number, shape in enumerate(shapes) if shape.terminating}
         self._matches: dict[tuple[str, Selector], frozenset[int]] = {}
         for number, shape in enumerate(shapes):
@@ -182,26 +183,38 @@ class ShapeIndex:
         selector = with_label_keys(
             term.label_selector, owner.labels, term.match_label_keys, term.mismatch_label_keys
         )
+        if term.namespace_selector is None and not term.namespaces:
+            return self.selected(owner.namespace, selector)
         namespaces = set(term.namespaces)
         if term.namespace_selector is not None:
             wanted = term.namespace_selector.requirements
-            namespaces |= {n for n, each in self._namespace_labels.items() if selects(wanted, each)}
-        elif not namespaces:
-            return self.selected(owner.namespace, selector)
+            names = self._namespaces_to_try(selector or ())
+            namespaces |= {name for name in names if selects(wanted, self._namespace_labels[name])}
         return frozenset().union(*(self.selected(name, selector) for name in namespaces))
 
-    def _candidates(self, namespace: str, selector: Selector) -> list[int]:
-        shortest = self._in_namespace.get(namespace, [])
+    def _namespaces_to_try(self, selector: Selector) -> Collection[str]:
+        fewest: Collection[str] = self._namespace_labels
         for requirement in selector:
-            if requirement.operator == "In" and len(requirement.values) == 1:
-                having = self._labelled(requirement.key).get((namespace, requirement.values[0]), [])
-                shortest = min(shortest, having, key=len)
-        return shortest
+            if requirement.operator == "In":
+                fewest = min(fewest, set[str]().union(*self._having(requirement)), key=len)
+        return fewest
 
-    def _labelled(self, key: str) -> dict[tuple[str, str], list[int]]:
+    def _candidates(self, namespace: str, selector: Selector) -> list[int]:
+        fewest = [self._in_namespace.get(namespace, [])]
+        for requirement in selector:
+            if requirement.operator == "In":
+                having = [each.get(namespace, []) for each in self._having(requirement)]
+                fewest = having if sum(map(len, having)) < sum(map(len, fewest)) else fewest
+        return fewest[0] if len(fewest) == 1 else sorted(itertools.chain(*fewest))
+
+    def _having(self, requirement: Requirement) -> list[dict[str, list[int]]]:
+        """For each of its values that is in use: by namespace, the shapes with that label."""
+        key = requirement.key
         if key not in self._by_value:
-            by_value = self._by_value[key] = defaultdict(list)
+            by_value = self._by_value[key] = {}
             for number in self._by_key[key]:
                 shape = self.shapes[number]
-                by_value[shape.namespace, shape.labels[key]].append(number)
-        return self._by_value[key]
+                by_namespace = by_value.setdefault(shape.labels[key], {})
+                by_namespace.setdefault(shape.namespace, []).append(number)
+        by_value = self._by_value[key]
+        return [by_value[value] for value in requirement.values if value in by_value]
