@@ -139,10 +139,15 @@ class Rehearsal:
         """Returns the nodes that have to stay, with the reasons."""
         snapshot, stuck = self._snapshot, {}
         nodes, spares = self._to_drain(), self._uncordoned
+        daemons = [
+            p for node in spares for p in snapshot.pods_on(node) if snapshot.pods[p].per_node
+        ]
+        homes = snapshot.node_of[daemons]
         for node, outcome in trials.drain_in_turn(snapshot, nodes, self._movers(), spares):
             if outcome != PASSED and (reason := self._drain(node)):
                 stuck[snapshot.nodes[node].name] = reason
         snapshot.restore_nodes(spares)
+        snapshot.move(daemons, homes)
         return stuck
 
     def still_waiting(self, rolled: Collection[str]) -> list[str]:

@@ -24,8 +24,9 @@ from tonnage.scheduling.snapshot import ClusterSnapshot, Fork, Indexes
 _BATCH_STEPS = 40_000
 #: Compacting does not pay where the series ends again and again after a few trials.
 _STEPS_BEFORE_COMPACTING = 500
-#: A further thread needs its own copy of the arrays, which pays from about this many trials on.
-_TRIALS_PER_THREAD = 250
+#: A further thread needs its own copy of the arrays. It pays from so many pods on, and one more for
+#: so many bytes of counts.
+_PODS_PER_THREAD, _BYTES_PER_POD = 2000, 5000
 _MAX_COPIED_BYTES = 2**28
 
 
@@ -137,9 +138,11 @@ def _in_turn(snapshot: ClusterSnapshot, trials: Trials, movers: Movers) -> Itera
 
 def _apart(snapshot: ClusterSnapshot, trials: Trials) -> Mask:
     """Each trial is undone, so it does not matter which thread runs it."""
-    count = len(trials.node)
-    copies = _MAX_COPIED_BYTES // (1 + snapshot.arrays.constraints.topology.counts.nbytes)
-    threads = max(1, min(parallel.local_cores(), count // _TRIALS_PER_THREAD, 1 + copies))
+    count, counted_bytes = len(trials.node), snapshot.arrays.constraints.topology.counts.nbytes
+    pods = len(trials.steps) + int(np.isin(snapshot.node_of, trials.node[trials.node >= 0]).sum())
+    useful = pods // (_PODS_PER_THREAD + counted_bytes // _BYTES_PER_POD)
+    affordable = 1 + _MAX_COPIED_BYTES // (1 + counted_bytes)
+    threads = max(1, min(parallel.local_cores(), useful, affordable))
     bounds = np.linspace(0, count, threads + 1).astype(int).tolist()
     with compacted(snapshot.arrays) as compact:
         movers, trials = _for_compacted(compact, movers_of(snapshot), trials)
