@@ -37,7 +37,11 @@ class HourlyCounts:
         _count_by_hour(self.counts, runs, counted)
 
     def merge(self, other: "HourlyCounts", rows: Ints) -> None:
-        self.counts[rows] += np.minimum(other.counts, _MAX_COUNT - self.counts[rows])
+        # A shard of a table that is sorted by time has few of the hours.
+        if len(seen := np.flatnonzero(other.counts.max(axis=0, initial=0))):
+            hours = slice(seen[0], seen[-1] + 1)
+            room = _MAX_COUNT - self.counts[rows, hours]
+            self.counts[rows, hours] += np.minimum(other.counts[:, hours], room)
 
     def within(self, series: Sequence[int] | Ints, days: slice) -> Counts:
         stop = None if days.stop is None else days.stop * HOURS_PER_DAY

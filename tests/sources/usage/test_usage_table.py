@@ -11,6 +11,7 @@ from tests.support.shared import shared
 from tonnage.errors import InputError
 from tonnage.sources.tables import parquet_file
 from tonnage.sources.tables.csv_file import CsvFile
+from tonnage.sources.tables.label_hashes import labels_hash
 from tonnage.sources.tables.options import TableFormat
 from tonnage.sources.usage import series_index
 from tonnage.sources.usage.table import UsageTable
@@ -255,6 +256,16 @@ def test_labels_cannot_stand_in_for_each_other(tmp_path, suffix):
         (folder := tmp_path / f"namespace={namespace}").mkdir()
         getattr(rows.drop("namespace"), f"write_{suffix}")(folder / f"usage.{suffix}")
     assert sorted(row[0] for row in samples(UsageTable(tmp_path))) == keys
+
+
+def test_hashes_of_like_labels_meet_no_more_often_than_chance():
+    names = pl.DataFrame({"name": [f"service-{number}" for number in range(700)]})
+    pairs = names.join(names, how="cross")
+    hashes = pairs.select(labels_hash({"workload": pl.first(), "container": pl.last()})).to_series()
+    assert hashes.n_unique() == len(pairs)
+    expected = len(pairs) ** 2 / 2 / 2**32
+    for half in (hashes % 2**32, hashes // 2**32):
+        assert len(pairs) - half.n_unique() < 2 * expected
 
 
 @pytest.fixture

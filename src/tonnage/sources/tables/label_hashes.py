@@ -1,8 +1,8 @@
 """One number that stands for a row's labels, so that their text need not be compared."""
 
 import functools
-import hashlib
 import operator
+import zlib
 from collections.abc import Mapping
 
 import polars as pl
@@ -15,9 +15,8 @@ def labels_hash(labels: Mapping[str, pl.Expr]) -> pl.Expr:
 
     Among a million series, two share a sum with a chance of 1 in 30 million.
     """
-    terms = []
-    for name, cells in labels.items():
-        # A factor of its own keeps two labels from standing in for each other.
-        factor = int.from_bytes(hashlib.sha256(name.encode()).digest()[:8]) | 1
-        terms.append(cells.cast(pl.String).hash() * pl.lit(factor, pl.UInt64))
+    # A seed of its own keeps two labels from standing in for each other.
+    terms = (
+        cells.cast(pl.String).hash(zlib.crc32(name.encode())) for name, cells in labels.items()
+    )
     return functools.reduce(operator.add, terms).alias(LABELS_HASH)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from tonnage.engine.kernel import Ints, Longs
-from tonnage.engine.numbering import FREE, Hashes, insert, look_up
+from tonnage.engine.numbering import UNKNOWN, Hashes, HashTable, fill_slots, look_up
 from tonnage.errors import InputError
 from tonnage.sources.tables.columns import LABELS_HASH
 from tonnage.usage.samples import SeriesKey
@@ -17,7 +17,7 @@ MAX_SERIES = 1_000_000
 NO_SERIES = -1
 
 #: In a sparse table nearly every hash is found at the first try, which the processor can predict.
-_SLOTS_PER_HASH = 8
+_SLOTS_PER_HASH = 4
 
 
 class SeriesIndex:
@@ -27,10 +27,8 @@ class SeriesIndex:
         self._source = source
         self.series: list[SeriesKey] = []
         self._numbers: dict[SeriesKey, int] = {}
-        #: A hash table. Several hashes can spell one series, as those of " web" and "web" do.
-        self._hashes: Hashes = np.zeros(1, np.uint64)
-        self._hash_numbers: Ints = np.full(1, FREE, np.int32)
-        self._hash_count = 0
+        #: Several hashes can spell one series, as those of " web" and "web" do.
+        self._table = HashTable(np.zeros(0, np.uint64), np.zeros(0, np.int32), _free_slots(0))
 
     def number(self, key: SeriesKey) -> int:
         if not key.workload:
@@ -46,25 +44,28 @@ class SeriesIndex:
     def numbers(self, frame: pl.DataFrame) -> Ints:
         """Each row's series, from `LABELS_HASH` and the columns named as in `SeriesKey`."""
         hashes, numbers = frame[LABELS_HASH].to_numpy(writable=True), np.empty(len(frame), np.int32)
-        if look_up(hashes, self._hashes, self._hash_numbers, numbers):
+        if look_up(self._table, hashes, numbers):
             # Leaving out the rows that repeat the one before spares hashing a sorted table.
-            rows = np.flatnonzero((numbers == FREE) & np.append(True, hashes[1:] != hashes[:-1]))
+            rows = np.flatnonzero((numbers == UNKNOWN) & np.append(True, hashes[1:] != hashes[:-1]))
             rows = rows[pl.Series(hashes[rows]).is_first_distinct().to_numpy()]
             self._remember(
-                hashes[rows], np.array([*map(self.number, _keys(frame, rows))], np.int32)
+                hashes[rows], np.fromiter(map(self.number, _keys(frame, rows)), np.int32)
             )
-            look_up(hashes, self._hashes, self._hash_numbers, numbers)
+            look_up(self._table, hashes, numbers)
         return numbers
 
     def _remember(self, hashes: Hashes, numbers: Ints) -> None:
-        self._hash_count += len(hashes)
-        if (wanted := self._hash_count * _SLOTS_PER_HASH) > len(self._hashes):
-            used = self._hash_numbers != FREE
-            hashes = np.append(hashes, self._hashes[used])
-            numbers = np.append(numbers, self._hash_numbers[used])
-            self._hashes = np.zeros(1 << wanted.bit_length(), np.uint64)
-            self._hash_numbers = np.full(len(self._hashes), FREE, np.int32)
-        insert(hashes, numbers, self._hashes, self._hash_numbers)
+        old = self._table
+        hashes, numbers = np.append(old.hashes, hashes), np.append(old.numbers, numbers)
+        has_room = len(hashes) * _SLOTS_PER_HASH <= len(old.slots)
+        self._table = HashTable(
+            hashes, numbers, old.slots if has_room else _free_slots(len(hashes))
+        )
+        fill_slots(self._table, len(old.hashes) if has_room else 0)
+
+
+def _free_slots(entries: int) -> Ints:
+    return np.full(1 << (entries * _SLOTS_PER_HASH).bit_length(), -1, np.int32)
 
 
 def _keys(frame: pl.DataFrame, rows: Longs) -> list[SeriesKey]:
