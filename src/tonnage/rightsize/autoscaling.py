@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tonnage.engine import hpa
 from tonnage.engine.kernel import Floats, Longs
-from tonnage.engine.replay import ScalingRule, replay_autoscaler
 from tonnage.model.resources import CPU, MEMORY
 from tonnage.model.runtimes.inference import thread_ceiling
 from tonnage.model.units import STEPS_PER_DAY
@@ -178,15 +178,24 @@ class AutoscaledWorkload:
         if not points or math.inf in points or not len(steps := self._has_usage()):
             return None
         load = np.fmax.reduce(np.array(self._demands) / np.array(points)[:, None])[steps]
-        wanted, replicas = np.zeros((2, len(load)), np.int64)
-        replay_autoscaler(_rule(self._autoscaler, self._pod.workload), load, wanted, replicas)
-        return np.asarray(replicas)
+        return replicas_for(load, self._autoscaler, on_ecs=bool(self._pod.workload.ecs))
 
 
-def _rule(autoscaler: Autoscaler, workload: Workload) -> ScalingRule:
-    """An HPA ignores 10% either way and holds for 5 minutes. ECS scales in after 15 at 90%."""
-    bounds = autoscaler.min_replicas, autoscaler.max_replicas
-    return ScalingRule(*bounds, 0.0, 0.1, 2) if workload.ecs else ScalingRule(*bounds, 0.1, 0.1, 1)
+def replicas_for(load: Floats, autoscaler: Autoscaler, *, on_ecs: bool) -> Longs:
+    """The replicas in each five minutes, for a `load` in pods at the target.
+
+    An HPA ignores 10% either way and holds for 5 minutes. ECS scales in after 15 at 90%.
+    """
+    least, most = autoscaler.min_replicas, autoscaler.max_replicas
+    any_change = np.array([float(most)]), np.zeros(1), np.ones(1, np.int64)
+    up = hpa.Direction(0.0 if on_ecs else 0.1, 0, hpa.MOST, *any_change)
+    down = hpa.Direction(0.1, 3 if on_ecs else 2, hpa.MOST, *any_change)
+    # Timelines are float32, whose rounding must not ask for another pod.
+    load = np.where(load % 1 <= 1e-6, np.floor(load), load)
+    floor, wanted = np.ones(len(load), np.int64), np.zeros(len(load), np.int64)
+    replicas = np.full(len(load) + 1, least, np.int64)
+    hpa.run_hpa(up, down, least, most, load[None], floor, wanted, replicas)
+    return replicas[1:]
 
 
 def total_demand(

@@ -11,8 +11,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from tonnage import progress
 from tonnage.engine.kernel import Floats, Longs
+from tonnage.engine.overruns import Tally, tally_overruns
 from tonnage.engine.pooled import Groups
-from tonnage.engine.replay import Tally, tally_overruns
 from tonnage.engine.runs import runs_of
 from tonnage.errors import InputError
 from tonnage.model.nouns import Nouns

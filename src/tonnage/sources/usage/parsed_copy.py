@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from tonnage import progress
+from tonnage.parallel import read_ahead
 from tonnage.temporary_files import temporary_folder
 
 
@@ -28,7 +29,7 @@ class ParsedCopy:
     def _copied(self, parse: Iterator[pl.DataFrame]) -> Iterator[pl.DataFrame]:
         paths: list[Path] = []
         row_count, is_whole = 0, True
-        for batch in parse:
+        for batch in read_ahead(parse):
             is_whole = is_whole and self._write(batch, paths)
             row_count += len(batch)
             yield batch

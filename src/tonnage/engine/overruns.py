@@ -1,6 +1,5 @@
-"""What would have happened: samples against past advice, and an autoscaler against demand."""
+"""What would have happened: samples held against past advice."""
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -44,29 +43,3 @@ def tally_overruns(into: Tally, horizon_days: int, items: Ints, runs: Runs, valu
                     count += is_over
                     excess += values[index] - advice if is_over else 0.0
                 into.samples_over[cell], into.excess[cell] = count, excess
-
-
-class ScalingRule(NamedTuple):
-    min_replicas: int
-    max_replicas: int
-    #: It acts once usage is more than this share above its target, or below it.
-    up_tolerance: float
-    down_tolerance: float
-    #: It scales down only to the most that it wanted in this many earlier steps.
-    hold_steps: int
-
-
-@kernel
-def replay_autoscaler(rule: ScalingRule, load: Floats, wanted: Longs, replicas: Longs) -> None:
-    """`load` is the number of replicas that would be exactly on target, NaN where unknown."""
-    current = rule.min_replicas
-    for step in range(len(load)):
-        ratio = load[step] / max(current, 1)
-        wanted[step] = current
-        if ratio > 1 + rule.up_tolerance or ratio < 1 - rule.down_tolerance:
-            wanted[step] = max(math.ceil(min(load[step] - 1e-6, rule.max_replicas)), 1)
-        held = wanted[step]
-        for earlier in range(max(step - rule.hold_steps, 0), step):
-            held = max(held, min(wanted[earlier], current))
-        current = min(max(held, rule.min_replicas), rule.max_replicas)
-        replicas[step] = current
