@@ -7,7 +7,7 @@ from tonnage.engine.events.state import NONE
 from tonnage.engine.kernel import helper, inline
 from tonnage.engine.kueue.flavors import nominate
 from tonnage.engine.kueue.quotas import borrows_any, has_quota, share_of
-from tonnage.engine.kueue.state import FITS, NO_FIT, NO_VICTIMS, Kueue
+from tonnage.engine.kueue.state import NO_FIT, NO_VICTIMS, Kueue
 from tonnage.engine.kueue.victims import charge_job
 
 #: The mode of a head whose quota or victims went to an earlier one.
@@ -87,13 +87,22 @@ def _still_fits(kueue: Kueue, index: int, doomed: int) -> bool:
     return fits
 
 
+@inline
+def _holds_quota_back(kueue: Kueue, queue: Any) -> Any:
+    """A queue that can always reclaim its quota need not keep others from borrowing it."""
+    ceiling = kueue.kinds[kueue.workloads[queue.head].kind].cohort_ceiling
+    return queue.mode == NO_VICTIMS and ceiling < math.inf
+
+
 @helper
 def decide_heads(kueue: Kueue, tree: Any) -> int:
     """Set the `mode` of each queue that has a `head`. Returns how many jobs are in `doomed`.
 
     The quotas are left as they were.
     """
-    holders, heads, listed, doomed, best_mode = kueue.quotas.holders, 0, 0, 0, NO_FIT
+    holders, heads, hopeful, listed, doomed = kueue.quotas.holders, 0, 0, 0, 0
+    # A head that claims nothing still stands for its nested cohort in the order by share.
+    all_count = kueue.fair_strategies != 0 and tree.height > 1
     # 1. Give every head its flavors and victims, against the same state.
     for index in range(tree.first, tree.queues_end):
         queue = holders[index]
@@ -102,21 +111,24 @@ def decide_heads(kueue: Kueue, tree: Any) -> int:
         queue.undecided = queue.head != NONE and has_space
         if queue.undecided:
             nominate(kueue, queue.head)
-            heads, listed = heads + 1, listed + queue.victim_count
-            best_mode = max(best_mode, queue.mode)
-    if (heads == 1 and best_mode == FITS) or best_mode <= NO_VICTIMS:
+            queue.undecided = (
+                all_count or queue.mode > NO_VICTIMS or _holds_quota_back(kueue, queue)
+            )
+            heads, listed = heads + queue.undecided, listed + queue.victim_count
+            hopeful += queue.mode > NO_VICTIMS
+    if heads == 1 and not listed:
         return 0
-    # 2. Let them claim quota in turn.
-    for _ in range(heads):
+    # 2. Let them claim quota in turn, up to the last that may get some.
+    while hopeful:
         by_share = kueue.fair_strategies and heads > 1
         index = _next_by_share(kueue, tree) if by_share else _next_by_level(kueue, tree)
         queue = holders[index]
         queue.undecided = False
         if queue.mode == NO_VICTIMS:
-            # A queue that can always reclaim its quota need not keep others from borrowing it.
-            queue.claims = kueue.kinds[kueue.workloads[queue.head].kind].cohort_ceiling < math.inf
+            queue.claims = _holds_quota_back(kueue, queue)
             _cap_to_own_quota(kueue, index)
         elif queue.mode != NO_FIT:
+            hopeful -= 1
             queue.claims = _still_fits(kueue, index, doomed)
             queue.mode = queue.mode if queue.claims else SKIPPED
             for _ in range(queue.victim_count * queue.claims):

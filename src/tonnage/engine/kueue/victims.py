@@ -281,20 +281,24 @@ def _is_outweighed(kueue: Kueue, head: Any, request: Floats, short: Floats) -> b
     Even with all its own victims gone the request does not fit, and takes the highest share.
     """
     quotas, ceiling = kueue.quotas, kueue.kinds[head.kind].queue_ceiling
-    queue = quotas.holders[head.queue]
-    charge(quotas, head.queue, request, 1.0)
-    hopeless = queue.parent == queue.root and borrows_any(quotas, head.queue, short)
-    last = queue.cheapest
-    while hopeless and last != NONE and kueue.workloads[last].priority <= ceiling:
-        charge_job(kueue, last, -1.0)
-        last = kueue.workloads[last].dearer
-    hopeless = hopeless and share_of(quotas, head.queue) > highest_rival_share(quotas, head.queue)
-    charge(quotas, head.queue, request, -1.0)
-    hopeless = hopeless and not has_quota(quotas, head.queue, request, True)
+    queue, own, borrows = quotas.holders[head.queue], kueue.scratch[_UNMET], False
+    for column in range(len(own)):
+        cell, own[column] = quotas.cells[head.queue, column], 0.0
+        borrows |= short[column] > 0 and cell.usage + request[column] > cell.quota
+    if queue.parent != queue.root or not borrows:
+        return False
     slot = queue.cheapest
-    while slot != last:
-        charge_job(kueue, slot, 1.0)
+    while slot != NONE and kueue.workloads[slot].priority <= ceiling:
+        for column in range(len(own)):
+            own[column] += kueue.requests[slot, column]
         slot = kueue.workloads[slot].dearer
+    charge(quotas, head.queue, own, -1.0)
+    hopeless = not has_quota(quotas, head.queue, request, True)
+    if hopeless:
+        charge(quotas, head.queue, request, 1.0)
+        hopeless = share_of(quotas, head.queue) > highest_rival_share(quotas, head.queue)
+        charge(quotas, head.queue, request, -1.0)
+    charge(quotas, head.queue, own, 1.0)
     return hopeless
 
 
