@@ -1,6 +1,7 @@
 """`plan` on the Bitbrains VMs, and on a generated cluster of 5,000 nodes with its page."""
 
 import argparse
+import importlib.util
 import json
 import multiprocessing
 import tempfile
@@ -109,19 +110,21 @@ def generated(nodes: int, release: Path | None) -> None:
         pods, samples = workloads * _PODS_PER_WORKLOAD, workloads * _STEPS
         print(f"{nodes:,} nodes, {pods:,} pods, {workloads:,} workloads, {samples:,} samples")
 
-        def with_page(label: str, source: Path | None) -> Cost:
-            cost = run_tonnage(
-                *command, "--html", folder / "plan.html", output=answer, source=source
-            )
+        def timed(label: str, source: Path | None, *flags: object) -> Cost:
+            cost = run_tonnage(*command, *flags, output=answer, source=source)
             headline = answer.read_text().split("\n\n")[0].replace("\n", " ")
             print(f"  {label}: {cost}\n    {headline}", flush=True)
             return cost
 
-        cost = with_page("with the page", None)
-        if release:
-            earlier = with_page("the release", release)
-            wall, cpu = (old / new for old, new in zip(earlier[:2], cost[:2], strict=True))
-            print(f"  {wall:.1f} times as fast as the release, and {cpu:.1f} times in CPU")
+        page = "--html", folder / "plan.html"
+        for label, flags in (("in the terminal", ()), ("with the page", page)):
+            cost = timed(label, None, *flags)
+            if release and flags and not importlib.util.find_spec("plotly"):
+                print("  skipped: the release needs plotly for its page")
+            elif release:
+                earlier = timed(f"the release, {label}", release, *flags)
+                wall, cpu = (old / new for old, new in zip(earlier[:2], cost[:2], strict=True))
+                print(f"  {wall:.1f} times as fast as the release, and {cpu:.1f} times in CPU")
         cost = run_tonnage(*command, "-o", "json", output=answer)
         plan = msgspec.json.decode(answer.read_bytes(), type=_Plan)
         gap = plan.after["hourly_cost"] / plan.after["lower_bound_cost"] - 1
