@@ -6,8 +6,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tonnage
-from tests.support.builders import node, pod, workload, write_list
+from tests.support.builders import cluster_of, node, pod, workload, write_list
 from tests.support.planning import nodes_of, write_usage
+from tonnage.planning.consolidation import consolidate
+from tonnage.planning.drain_search import ConsolidationTerms
+from tonnage.planning.safeguards import with_closed_nodes
+from tonnage.scheduling.snapshot import ClusterSnapshot
 
 ZONE = "topology.kubernetes.io/zone"
 
@@ -253,3 +257,16 @@ def test_a_full_cluster_keeps_an_empty_spare_in_place_of_scattered_gaps(tmp_path
     assert kept(plan)[spare].endswith("so it stays as a spare")
     assert (plan["after"]["nodes"], plan["exposures"]) == (math.ceil(1600 / 33) + 1, [])
     assert f"and remove all but {spare}" in " ".join(cli("plan", *tmp_path.iterdir()).out.split())
+
+
+def test_a_revision_uncordons_the_nodes_that_are_pinned_but_none_that_was_cordoned(tmp_path):
+    machines = [node("shut", unschedulable=True), *nodes(60)]
+    cluster = cluster_of(tmp_path, *machines, *one_on_each(60), replica("db-0", "shut", app="db"))
+    cluster.nodes = with_closed_nodes(cluster.nodes)
+    pinned = {"shut": "stuck", "n1": "stuck"}
+    terms = ConsolidationTerms(pinned=pinned, uncordons=True, cordoned=["shut", "n0", "n1", "n2"])
+
+    layout = consolidate(ClusterSnapshot(cluster, cluster.nodes, cluster.pods), terms)
+
+    assert ([each.node for each in layout.drains], layout.uncordoned) == (["n0", "n2"], ["n1"])
+    assert {each.node: each.reason for each in layout.kept if each.pinned} == pinned

@@ -11,9 +11,10 @@ from msgspec.structs import replace
 
 from tonnage.model.node import Node, NodePool, NodeType
 from tonnage.model.resources import MEMORY, UNLIMITED, Amounts, gpu_count
-from tonnage.planning.consolidation import ConsolidationTerms, consolidate
+from tonnage.planning.consolidation import consolidate
 from tonnage.planning.cost_lp import lower_bound
 from tonnage.planning.cost_lp_builder import CostLpBuilder, supply_of_nodes, supply_of_pools
+from tonnage.planning.drain_search import ConsolidationTerms
 from tonnage.planning.node_layout import Layout, as_dumped
 from tonnage.planning.node_mix import MAX_PODS_FOR_SEARCH, NodeMix
 from tonnage.planning.node_pools import spare_pools

@@ -13,8 +13,8 @@ from tonnage.model.node import NodePool
 from tonnage.model.recommendation import Recommendation, Refusal
 from tonnage.planning import assumptions, result_rows
 from tonnage.planning.availability import spanning_zones
-from tonnage.planning.consolidation import ConsolidationTerms
 from tonnage.planning.doubts import doubts_of
+from tonnage.planning.drain_search import ConsolidationTerms
 from tonnage.planning.holdout import Replay, overruns
 from tonnage.planning.memory_overcommit import Overcommit, overcommit_memory, small_node
 from tonnage.planning.node_layout import Layout, as_dumped, renumbered, with_unplaced

@@ -13,7 +13,7 @@ from tonnage.engine.drains import PASSED, Movers
 from tonnage.engine.ledger import NO_NODE
 from tonnage.model.workload import Workload
 from tonnage.planning.availability import Availability
-from tonnage.planning.consolidation import drain_node
+from tonnage.planning.drain_search import drain_node
 from tonnage.planning.node_layout import Layout
 from tonnage.planning.pod_demand import Demand
 from tonnage.planning.resizing import Resizer
