@@ -31,6 +31,7 @@ from tonnage.engine.events.size_tree import (
     OVERDUE,
     SUBQUEUE,
     SizeTree,
+    ask_for,
     refresh,
 )
 from tonnage.engine.events.state import NONE, LoopState
@@ -147,6 +148,8 @@ def _search_layer(run: LoopState, site: Site, tree: SizeTree, layer: int, reclai
         vertex, row = tree.vertices[number], least[number]
         if row[JOB] == 0 or (search.wanted == FITTING and row[ESTIMATE] > search.longest):
             continue
+        ask_for(least, vertex.left)
+        ask_for(least, vertex.right)
         if not is_earlier(_earliest_turn(run, vertex, row, rank), best_turn):
             continue
         needs_quota = (reclaims or not run.rules.borrowing) and vertex.team != NONE

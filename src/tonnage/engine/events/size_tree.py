@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tonnage.engine.events.state import NONE, LoopState, Records, record
 from tonnage.engine.kernel import Floats, Ints, helper, inline
+from tonnage.engine.prefetch import prefetch
 
 #: They are numbered from left to right, so that a subtree lies together in memory. `owner`, `team`
 #: and `node_class` are `NONE` where the subqueues below differ in them.
@@ -48,6 +49,13 @@ class SizeTree(NamedTuple):
 
 
 @inline
+def ask_for(least: Floats, vertex: int) -> None:
+    """A large tree is mostly outside the processor's caches."""
+    prefetch(least, vertex * least.shape[1])
+    prefetch(least, (vertex + 1) * least.shape[1] - 1)
+
+
+@inline
 def _merge(least: Floats, vertex: int, left: int, right: int) -> bool:
     """Set a vertex from its children, and say whether that changed it."""
     if least[left, JOB] == 0:
@@ -71,6 +79,11 @@ def _merge(least: Floats, vertex: int, left: int, right: int) -> bool:
 
 @helper
 def _pass_up(vertices: Records, least: Floats, leaf: int) -> None:
+    vertex = vertices[leaf].parent
+    while vertex != NONE:
+        ask_for(least, vertices[vertex].left)
+        ask_for(least, vertices[vertex].right)
+        vertex = vertices[vertex].parent
     vertex = vertices[leaf].parent
     while vertex != NONE and _merge(least, vertex, vertices[vertex].left, vertices[vertex].right):
         vertex = vertices[vertex].parent
