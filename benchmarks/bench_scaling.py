@@ -23,7 +23,8 @@ NODES, JOBS, WAIVERS, REPLAYED_WORKLOADS = 500, 500_000, 150, 200
 MINIMAL, TARGET = 0.01, 13
 _JOBS_PER_NODE = 5000
 _WORKLOADS_PER_WAIVER = 10
-_ONE_ZONE = f"topology.kubernetes.io/zone={messy_cluster.ZONES[0]}"
+#: The other zones can hold its pods, at every scale. Advice on pending pods has a limit.
+_ONE_ZONE = "topology.kubernetes.io/zone=zone-0"
 #: A run is repeated until this much CPU has gone into it, and the median counts.
 _ENOUGH_CPU_SECONDS, _MOST_RUNS = 8, 5
 
@@ -103,7 +104,7 @@ CASES: dict[str, tuple[Callable[[Path, float], None], Callable[[Path], Arguments
     "audit": (write_untidy, lambda f: [f / "cluster.json"]),
     "audit:waivers": (write_waived, lambda f: [f / "cluster.json", "--config", f / "tonnage.toml"]),
     "snapshot": (write_untidy, lambda f: [f / "cluster.json", "--to", f / "snapshot.json"]),
-    "place": (write_untidy, lambda f: [f / "cluster.json", "--remove-node", _ONE_ZONE]),
+    "place": (write_uniform, lambda f: [f / "cluster.json", "--remove-node", _ONE_ZONE]),
     "place:headroom": (write_untidy, lambda f: [f / "cluster.json", "--headroom"]),
     "review": (write_untidy, _review),
     "recommend": (write_uniform, _with_usage),
