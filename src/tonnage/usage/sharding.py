@@ -75,10 +75,11 @@ def _merge_shards(
     advance: progress.Advance,
 ) -> Counter[Any]:
     work = functools.partial(_summarise_shard, copy.deepcopy(summary))
-    # One more than the cores keeps them busy while a finished shard is merged.
-    most_held = min(local_cores() + 1, _MOST_LOCAL_SHARDS)
+    # A shard keeps two cores busy, one reading and one adding up.
+    at_once = min(max(local_cores() // 2, 1), _MOST_LOCAL_SHARDS)
+    parts = map_ordered(work, shards, executor, most_held=at_once)
     notes: Counter[Any] = Counter()
-    for part, samples, left_out in map_ordered(work, shards, executor, most_held=most_held):
+    for part, samples, left_out in parts if executor else read_ahead(parts):
         summary.merge(part)
         notes.update(left_out)
         advance(samples)
@@ -89,7 +90,7 @@ def _merge_shards(
 def _summarise_shard(empty: S, shard: ShardedSource) -> tuple[S, int, Counter[Any]]:
     # Copies, since the caller keeps its shards and would keep their series with them.
     summary, shard, samples = copy.deepcopy(empty), copy.deepcopy(shard), 0
-    for batch in shard.batches():
+    for batch in read_ahead(shard.batches()):
         summary.add(batch, shard.series)
         samples += len(batch.series)
     return summary, samples, shard.notes

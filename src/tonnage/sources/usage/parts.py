@@ -304,7 +304,8 @@ def _with_labels(frame: pl.DataFrame, constants: Mapping[str, str]) -> pl.DataFr
     own = frame.drop_in_place(LABELS_HASH) if LABELS_HASH in frame else 0
     hashes = labels_hash({name: pl.lit(value) for name, value in constants.items()})
     repeated = [pl.repeat(value, len(frame)).alias(name) for name, value in constants.items()]
-    return frame.hstack(pl.select(hashes + pl.lit(own, pl.UInt64), *repeated))
+    more = pl.select(hashes + pl.lit(own, pl.UInt64), *repeated)
+    return pl.concat([frame, more], how="horizontal")
 
 
 def _with_workloads(

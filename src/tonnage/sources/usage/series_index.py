@@ -70,8 +70,9 @@ def _free_slots(entries: int) -> Ints:
 
 def _keys(frame: pl.DataFrame, rows: Longs) -> list[SeriesKey]:
     tidy = functools.cache(lambda text: unicodedata.normalize("NFC", (text or "").strip()))
+    labels = frame[[name for name in SeriesKey._fields if name in frame]][rows]
     columns = (
-        map(tidy, frame[name].gather(rows).to_list()) if name in frame else [""] * len(rows)
+        map(tidy, labels[name].to_list()) if name in labels else [""] * len(rows)
         for name in SeriesKey._fields
     )
     return list(map(SeriesKey, *columns))
