@@ -46,10 +46,10 @@ class Histograms(NamedTuple):
 
 
 @inline
-def _bucket(scale: Scale, value: float) -> int:
-    bits = (int(np.float64(value).view(np.int64)) >> FINE_BITS) - scale.first_bits
-    bucket = scale.buckets[_at(min(max(bits, 0), len(scale.buckets) - 1))]
-    return np.int64(bucket + (value > scale.edges[bucket]))  # type: ignore[return-value]
+def _bucket(edges: Floats, buckets: NDArray[np.uint16], first_bits: int, value: float) -> int:
+    bits = (int(np.float64(value).view(np.int64)) >> FINE_BITS) - first_bits
+    bucket = buckets[_at(min(max(bits, 0), len(buckets) - 1))]
+    return np.int64(bucket + (value > edges[bucket]))  # type: ignore[return-value]
 
 
 @kernel
@@ -68,6 +68,9 @@ def add_runs(
     end if pages ran short.
     """
     days, placed, stop = into.samples.shape[1], 0, len(counted)
+    # Taken out of their tuples, or they would be loaded again after every store.
+    edges, buckets, first_bits = scale.edges, scale.buckets, scale.first_bits
+    page_table, pages = into.page_table, into.pages
     for run in range(first_run, len(counted)):
         if not 0 <= runs.hours[run] < days * HOURS_PER_DAY:
             continue
@@ -84,13 +87,14 @@ def add_runs(
             prefetch(into.page_table, coming * PAGES + PAGES - 1)
         row, day = _at(runs.series[run]), _at(runs.hours[run] // HOURS_PER_DAY)
         count, added, most = 0, into.total[row, day], into.peak[row, day]
+        own_pages = page_table[row, day]
         for index in range(runs.starts[run], runs.starts[run + 1]):
             value = values[_at(index)]
             if value >= 0:
-                bucket = _bucket(scale, value)
-                page = into.page_table[row, day, _at(bucket >> _PAGE_BITS)]
+                bucket = _bucket(edges, buckets, first_bits, value)
+                page = own_pages[_at(bucket >> _PAGE_BITS)]
                 if page == 0:
-                    page = into.page_table[row, day, bucket >> _PAGE_BITS] = into.pages_used[0]
+                    page = own_pages[bucket >> _PAGE_BITS] = into.pages_used[0]
                     into.pages_used[0] += 1
                 places[_at(placed + count)] = page * PAGE_BUCKETS + (bucket & (PAGE_BUCKETS - 1))
                 count, added, most = count + 1, added + value, value if value > most else most
@@ -99,9 +103,9 @@ def add_runs(
         into.total[row, day], into.peak[row, day] = added, most
     # The pages are too many for the cache. In a loop of their own, they can be asked for ahead.
     for index in range(placed):
-        prefetch(into.pages, places[_at(min(index + 4 * AHEAD, placed - 1))])
+        prefetch(pages, places[_at(min(index + 4 * AHEAD, placed - 1))])
         place = places[index]
-        into.pages[_at(place >> _PAGE_BITS), _at(place & (PAGE_BUCKETS - 1))] += 1
+        pages[_at(place >> _PAGE_BITS), _at(place & (PAGE_BUCKETS - 1))] += 1
     return stop
 
 
@@ -114,7 +118,7 @@ def add_weights(
         row, day = runs.series[run], runs.hours[run] // HOURS_PER_DAY
         for index in range(runs.starts[run], runs.starts[run + 1] if weights[run] else 0):
             if values[index] >= 0:
-                bucket = _bucket(scale, values[index])
+                bucket = _bucket(scale.edges, scale.buckets, scale.first_bits, values[index])
                 page = into.page_table[row, day, bucket >> _PAGE_BITS]
                 into.pages[page, bucket & (PAGE_BUCKETS - 1)] += weights[run]
 
