@@ -26,7 +26,7 @@ _WORKLOADS_PER_WAIVER = 10
 #: The other zones can hold its pods, at every scale. Advice on pending pods has a limit.
 _ONE_ZONE = "topology.kubernetes.io/zone=zone-0"
 #: A run is repeated until this much CPU has gone into it, and the median counts.
-_ENOUGH_CPU_SECONDS, _MOST_RUNS = 8, 5
+_ENOUGH_CPU_SECONDS, _MOST_ROUNDS = 12, 7
 
 Arguments = list[object]
 
@@ -118,11 +118,12 @@ CASES: dict[str, tuple[Callable[[Path, float], None], Callable[[Path], Arguments
 }
 
 
-def median_cpu_seconds(command: str, arguments: Arguments) -> float:
-    seconds: list[float] = []
-    while sum(seconds) < _ENOUGH_CPU_SECONDS and len(seconds) < _MOST_RUNS:
-        seconds.append(run_tonnage(command, *arguments).cpu_seconds)
-    return statistics.median_low(seconds)
+def median_cpu_seconds(command: str, *runs: Arguments) -> list[float]:
+    """The runs take turns, so that other work on the machine slows them alike."""
+    rounds: list[list[float]] = []
+    while sum(map(sum, rounds)) < _ENOUGH_CPU_SECONDS and len(rounds) < _MOST_ROUNDS:
+        rounds.append([run_tonnage(command, *each).cpu_seconds for each in runs])
+    return [statistics.median_low(seconds) for seconds in zip(*rounds, strict=True)]
 
 
 def arguments_of(case: str, inputs: Path, scale: float) -> Arguments:
@@ -140,7 +141,8 @@ def measure(case: str, inputs: Path) -> None:
     runs = [arguments_of(case, inputs, scale) for scale in (MINIMAL, 1, 10)]
     for arguments in runs[:2]:
         run_tonnage(command, *arguments)  # compiles
-    start, small, large = (median_cpu_seconds(command, arguments) for arguments in runs)
+    start, small = median_cpu_seconds(command, *runs[:2])
+    [large] = median_cpu_seconds(command, runs[2])
     ratio = (large - start) / (small - start)
     verdict = "" if ratio <= TARGET else f"  over {TARGET}"
     figures = f"{start:>10.2f}{small - start:>10.2f}{large - start:>12.2f}{ratio:>8.1f}"
