@@ -19,19 +19,25 @@ from tonnage.engine.events.placing import (
 )
 from tonnage.engine.events.search import FITTING, UNPASSED, find_next
 from tonnage.engine.events.size_tree import SizeTree
-from tonnage.engine.events.state import NEVER, NONE, LoopState, Outcomes
-from tonnage.engine.kernel import Floats, Ints, Longs, helper, inline
+from tonnage.engine.events.state import NEVER, NONE, LoopState, Outcomes, Records, record
+from tonnage.engine.kernel import Floats, Ints, helper, inline
 from tonnage.engine.ledger import mark_changed
 from tonnage.engine.select import Site
+
+#: `length` nodes are reserved for a head of this `shape` from its `start`. That stays so while the
+#: ledger has this `version`.
+_BASIS = record(longs="length shape start version")
 
 
 class BackfillReservation(NamedTuple):
     """The nodes reserved for the head, and how much more each will hold when it starts."""
 
     #: [1]
-    length: Longs
+    basis: Records
     nodes: Ints
-    #: [index, resource], and [index] of untouched GPUs.
+    #: [index, resource], and [index] of untouched GPUs: then, and the difference from now.
+    future: Floats
+    future_gpus: Ints
     extra: Floats
     extra_gpus: Ints
     #: [index]: the node's shared GPU slots, which are hidden while the extra is held.
@@ -41,10 +47,15 @@ class BackfillReservation(NamedTuple):
 
 
 def new_reservation(pieces: int, resources: int, jobs: int) -> BackfillReservation:
-    nodes, gpus, slots = (np.zeros(pieces, np.int32) for _ in range(3))
-    extra = np.zeros((pieces, resources))
     return BackfillReservation(
-        np.zeros(1, np.int64), nodes, extra, gpus, slots, np.zeros(jobs, np.int32)
+        basis=np.full(1, NONE, _BASIS),
+        nodes=np.zeros(pieces, np.int32),
+        future=np.zeros((pieces, resources)),
+        future_gpus=np.zeros(pieces, np.int32),
+        extra=np.zeros((pieces, resources)),
+        extra_gpus=np.zeros(pieces, np.int32),
+        slots=np.zeros(pieces, np.int32),
+        lifted=np.zeros(jobs, np.int32),
     )
 
 
@@ -60,28 +71,27 @@ def _note_future(run: LoopState, site: Site, reservation: BackfillReservation, h
             listed |= reservation.nodes[index] == node
         if not listed:
             reservation.nodes[count] = node
-            reservation.extra_gpus[count] = site.devices.untouched[node]
+            reservation.future_gpus[count] = site.devices.untouched[node]
             for row in range(reservation.extra.shape[1]):
-                reservation.extra[count, row] = site.ledger.requested[row, node]
+                reservation.future[count, row] = site.ledger.requested[row, node]
             count += 1
         node = NONE
-    reservation.length[0] = count
+    reservation.basis[0].length = count
 
 
 @inline
 def _subtract_present(site: Site, reservation: BackfillReservation) -> None:
-    for index in range(reservation.length[0]):
+    for index in range(reservation.basis[0].length):
         node = reservation.nodes[index]
-        future = reservation.extra_gpus[index]
+        future = reservation.future_gpus[index]
         reservation.extra_gpus[index] = max(site.devices.untouched[node] - future, 0)
         for row in range(reservation.extra.shape[1]):
-            extra = reservation.extra[index, row] - site.ledger.requested[row, node]
+            extra = reservation.future[index, row] - site.ledger.requested[row, node]
             reservation.extra[index, row] = max(extra, 0.0)
 
 
 @helper
-def _reserve(run: LoopState, site: Site, reservation: BackfillReservation, head: Any) -> int:
-    """Fill in the reservation, and return how long it is until the head starts."""
+def _reserve(run: LoopState, site: Site, reservation: BackfillReservation, head: Any) -> None:
     ends, now = run.estimated_ends, run.clock[0].now
     count, start_time = 0, NEVER
     while ends.size[0] and earliest(ends) <= start_time:
@@ -91,7 +101,7 @@ def _reserve(run: LoopState, site: Site, reservation: BackfillReservation, head:
         count += 1
         if lift_makes_room(run, site, run.active[slot], head.shape):
             start_time = max(end, now)
-    reservation.length[0] = 0
+    reservation.basis[0].length = 0
     if place(run, site, head):
         _note_future(run, site, reservation, head)
         lift(run, site, head)
@@ -100,15 +110,14 @@ def _reserve(run: LoopState, site: Site, reservation: BackfillReservation, head:
         job = run.active[reservation.lifted[index]]
         put_back(run, site, job)
         push(ends, job.started + job.estimate, job.job, reservation.lifted[index])
-    _subtract_present(site, reservation)
-    return start_time - now  # type: ignore[no-any-return]
+    reservation.basis[0].shape, reservation.basis[0].start = head.shape, start_time
 
 
 @helper
 def _hold(site: Site, reservation: BackfillReservation, sign: float) -> None:
     """A GPU that is shared now may be one that the head needs whole, so those are hidden."""
     ledger, devices = site.ledger, site.devices
-    for index in range(reservation.length[0]):
+    for index in range(reservation.basis[0].length):
         node = reservation.nodes[index]
         for row in range(reservation.extra.shape[1]):
             ledger.requested[row, node] += sign * reservation.extra[index, row]
@@ -130,15 +139,23 @@ def backfill(
     head: Any,
 ) -> None:
     """Start what can pass the head, in queue order."""
-    search, window, is_reserved = run.search[0], NEVER, False
-    search.starts = 0
+    search, basis, now = run.search[0], reservation.basis[0], run.clock[0].now
+    # First fit is not monotonic, so a gang of pods may get nodes sooner once more is running.
+    is_steady = not run.shapes[head.shape].pods
+    is_valid = basis.shape == head.shape and basis.version == site.ledger.version[0]
+    is_valid &= is_steady and basis.start >= now
+    search.starts, needs_extra = 0, True
     while True:
         search.wanted, search.longest, search.best = FITTING, NEVER, NONE
         slot = find_next(run, site, tree)
         if slot == NONE:
-            return
-        if not is_reserved:
-            window, is_reserved = _reserve(run, site, reservation, head), True
+            break
+        if needs_extra:
+            if not is_valid:
+                _reserve(run, site, reservation, head)
+            _subtract_present(site, reservation)
+            is_valid, needs_extra = True, False
+        window = basis.start - now
         outlasts = run.active[slot].estimate > window
         if outlasts:
             search.longest, search.best = window, NONE
@@ -150,12 +167,15 @@ def backfill(
             if not outlasts:
                 _hold(site, reservation, -1.0)
             if slot == NONE:
-                return
+                break
         placed = place(run, site, run.active[slot])
         if outlasts:
             _hold(site, reservation, -1.0)
         if placed:
             start(run, outcomes, slot)
-            is_reserved = outlasts
+            # A job that ends before the head starts changes nothing of what is then held.
+            is_valid &= is_steady and not outlasts
+            needs_extra = not outlasts
         else:
             run.subqueues[run.active[slot].subqueue].tried = search.number
+    basis.version = site.ledger.version[0] if is_valid else NONE
