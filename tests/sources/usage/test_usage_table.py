@@ -215,6 +215,17 @@ def test_repeats_are_those_that_a_set_finds(tmp_path, monkeypatch, seed):
     assert sorted(found) == sorted(set(frame.rows()))
 
 
+def test_every_pass_leaves_out_the_same_repeats(tmp_path):
+    """Whether a batch is sorted by series must not depend on the series that later files have."""
+    early = [f"{START_MS + step},w{number},{step},1\n" for step in range(9) for number in range(3)]
+    late = [f"{START_MS + 9},new{number},1,1\n" for number in range(40)]
+    files = {"a.csv": [*early[:5], early[0], *early[5:]], "b.csv": late, "c.csv": late[:4] * 3}
+    table = UsageTable(save(tmp_path, {k: HEADER + "".join(rows) for k, rows in files.items()}))
+    for _ in range(2):
+        found = samples(table)
+        assert len(found) == len(set(found)) == len(early) + len(late)
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_a_repeat_is_found_among_stretches_that_run_either_way(seed):
     random = np.random.default_rng(seed)

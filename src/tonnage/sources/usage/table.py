@@ -144,7 +144,7 @@ class UsageTable:
             frame, series = frame.filter(series != NO_SERIES), series[series != NO_SERIES]
         notes[self.name, "rows with no timestamp or no workload"] += rows - len(frame)
         columns = [each for each in (*CPU_AND_MEMORY, *OTHER_VALUES, *GPUS) if each.name in frame]
-        order = _sort_by_series(series, len(self.series))
+        order = _sort_by_series(series)
         values = {each.name: self._usable(frame[each.name], order, each, notes) for each in columns}
         for column in CPU_AND_MEMORY:
             if column.name not in values:
@@ -165,11 +165,13 @@ class UsageTable:
         return values
 
 
-def _sort_by_series(series: Ints, series_count: int) -> Ints | None:
+def _sort_by_series(series: Ints) -> Ints | None:
     """Sort `series` and return each row's old place, unless that would gain nothing.
 
     In a table sorted by time, each row would take every summary to another part of the memory.
+    The order depends on this batch alone, since `Repeats` knows a row by its place in every pass.
     """
+    series_count = int(series.max(initial=0)) + 1
     changes = np.count_nonzero(series[1:] != series[:-1])
     if changes < max(2 * series_count, len(series) // _SHORTEST_RUN):
         return None
