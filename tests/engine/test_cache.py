@@ -81,6 +81,19 @@ def test_a_cache_serves_another_install_at_another_path(tmp_path):
     assert done.stdout == f"{tmp_path / 'src' / 'tonnage'}\n[0, 2] 1\n"
 
 
+UPGRADE = """
+import pathlib, tonnage.engine.ledger as old
+file = pathlib.Path(old.__file__)
+file.write_text(file.read_text().replace("] = states[", "] = 1 + states["))
+"""
+
+
+def test_code_from_before_an_upgrade_is_not_kept_for_the_new_version(tmp_path):
+    shutil.copytree(cache.ENGINE.parent, tmp_path / "src" / "tonnage", copy_function=shutil.copy)
+    assert run(tmp_path, UPGRADE, PYTHONPATH=str(tmp_path / "src")).stdout == "[0, 2] 0\n"
+    assert run(tmp_path, PYTHONPATH=str(tmp_path / "src")).stdout == "[0, 3] 0\n"
+
+
 def test_compiling_removes_the_versions_that_nobody_used_for_a_month(tmp_path):
     def folder(name, days, *files):
         (tmp_path / name).mkdir()

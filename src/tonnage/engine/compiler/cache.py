@@ -33,7 +33,9 @@ class Cache:
     """One kernel's entries, with the methods that Numba's dispatcher calls."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
+        self._name = function.__name__
+        # A kernel's own file may lie outside the engine.
+        self._source = Path(function.__code__.co_filename).read_bytes()
 
     @property
     def cache_path(self) -> str:
@@ -70,6 +72,8 @@ class Cache:
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        if engine_key(ENGINE) != _KEY_AT_IMPORT:
+            return  # Upgraded while this process runs, which may have modules of both versions.
         payload = serialize.dumps((compiled.library.called_kernels, compiled._reduce()))
         file = self._files(signature)[0]
         try:
@@ -83,11 +87,8 @@ class Cache:
 
     def _files(self, signature: Any) -> list[Path]:
         """One for each family of processors whose code this one can run."""
-        # A kernel's own file may lie outside the engine.
-        source = Path(self._function.__code__.co_filename).read_bytes()
-        key = _digest(source, str(signature).encode())
-        name = self._function.__name__
-        return [_folder() / f"{name}-{key}-{family}.nbc" for family in host_families()]
+        key = _digest(self._source, str(signature).encode())
+        return [_folder() / f"{self._name}-{key}-{family}.nbc" for family in host_families()]
 
 
 def is_first_time(what: str) -> bool:
@@ -116,11 +117,14 @@ def _digest(*parts: bytes) -> str:
     return hashlib.sha256(b"\0".join(parts)).hexdigest()[:_DIGITS]
 
 
+_KEY_AT_IMPORT = engine_key(ENGINE)
+
+
 @functools.cache
 def _folder() -> Path:
     """In the user's cache and never the install, which may be read-only."""
     base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return Path(os.environ.get("TONNAGE_CACHE_DIR") or Path(base, "tonnage"), engine_key(ENGINE))
+    return Path(os.environ.get("TONNAGE_CACHE_DIR") or Path(base, "tonnage"), _KEY_AT_IMPORT)
 
 
 @functools.cache
