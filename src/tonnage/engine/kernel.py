@@ -35,9 +35,6 @@ def inline(function: F) -> F:
     return cast(F, Helper(function, always_inline=True))
 
 
-expanded = helper
-
-
 @inline
 def at(array: NDArray[Any], index: int) -> int:
     """An entry as 64 bits."""

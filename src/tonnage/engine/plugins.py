@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from tonnage.engine.default_spread import UNDECIDED, best_with_built_in_spread
-from tonnage.engine.kernel import Flags, Ints, expanded, inline
+from tonnage.engine.kernel import Flags, Ints, helper, inline
 from tonnage.engine.normalised_scores import (
     INDIFFERENT,
     Images,
@@ -49,7 +49,7 @@ def only_resources_score(plugins: Plugins, shape: int) -> bool:
     )
 
 
-@expanded
+@helper
 def add_scores(
     plugins: Plugins,
     topology: Topology,

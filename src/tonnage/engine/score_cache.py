@@ -6,7 +6,7 @@ import numpy as np
 
 from tonnage.engine.devices import Devices
 from tonnage.engine.filter import INFEASIBLE, fits, strike_unfit
-from tonnage.engine.kernel import Ints, Longs, expanded, helper, inline
+from tonnage.engine.kernel import Ints, Longs, helper, inline
 from tonnage.engine.ledger import Ledger, Sizes, new_ledger
 from tonnage.engine.resource_scores import ResourceScoring, general_score, standard_score
 from tonnage.engine.scorers import Policy, policy_score
@@ -117,7 +117,7 @@ def resource_scores(
     return slot
 
 
-@expanded
+@helper
 def policy_scores(
     cache: ScoreCache,
     policy: Policy,

@@ -13,7 +13,7 @@ from tonnage.engine.bindings import Bindings, hold, link
 from tonnage.engine.default_spread import UNDECIDED
 from tonnage.engine.devices import FRESH, TIGHTEST, WHOLE, Devices, force, share_on, take
 from tonnage.engine.filter import INFEASIBLE, NOT_PINNED, Constraints, apply_rules, fits, has_rules
-from tonnage.engine.kernel import Flags, Ints, Longs, at, expanded, helper, inline, kernel
+from tonnage.engine.kernel import Flags, Ints, Longs, at, helper, inline, kernel
 from tonnage.engine.ledger import NO_NODE, Ledger, Sizes, charge
 from tonnage.engine.plugins import Plugins, add_scores, only_resources_score
 from tonnage.engine.score_cache import ScoreCache, policy_scores, resource_scores
@@ -90,7 +90,7 @@ def _drawn_node(row: Ints, score: int, state: Longs) -> int:
     return NO_NODE
 
 
-@expanded
+@helper
 def select_node(
     cache: ScoreCache,
     plugins: Plugins | None,
