@@ -1,7 +1,9 @@
 """Summarises a large source shard by shard, on threads or on any executor."""
 
 import copy
+import ctypes
 import functools
+import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Executor
@@ -15,6 +17,8 @@ from tonnage.usage.samples import Batch, SeriesKey, UsageSource
 SHARD_ROWS = 50_000_000
 #: Each shard under way holds a summary of its own, so threads are traded against memory.
 _MOST_LOCAL_SHARDS = 4
+#: From glibc's malloc.h.
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 @runtime_checkable
@@ -74,6 +78,7 @@ def _merge_shards(
     executor: Executor | None,
     advance: progress.Advance,
 ) -> Counter[Any]:
+    _map_large_arrays()
     work = functools.partial(_summarise_shard, copy.deepcopy(summary))
     # A shard keeps two cores busy, one reading and one adding up.
     at_once = min(max(local_cores() // 2, 1), _MOST_LOCAL_SHARDS)
@@ -85,6 +90,16 @@ def _merge_shards(
         advance(samples)
         del part  # Or it would stay in memory while the next is awaited.
     return notes
+
+
+def _map_large_arrays() -> None:
+    """Have glibc give each shard's arrays back when they are freed, and keep those of a batch.
+
+    Left to itself it keeps both, for each thread apart, which adds up to hundreds of megabytes.
+    """
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        mallopt(_M_MMAP_THRESHOLD, 4 * 2**20)
+        mallopt(_M_TRIM_THRESHOLD, 16 * 2**20)
 
 
 def _summarise_shard(empty: S, shard: ShardedSource) -> tuple[S, int, Counter[Any]]:
