@@ -92,11 +92,13 @@ def test_ctrl_c_during_compiled_loops(start, cli):
     assert interrupted(process) == (130, "")
 
 
-def test_ctrl_c_removes_the_copy_of_a_pipe(start, tmp_path):
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGINT, 130), (signal.SIGTERM, -15)])
+def test_a_signal_removes_the_copy_of_a_pipe(start, tmp_path, number, status):
     process = start([*TONNAGE, "pack", "-"], TMPDIR=str(tmp_path))
     wait_until(process, lambda: list(tmp_path.glob("tonnage-*")))
     time.sleep(0.2)
-    assert interrupted(process) == (130, "")
+    process.send_signal(number)
+    assert ending(process) == (status, "")
     assert not list(tmp_path.iterdir())
 
 

@@ -1,4 +1,4 @@
-"""Makes Ctrl-C end the process promptly and quietly, wherever it lands."""
+"""Makes Ctrl-C and SIGTERM end the process promptly and quietly, wherever they land."""
 
 import os
 import signal
@@ -13,27 +13,28 @@ from tonnage.temporary_files import remove_temporary_folders
 
 EXIT_STATUS = 128 + signal.SIGINT
 
+_STOPS = signal.SIGINT, signal.SIGTERM
 _MOMENT_SECONDS = 0.05
 _received: list[int] = []
 
 
 def watch() -> None:
     # A shell starts background jobs with the signal ignored, and means it.
-    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _interrupt)
-        sys.unraisablehook = _raise_again
-        if hasattr(signal, "pthread_kill"):
-            reader, writer = os.pipe()
-            os.set_blocking(writer, False)
-            signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-            threading.Thread(
-                target=_wake, args=(threading.get_ident(), reader), daemon=True
-            ).start()
+    for number in _STOPS:
+        if signal.getsignal(number) is not signal.SIG_IGN:
+            signal.signal(number, _interrupt)
+    sys.unraisablehook = _raise_again
+    if hasattr(signal, "pthread_kill"):
+        reader, writer = os.pipe()
+        os.set_blocking(writer, False)
+        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
+        threading.Thread(target=_wake, args=(threading.get_ident(), reader), daemon=True).start()
 
 
 def ignore() -> None:
     """A second Ctrl-C must not cut the cleaning up short."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
 
 
 def caused(error: Exception) -> bool:
@@ -44,6 +45,8 @@ def caused(error: Exception) -> bool:
 def exit_now() -> NoReturn:
     """Remove temporary files, but do not wait for threads that are still compiling or running."""
     remove_temporary_folders()
+    if signal.SIGTERM in _received:
+        signal.raise_signal(signal.SIGTERM)
     os._exit(EXIT_STATUS)
 
 
@@ -55,11 +58,11 @@ def _interrupt(number: int, _frame: FrameType | None) -> NoReturn:
 def _wake(main_thread: int, signals: int) -> None:
     """Once Polars is imported, a wait for a lock or a pipe resumes before Python sees Ctrl-C."""
     while not _received:
-        if signal.SIGINT in os.read(signals, 64):
+        for number in set(_STOPS).intersection(os.read(signals, 64)):
             time.sleep(_MOMENT_SECONDS)
             if not _received:
-                signal.siginterrupt(signal.SIGINT, True)
-                signal.pthread_kill(main_thread, signal.SIGINT)
+                signal.siginterrupt(number, True)
+                signal.pthread_kill(main_thread, number)
 
 
 def _raise_again(unraisable: "sys.UnraisableHookArgs") -> None:
@@ -69,4 +72,5 @@ def _raise_again(unraisable: "sys.UnraisableHookArgs") -> None:
             sys.__unraisablehook__(unraisable)
         return
     # After a moment, or it would be raised in this hook and lost again.
-    threading.Timer(_MOMENT_SECONDS, os.kill, [os.getpid(), signal.SIGINT]).start()
+    number = _received[-1] if _received else signal.SIGINT
+    threading.Timer(_MOMENT_SECONDS, os.kill, [os.getpid(), number]).start()
