@@ -256,6 +256,8 @@ def test_a_full_cluster_keeps_an_empty_spare_in_place_of_scattered_gaps(tmp_path
     assert spare not in {each["node"] for each in plan["assignments"]}
     assert kept(plan)[spare].endswith("so it stays as a spare")
     assert (plan["after"]["nodes"], plan["exposures"]) == (math.ceil(1600 / 33) + 1, [])
+    text = " ".join(cli("plan", *tmp_path.iterdir(), "--verbose").out.split())
+    assert f"The steps also drain {spare}" in text
     assert f"and remove all but {spare}" in " ".join(cli("plan", *tmp_path.iterdir()).out.split())
 
 
@@ -270,3 +272,22 @@ def test_a_revision_uncordons_the_nodes_that_are_pinned_but_none_that_was_cordon
 
     assert ([each.node for each in layout.drains], layout.uncordoned) == (["n0", "n2"], ["n1"])
     assert {each.node: each.reason for each in layout.kept if each.pinned} == pinned
+
+
+def test_no_node_is_drained_for_a_spare_where_none_goes_and_the_gaps_already_do(tmp_path):
+    pods = [replica(f"p{n}-{i}", f"n{n}", "1", f"p{n}-{i}") for n in range(50) for i in range(32)]
+
+    plan = plan_of(tmp_path, *nodes(50, cpu="33", memory="64Gi"), *pods, survive="node")
+
+    assert (plan["steps"], plan["exposures"], plan["after"]["nodes"]) == ([], [], 50)
+    assert not any("spare" in reason for reason in kept(plan).values())
+
+
+def test_a_spare_is_drained_though_none_goes_where_that_covers_a_loss(tmp_path):
+    pods = [replica(f"p{n}-{i}", f"n{n}", "1", f"p{n}-{i}") for n in range(49) for i in range(32)]
+    pods += [replica(f"big-{i}", "n49", "16", f"big-{i}") for i in range(2)]
+
+    plan = plan_of(tmp_path, *nodes(50, cpu="33", memory="64Gi"), *pods, survive="node")
+
+    assert [each["action"] for each in plan["steps"]] == ["cordon", "drain", "uncordon"]
+    assert (plan["removals"], plan["exposures"]) == ([], [])

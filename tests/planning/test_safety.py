@@ -4,6 +4,7 @@ import copy
 
 import pytest
 
+import tonnage
 from tests.support.check_plan import catalog_faults, faults_of
 from tests.support.hazards import HAZARDS, tie
 from tests.support.messy_cluster import catalog_rows, write_cluster
@@ -17,10 +18,13 @@ def test_no_plan_has_a_fault(tmp_path, seed):
 
 
 def test_a_plan_with_spares_has_no_fault(tmp_path):
-    plan, faults = next(checked_plans(tmp_path, 70, 4))
+    items, usage = write_cluster(tmp_path, 70, 4, ()), tmp_path / "usage.parquet"
+
+    plan = tonnage.plan(tmp_path / "cluster.json", usage=usage, patches=True).to_dict()
 
     assert any(each["reason"].endswith("as a spare") for each in plan["kept"])
-    assert faults == {}
+    assert faults_of(items, plan) == {}
+    assert "run its cordon steps yourself" in plan["patches"]["notes"][0]
 
 
 @pytest.fixture(scope="module")

@@ -35,6 +35,7 @@ from tonnage.planning.options import Allowance, PlanOptions, Replicas
 from tonnage.planning.owners import for_team, with_groups
 from tonnage.planning.planner import plan_nodes
 from tonnage.planning.result import PlanResult
+from tonnage.planning.steps import resizes_after_a_cordon
 from tonnage.planning.usage_history import History, days_wanted, read_history
 from tonnage.rightsize.options import DEFAULT_STRATEGY, Strategy
 from tonnage.scheduling.failover import Survive
@@ -44,6 +45,10 @@ from tonnage.sources.node_spec import KUBELET_MAX_PODS, parse_node_types
 from tonnage.sources.tables.options import TableFormat
 
 _POOL_RISKS = 0.0001, 0.2
+_CORDON_FIRST = (
+    "the plan cordons nodes before it resizes, and the scripts do not: "
+    "run its cordon steps yourself, in their turn"
+)
 
 
 def plan(
@@ -179,6 +184,8 @@ def plan_cluster(
         owners = Owners(teams_of(result.workload_costs) if options.split else {}, team)
         in_order = order if cluster.nodes else None
         made = make_patches(cluster, result.recommendations, in_order, config, patches, owners)
+        if made.commands and resizes_after_a_cordon(result.steps):
+            made = dataclasses.replace(made, notes=[_CORDON_FIRST, *made.notes])
     return dataclasses.replace(
         result,
         patches=made,

@@ -20,7 +20,7 @@ _MAX_PODS_MOVED_FOR = 200
 
 
 def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
-    """Remove as many nodes as possible. The layout's `removals` are the drains to run."""
+    """Remove as many nodes as possible. The layout's `drains` are the drains to run."""
     # 1. Place the pods that are pending, or that no longer fit their node.
     homes = snapshot.node_of.copy()
     today = Availability(snapshot, terms.spanning, terms.at_peak_only)
@@ -55,6 +55,7 @@ def consolidate(snapshot: ClusterSnapshot, terms: ConsolidationTerms) -> Layout:
         uncovered = search.try_again(uncovered)
     if terms.pools and terms.buys_cover:
         uncovered = search.shrink_spares(uncovered)
+    uncovered = search.open_idle_spares(uncovered)
     return dataclasses.replace(search.layout(uncovered), evictions=evictions, parted=parted)
 
 

@@ -82,7 +82,7 @@ def doubts_of(
             "the order of steps",
             f"The rollouts may leave gaps that are too small for {some(waiting)}, now pending.",
         )
-    changes = layout.removals or any(node.made_from for node in layout.nodes)
+    changes = layout.drains or any(node.made_from for node in layout.nodes)
     if not (cluster.nodes and changes):
         return
     if owned := [node.name for node in cluster.nodes if KARPENTER_POOL in node.labels]:

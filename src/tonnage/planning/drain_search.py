@@ -204,9 +204,26 @@ class DrainSearch:
         self._simulate_drains()
         return known
 
+    def open_idle_spares(self, known: list[Exposure]) -> list[Exposure]:
+        """Where no node in use goes, spares save nothing, and must cover more than the gaps do."""
+        snapshot, staying = self._snapshot, self._spares | self._undrained
+        if not staying or any(not snapshot.nodes[n].closed for n in self._going.keys() - staying):
+            return known
+        before, pending = (dict(self._going), dict(self._spares)), len(snapshot.pending())
+        for node, reason in staying.items():
+            self._keep(node, reason)
+        if not self._simulate_drains() and len(snapshot.pending()) <= pending:
+            uncovered = list(exposures(snapshot, self._terms.survive))
+            if not worse(uncovered, known):
+                return uncovered
+        self._going, self._spares = before
+        self._simulate_drains()
+        return known
+
     def layout(self, uncovered: list[Exposure]) -> Layout:
         layout, nodes = layout_of(self._snapshot), self._snapshot.nodes
-        uncordoned = self._spares | self._undrained
+        spares = {node: f"{why}, so it stays as a spare" for node, why in self._spares.items()}
+        uncordoned = spares | self._undrained
         layout.drains, layout.exposures = self._moves(), uncovered
         layout.uncordoned = [nodes[node].name for node in sorted(uncordoned)]
         if self._may_uncordon():
@@ -234,11 +251,12 @@ class DrainSearch:
         while True:
             launched, uncovered = provision_failover(snapshot, survive, pools, self._may_cover)
             needed = {node: f"its room is needed for {each}" for node, each in launched.items()}
-            if len(self._spares) + len(needed) > most or not needed.keys() <= self._going.keys():
+            is_too_many = bool(needed) and len(self._spares) + len(needed) > most
+            if is_too_many or not needed.keys() <= self._going.keys():
                 return needed, uncovered
             if not needed and survive == terms.survive:
                 return {}, uncovered
-            self._spares |= {node: f"{why}, so it stays as a spare" for node, why in needed.items()}
+            self._spares |= needed
             # A drained node that stays goes on counting as a domain in the later drains.
             if needed and snapshot.has_hard_spread and (failed := self._simulate_drains()):
                 return failed, uncovered

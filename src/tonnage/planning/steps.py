@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -264,6 +265,11 @@ def steps_of(today: Demand, layout: Layout, sequencing: Sequencing) -> list[Step
 
 def resize_steps(sequencing: Sequencing) -> list[Step]:
     return [_resize(key, sequencing) for key in sequencing.order]
+
+
+def resizes_after_a_cordon(steps: Iterable[Step]) -> bool:
+    later = itertools.dropwhile(lambda each: each.action != "cordon", steps)
+    return any(each.action == "resize" for each in later)
 
 
 def _resize(key: str, sequencing: Sequencing) -> Step:

@@ -21,6 +21,7 @@ from tonnage.report.layout import (
     numeric_columns,
 )
 from tonnage.report.views.plan.costs import monthly
+from tonnage.report.views.plan.steps import spares_of
 
 
 def node_map(result: PlanResult[Any], teams: Sequence[Team]) -> TileMap:
@@ -114,7 +115,11 @@ def consolidation(result: PlanResult[Any]) -> list[Block]:
         ]
         for step, each in enumerate(result.removals, 1)
     ]
-    blocks.append(Table(f"{node.title()}s to drain{suffix}", columns, removals, 8, shown=shown))
+    title = f"{node.title()}s to drain{suffix}"
+    caption = ""
+    if spares := spares_of(result):
+        caption = f"The steps also drain {some(spares)}, to stay as spare room."
+    blocks.append(Table(title, columns, removals, 8, caption, shown=shown))
     kept = [[each.node, each.reason] for each in sorted(result.kept, key=lambda k: not k.pinned)]
     columns = [Column(node.title()), Column("Why it stays")]
     if not (superseded or result.removals or result.autoscaling):

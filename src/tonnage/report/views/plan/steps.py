@@ -3,6 +3,7 @@
 import itertools
 import shlex
 from collections import Counter, defaultdict
+from typing import Any
 
 from tonnage.model.nouns import KUBERNETES_NOUNS
 from tonnage.model.wording import counted, some
@@ -27,6 +28,12 @@ def all_steps(result: PlanResult[Patches]) -> list[Step]:
     return [*result.steps, *resize_steps(Sequencing(resized))]
 
 
+def spares_of(result: PlanResult[Any]) -> list[str]:
+    """The nodes that are drained and stay."""
+    removed = {each.node for each in result.steps if each.action == "remove-node"}
+    return [e.node or "" for e in result.steps if e.action == "drain" and e.node not in removed]
+
+
 def summary(result: PlanResult[Patches]) -> Table:
     """Each run of like steps as one."""
     drained = {each.node for each in all_steps(result) if each.action == "drain"}
@@ -34,7 +41,7 @@ def summary(result: PlanResult[Patches]) -> Table:
     runs = itertools.groupby(
         steps, lambda each: (each.action, each.pool, each.deferred, each.evict)
     )
-    spares = drained - {each.node for each in result.steps if each.action == "remove-node"}
+    spares = set(spares_of(result))
     texts = [_run(list(run), spares) for _, run in runs]
     if texts and result.autoscaling:
         texts.append("Leave the nodes to the autoscalers, which remove those that empty")
@@ -92,7 +99,7 @@ def _kubectl(step: Step) -> str:
     return ""
 
 
-def _run(steps: list[Step], spares: set[str | None]) -> str:
+def _run(steps: list[Step], spares: set[str]) -> str:
     first, nodes = steps[0], [each.node or "" for each in steps]
     if first.action == "add-node":
         types = Counter(each.node_type for each in steps)
