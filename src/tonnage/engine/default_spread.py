@@ -13,7 +13,7 @@ from tonnage.engine.kernel import Ints, helper
 from tonnage.engine.ledger import NO_NODE
 from tonnage.engine.normalised_scores import Terms
 from tonnage.engine.scratch import MAX_GROUPS, Scratch
-from tonnage.engine.topology import NO_DOMAIN, Topology, counts_by_node
+from tonnage.engine.topology import NO_DOMAIN, Topology, count_in, counts_by_node
 
 #: There are too many groups, and `add_spread` has to score each node.
 UNDECIDED = -2
@@ -81,7 +81,7 @@ def cost_groups(
             if level:
                 raw += (level - 1) * host_weight + (terms.value[term] - 1)
             if zone != NO_DOMAIN:
-                peers = topology.counts[topology.offset[by_zone] + zone]
+                peers = count_in(topology, by_zone, zone)
                 raw += peers * zone_weight + (terms.value[term + 1] - 1)
             scratch.group_costs[group] = cost = int(raw + 0.5)
             low, high = min(low, cost), max(high, cost)

@@ -1,18 +1,19 @@
 """Counts of pods per topology domain, from which ports, spread and pod affinity are all judged."""
 
+import mmap
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tonnage.engine.kernel import Flags, Ints, Longs, helper, inline
+from tonnage.engine.kernel import Flags, Ints, Longs, at, helper, inline
 from tonnage.engine.ledger import Ledger
 
 #: The domain of a node that lacks the topology key. Its count stays 0.
 NO_DOMAIN = 0
 NO_ROW = -1
-#: How a key gives each node a domain of its own: node `n` has domain `n + 1`, or some other.
-IN_ORDER, REORDERED = 1, 2
+#: A workload is on few of the nodes, so counts by node are held in blocks of so many, as needed.
+BLOCK = 16
 
 
 class Topology(NamedTuple):
@@ -22,8 +23,9 @@ class Topology(NamedTuple):
     domains: NDArray[np.uint32]
     #: [key]: how many domains there are, `NO_DOMAIN` included.
     domain_count: Ints
-    #: [key]: 0 if nodes share domains. `IN_ORDER` saves a lookup.
+    #: [key]: whether each node has a domain of its own; and [domain]: that node.
     per_node: Flags
+    node_of: Ints
     #: [scope, node]: whether pods on the node are counted.
     scopes: Flags
     #: [counter]
@@ -34,11 +36,47 @@ class Topology(NamedTuple):
     #: `NO_ROW`, unless it counts by node the pods that share a volume. Then it is the resource of
     #: which they take one between them.
     shared_row: Ints
-    #: [offset + domain]
+    #: [offset + domain]; or by node, [offset + domain // BLOCK] is the number of a block of this
+    #: array. Block 0 stays empty, and stands for those that are not in use.
     counts: Ints
+    #: [1]: the blocks from this one on are free.
+    blocks_used: Longs
     #: A shape is in the counters `member_of[member_start[shape] : member_start[shape + 1]]`.
     member_start: Ints
     member_of: Ints
+
+
+def new_counts(length: int) -> Ints:
+    """Zeros that take memory only once they are used. NumPy's come in huge pages."""
+    return np.frombuffer(mmap.mmap(-1, 4 * length, access=mmap.ACCESS_COPY), np.int32)
+
+
+def with_own_counts(topology: Topology) -> Topology:
+    counts, used = new_counts(len(topology.counts)), topology.blocks_used[0] * BLOCK
+    counts[:used] = topology.counts[:used]
+    return topology._replace(
+        counts=counts, blocks_used=topology.blocks_used.copy(), total=topology.total.copy()
+    )
+
+
+def counts_by_domain(topology: Topology, counter: int) -> Ints:
+    key, start = topology.key[counter], topology.offset[counter]
+    own = topology.counts[start : topology.offset[counter + 1]]
+    counts = topology.counts.reshape(-1, BLOCK)[own].ravel() if topology.per_node[key] else own
+    return counts[: topology.domain_count[key]]
+
+
+@inline
+def blocks_for(counts: int) -> int:
+    return (counts + BLOCK - 1) // BLOCK
+
+
+@inline
+def _place(topology: Topology, counter: int, domain: int) -> int:
+    start = at(topology.offset, counter)
+    if topology.per_node[topology.key[counter]]:
+        return at(topology.counts, start + domain // BLOCK) * BLOCK + domain % BLOCK
+    return start + domain
 
 
 @helper
@@ -51,8 +89,13 @@ def count_pods(topology: Topology, ledger: Ledger, shape: int, node: int, pods: 
         counter = topology.member_of[entry]
         domain = topology.domains[topology.key[counter], node]
         if domain != NO_DOMAIN and topology.scopes[topology.scope[counter], node]:
-            before = topology.counts[topology.offset[counter] + domain]
-            topology.counts[topology.offset[counter] + domain] += pods
+            if _place(topology, counter, domain) < BLOCK:
+                block = topology.blocks_used[0]
+                topology.counts[topology.offset[counter] + domain // BLOCK] = block
+                topology.blocks_used[0] += 1
+            place = _place(topology, counter, domain)
+            before = topology.counts[place]
+            topology.counts[place] += pods
             topology.total[counter] += pods
             if topology.shared_row[counter] != NO_ROW:
                 attached = min(before + pods, 1) - min(before, 1)
@@ -60,27 +103,33 @@ def count_pods(topology: Topology, ledger: Ledger, shape: int, node: int, pods: 
 
 
 @inline
+def count_in(topology: Topology, counter: int, domain: int) -> int:
+    return topology.counts[_place(topology, counter, domain)]  # type: ignore[no-any-return]
+
+
+@inline
 def count_at(topology: Topology, counter: int, node: int) -> int:
-    domain = topology.domains[topology.key[counter], node]
-    return topology.counts[topology.offset[counter] + domain]  # type: ignore[no-any-return]
+    return count_in(topology, counter, topology.domains[topology.key[counter], node])
 
 
 @helper
 def counts_by_node(topology: Topology, counter: int, into: Ints) -> None:
     """For each node, the count in its domain."""
-    key = topology.key[counter]
-    if topology.total[counter] == 0:
-        # Reading its counts would bring their pages into memory.
+    key, own = topology.key[counter], topology.counts[topology.offset[counter] :]
+    if not topology.per_node[key]:
+        domains = topology.domains[key]
         for node in range(len(into)):
-            into[node] = 0
-    elif topology.per_node[key] == IN_ORDER:
-        counts = topology.counts[topology.offset[counter] + 1 :]
-        for node in range(len(into)):
-            into[node] = counts[node]
-    else:
-        counts, domains = topology.counts[topology.offset[counter] :], topology.domains[key]
-        for node in range(len(into)):
-            into[node] = counts[domains[node]]
+            into[node] = own[domains[node]]
+        return
+    for node in range(len(into)):
+        into[node] = 0
+    for entry in range(blocks_for(topology.domain_count[key]) if topology.total[counter] else 0):
+        for slot in range(BLOCK if own[entry] else 0):
+            count = topology.counts[own[entry] * BLOCK + slot]
+            if count:
+                node = topology.node_of[entry * BLOCK + slot]
+                if node < len(into):
+                    into[node] = count
 
 
 @helper

@@ -1,6 +1,5 @@
 """Turns host ports, shared volumes, spread and pod affinity into rules and terms over counters."""
 
-import mmap
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -9,9 +8,8 @@ import numpy as np
 
 from tonnage.engine import reasons
 from tonnage.engine.filter import Constraints, PodRules
-from tonnage.engine.kernel import Ints
 from tonnage.engine.scratch import new_scratch
-from tonnage.engine.topology import NO_ROW, Topology
+from tonnage.engine.topology import BLOCK, NO_ROW, Topology, blocks_for, new_counts
 from tonnage.model.cluster import Cluster
 from tonnage.model.constraints import NO_AFFINITY, PodAffinityTerm, SpreadConstraint
 from tonnage.model.container import HostPort
@@ -105,27 +103,25 @@ class _Counters:
             for shape in shapes:
                 memberships[shape].append(counter)
         keys = int32s([key for _, key, _, _ in self._counters])
-        offsets = np.concatenate([[0], np.cumsum(domain_count[keys], dtype=np.int64)])
+        by_node, blocks = per_node[keys] > 0, blocks_for(node_count + 1)
+        offsets = np.cumsum(np.append(BLOCK, np.where(by_node, blocks, domain_count[keys])))
+        blocks_used = blocks_for(int(offsets[-1]))
         return Topology(
             domains,
             domain_count,
             per_node,
+            np.arange(-1, node_count, dtype=np.int32),
             self._scopes.array(),
             keys,
             int32s([scope for _, _, scope, _ in self._counters]),
             offsets,
             np.zeros(len(keys), np.int64),
             int32s([resources.index(each[0]) if each else NO_ROW for *_, each in self._counters]),
-            _mostly_zeros(int(offsets[-1])),
+            new_counts((blocks_used + int(by_node.sum()) * blocks) * BLOCK),
+            np.array([blocks_used], np.int64),
             starts(memberships),
             joined(memberships),
         )
-
-
-def _mostly_zeros(length: int) -> Ints:
-    """A workload is on few of the nodes. NumPy asks for huge pages, which one count would fill."""
-    pages = mmap.mmap(-1, 4 * length + 1, access=mmap.ACCESS_COPY)
-    return np.frombuffer(pages, np.int32, length)
 
 
 class RuleBuilder:

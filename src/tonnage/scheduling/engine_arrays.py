@@ -14,7 +14,7 @@ from tonnage.engine.kernel import Ints
 from tonnage.engine.ledger import UP, Ledger, Sizes
 from tonnage.engine.plugins import Plugins
 from tonnage.engine.score_cache import ScoreCache, new_score_cache
-from tonnage.engine.topology import REORDERED
+from tonnage.engine.topology import with_own_counts
 from tonnage.scheduling.interning import int32s
 from tonnage.scheduling.state import DEVICES_BY_NODE
 
@@ -36,14 +36,13 @@ class EngineArrays(NamedTuple):
     def for_thread(self) -> "EngineArrays":
         """A copy that shares only what placing pods does not write to."""
         rules, topology, scratch = self.constraints
-        counted = topology._replace(counts=topology.counts.copy(), total=topology.total.copy())
         return EngineArrays(
             new_score_cache(_CACHED_SIZES, self.cache.scores.shape[1]),
             self.plugins._replace(gathered=copy.deepcopy(self.plugins.gathered)),
             copy.deepcopy(self.ledger),
             self.sizes,
             copy.deepcopy(self.devices),
-            Constraints(rules, counted, copy.deepcopy(scratch)),
+            Constraints(rules, with_own_counts(topology), copy.deepcopy(scratch)),
             copy.deepcopy(self.bindings),
         )
 
@@ -77,7 +76,7 @@ class Compacted:
                 # The counts stay where they are, since the domains keep their numbers.
                 topology._replace(
                     domains=topology.domains.take(order, axis=1),
-                    per_node=topology.per_node * np.uint8(REORDERED),
+                    node_of=renumbered(topology.node_of, self.position),
                     scopes=topology.scopes.take(order, axis=1),
                 ),
                 scratch._replace(totals=scratch.totals[:up]),

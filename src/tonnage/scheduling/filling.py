@@ -7,7 +7,7 @@ import numpy as np
 from tonnage.engine import reasons
 from tonnage.engine.kernel import Floats, Longs
 from tonnage.engine.ledger import ABSENT
-from tonnage.engine.topology import NO_DOMAIN
+from tonnage.engine.topology import NO_DOMAIN, counts_by_domain
 from tonnage.scheduling.snapshot import ClusterSnapshot
 
 _ANY_SKEW = 2**30
@@ -74,7 +74,7 @@ def _within_skew(snapshot: ClusterSnapshot, rule: int, nodes: Longs, room: Longs
     ledger, _, _, (rules, topology, _) = snapshot.state.arrays
     counter = rules.counter[rule]
     domains = topology.domains[topology.key[counter]]
-    counts = topology.counts[topology.offset[counter] : topology.offset[counter + 1]]
+    counts = counts_by_domain(topology, counter)
     full = counts + np.bincount(domains.take(nodes), room, len(counts))
     in_scope = (topology.scopes[topology.scope[counter]] != 0) & (ledger.state != ABSENT)
     eligible = np.bincount(domains, in_scope, len(counts)) > 0

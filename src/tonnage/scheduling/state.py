@@ -25,6 +25,7 @@ from tonnage.engine.score_cache import new_score_cache
 from tonnage.engine.scorers import SCORERS, new_policy
 from tonnage.engine.scorers.kube_scheduler import BY_PROFILE
 from tonnage.engine.scorers.scorer import Setup
+from tonnage.engine.topology import with_own_counts
 from tonnage.errors import InputError
 from tonnage.model.gpus import device_memory
 from tonnage.model.node import Node
@@ -145,11 +146,13 @@ class ClusterState:
             changed=np.zeros(len(nodes), np.int64),
             **{name: getattr(devices, name)[nodes] for name in DEVICES_BY_NODE},
         )
-        topology = copy.deepcopy(topology)
+        topology = with_own_counts(topology)
         if len(topology.key):
+            position = np.full(len(ledger.state), len(nodes), np.int32)
+            position[nodes] = range(len(nodes))
             topology = topology._replace(
                 domains=topology.domains.take(nodes, axis=1),
-                per_node=np.zeros_like(topology.per_node),
+                node_of=position[topology.node_of],
                 scopes=topology.scopes.take(nodes, axis=1),
             )
         other._constraints = Constraints(rules, topology, copy.deepcopy(scratch))

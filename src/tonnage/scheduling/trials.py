@@ -14,6 +14,7 @@ from tonnage import parallel
 from tonnage.engine.drains import NO_GROUP, PASSED, UNSETTLED, Journal, Movers, Trials, run_trials
 from tonnage.engine.kernel import Ints
 from tonnage.engine.ledger import NO_NODE
+from tonnage.engine.topology import BLOCK
 from tonnage.model.selectors import ZONE
 from tonnage.scheduling.engine_arrays import Compacted, EngineArrays, compacted, renumbered
 from tonnage.scheduling.interning import int32s, joined, starts
@@ -138,7 +139,8 @@ def _in_turn(snapshot: ClusterSnapshot, trials: Trials, movers: Movers) -> Itera
 
 def _apart(snapshot: ClusterSnapshot, trials: Trials) -> Mask:
     """Each trial is undone, so it does not matter which thread runs it."""
-    count, counted_bytes = len(trials.node), snapshot.arrays.constraints.topology.counts.nbytes
+    count, topology = len(trials.node), snapshot.arrays.constraints.topology
+    counted_bytes = topology.counts[: topology.blocks_used[0] * BLOCK].nbytes
     pods = len(trials.steps) + int(np.isin(snapshot.node_of, trials.node[trials.node >= 0]).sum())
     useful = pods // (_PODS_PER_THREAD + counted_bytes // _BYTES_PER_POD)
     affordable = 1 + _MAX_COPIED_BYTES // (1 + counted_bytes)
