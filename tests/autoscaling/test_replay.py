@@ -1,7 +1,6 @@
 """Whole replays of small clusters, whose outcome can be worked out on paper."""
 
 import json
-import pickle
 from datetime import UTC, datetime
 
 import numpy as np
@@ -39,6 +38,7 @@ from tests.support.autoscaled import (
 from tests.support.prometheus import Metrics, prometheus
 from tests.support.shared import shared
 from tonnage.autoscaling.karpenter import Karpenter
+from tonnage.engine.topology import counts_by_domain
 from tonnage.scheduling.node_claims import ClaimSolver
 from tonnage.scheduling.snapshot import ClusterSnapshot
 
@@ -368,9 +368,15 @@ def test_the_scheduler_accepts_each_claim_and_a_trial_changes_nothing(tmp_path, 
         items.append(workload(name, int(random.integers(1, 7)), cpu=cpu, **rules))
     items.append(workload("agent", kind="DaemonSet", cpu="300m"))
     state, karpenter = started(Karpenter, *read_pools(tmp_path, items))
-    snapshot, before = state.snapshot, pickle.dumps(state.snapshot.state.arrays[3].topology)
+    snapshot = state.snapshot
+
+    def counts():
+        topology = snapshot.state.arrays[3].topology
+        return [(n, *counts_by_domain(topology, c)) for c, n in enumerate(topology.total)]
+
+    before = counts()
     launches = karpenter.next_launches()
-    assert pickle.dumps(snapshot.state.arrays[3].topology) == before
+    assert counts() == before
     offerings = [state.fleet.offerings.index(karpenter.offering(n)) for n, _ in launches]
     nodes = state.fleet.reserve(offerings, 0)
     snapshot.restore_nodes(nodes)
