@@ -27,6 +27,15 @@ def test_a_plan_with_spares_has_no_fault(tmp_path):
     assert "run its cordon steps yourself" in plan["patches"]["notes"][0]
 
 
+def test_no_node_is_bought_for_pods_that_would_wait_anyway(tmp_path):
+    write_cluster(tmp_path, SMALL_CLUSTER_NODES, 82, ())
+
+    plain, offered = (plan_of(tmp_path, catalog=catalog) for catalog in (False, True))
+
+    assert len(offered["unplaced"]) == len(plain["unplaced"]) > 0
+    assert not [step for step in offered["steps"] if step["action"] == "add-node"]
+
+
 @pytest.fixture(scope="module")
 def sound(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sound")

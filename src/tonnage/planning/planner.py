@@ -217,6 +217,19 @@ def _drafts(setting: _Setting, held_out_days: int, *, large: bool) -> tuple[_Dra
 
 def _workable_draft(setting: _Setting, newest_day: int) -> _Draft:
     """A draft that counts only what can be carried out."""
+    draft = _revised_draft(setting, newest_day)
+    buys = setting.whole.nodes and draft.nodes.adds_nodes and not setting.options.node_types
+    if not (buys and draft.layout.unplaced and draft.sequencing.waiting_at_best):
+        return draft
+    # Nodes were bought for pods that the steps still leave waiting, so they may serve nothing.
+    without = _revised_draft(dataclasses.replace(setting, pools=[]), newest_day)
+    return min(
+        without, draft, key=lambda each: (len(each.layout.unplaced), each.layout.hourly_cost)
+    )
+
+
+def _revised_draft(setting: _Setting, newest_day: int) -> _Draft:
+    """Planned again without the resizes and drains that found no room."""
     history, safeguards = setting.history, setting.safeguards
     is_kubernetes = setting.options.platform is KUBERNETES and bool(setting.whole.nodes)
     large = len(setting.cluster.pods) > _MAX_PODS_FOR_FULL_REPLAY
