@@ -66,9 +66,7 @@ class KernelLibrary(_Library):
             else:
                 self._linking_libraries.append(library)
         for function in module.functions:
-            if function.name in own:
-                function.add_function_attribute("noinline")  # or its wrapper would be a copy
-            elif not function.is_declaration:
+            if not (function.is_declaration or function.name in own):
                 # Internal ones would all be inlined, and one huge function is slow to optimise.
                 function.linkage = llvm.Linkage.linkonce_odr
         super().finalize()

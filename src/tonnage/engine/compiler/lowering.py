@@ -21,6 +21,11 @@ _COUNT, _PAIR = types.Pair(types.int64, types.boolean), ("pair_first", "pair_sec
 
 
 class _Lower(lowering.Lower):  # type: ignore[misc]
+    def setup_function(self, description: Any) -> None:
+        super().setup_function(description)
+        if not self.flags.no_cpython_wrapper:
+            self.function.attributes.add("noinline")  # or its wrapper would be a copy
+
     def extract_function_arguments(self) -> Any:
         values = super().extract_function_arguments()
         for kind, value in zip(self.fndesc.argtypes, values, strict=True):
