@@ -50,6 +50,7 @@ class Cache:
                 from filelock import FileLock
 
                 _announce_compilation()
+                # On a file system without locks, each process compiles for itself.
                 with contextlib.suppress(OSError, NotImplementedError):
                     held.enter_context(FileLock(f"{files[0]}.lock"))
             yield
