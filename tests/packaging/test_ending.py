@@ -75,6 +75,17 @@ def test_a_full_disk_is_named(start):
     )
 
 
+def test_a_terminated_probe_stops_its_command_and_does_not_succeed(start):
+    process = start([*TONNAGE, "probe", "--", "sleep", "600"])
+    assert "Watching" in process.stderr.readline()
+    time.sleep(1)
+    commands = psutil.Process(process.pid).children()
+    process.terminate()
+    assert ending(process)[0] == -signal.SIGTERM
+    assert commands
+    assert not any(each.is_running() for each in commands)
+
+
 def test_ctrl_c_during_compilation(start, tmp_path):
     process = start([*TONNAGE, *SIMULATE], TONNAGE_CACHE_DIR=str(tmp_path))
     assert "Compiling" in process.stderr.readline()

@@ -168,7 +168,7 @@ def main() -> NoReturn:
     interrupts.ignore()
     for stream in filter(None, (sys.stdout, sys.stderr)):
         _flush_or_discard(stream)
-    if status == interrupts.EXIT_STATUS:
+    if status == interrupts.EXIT_STATUS or interrupts.was_terminated():
         interrupts.exit_now()
     gc.freeze()  # spares the collection of every object on the way out
     sys.exit(status)

@@ -42,10 +42,15 @@ def caused(error: Exception) -> bool:
     return bool(_received) and not isinstance(error, TonnageError)
 
 
+def was_terminated() -> bool:
+    """`probe` takes a stop as the end of its measurement, but SIGTERM must not pass for success."""
+    return signal.SIGTERM in _received
+
+
 def exit_now() -> NoReturn:
     """Remove temporary files, but do not wait for threads that are still compiling or running."""
     remove_temporary_folders()
-    if signal.SIGTERM in _received:
+    if was_terminated():
         signal.raise_signal(signal.SIGTERM)
     os._exit(EXIT_STATUS)
 
